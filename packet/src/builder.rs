@@ -1,0 +1,84 @@
+//! Builds a packet in the buffer that it is sent from.
+
+use zerocopy::IntoBytes;
+
+use crate::{Bth, Extension, Opcode, Psn, Qpn, icrc};
+
+/// XRCETH and AtomicETH are the longest set.
+const MAX_EXTENSIONS_LEN: usize = 32;
+pub(crate) const MAX_HEADERS_LEN: usize = Bth::LEN + MAX_EXTENSIONS_LEN;
+
+/// The headers of a packet to send.
+#[derive(Clone, Copy, Debug)]
+pub struct Headers {
+    opcode: Opcode,
+    bth: Bth,
+    extensions: [u8; MAX_EXTENSIONS_LEN],
+    payload_len: usize,
+}
+
+impl Headers {
+    #[inline]
+    pub fn new(opcode: Opcode, dest_qp: Qpn, psn: Psn, payload_len: usize) -> Self {
+        Self {
+            opcode,
+            bth: Bth::new(opcode, dest_qp, psn, payload_len.wrapping_neg() % 4),
+            extensions: [0; MAX_EXTENSIONS_LEN],
+            payload_len,
+        }
+    }
+
+    /// Sets an extension header. Does nothing if the opcode has no such header.
+    #[inline]
+    pub fn with<H: Extension>(mut self, header: H) -> Self {
+        if let Some(offset) = self.opcode.extensions.offset_of::<H>() {
+            self.extensions[offset..][..size_of::<H>()].copy_from_slice(header.as_bytes());
+        }
+        self
+    }
+
+    #[inline]
+    pub fn solicited(mut self, solicited: bool) -> Self {
+        if solicited {
+            self.bth.set_solicited();
+        }
+        self
+    }
+
+    #[inline]
+    pub fn ack_request(mut self, requested: bool) -> Self {
+        if requested {
+            self.bth.set_ack_request();
+        }
+        self
+    }
+
+    pub fn dest_qp(&self) -> Qpn {
+        self.bth.dest_qp()
+    }
+
+    /// The length of the whole UDP payload: headers, payload, pad and ICRC.
+    #[inline]
+    pub fn packet_len(&self) -> usize {
+        Bth::LEN + self.opcode.extensions.wire_len() + self.payload_len + self.bth.pad() + icrc::LEN
+    }
+
+    /// Writes the headers and pad, and returns the place for the payload.
+    /// [`icrc::seal`] finishes the packet.
+    ///
+    /// # Panics
+    /// If `packet` is shorter than [`Self::packet_len`].
+    #[inline]
+    pub fn emit<'a>(&self, packet: &'a mut [u8]) -> &'a mut [u8] {
+        let (bth, rest) = packet.split_at_mut(Bth::LEN);
+        bth.copy_from_slice(self.bth.as_bytes());
+        let (extensions, rest) = rest.split_at_mut(self.opcode.extensions.wire_len());
+        if !extensions.is_empty() {
+            extensions.copy_from_slice(&self.extensions[..extensions.len()]);
+        }
+        let (payload, trailer) = rest.split_at_mut(self.payload_len);
+        // Covers any pad; the ICRC overwrites the rest.
+        trailer[..icrc::LEN].fill(0);
+        payload
+    }
+}

@@ -1,0 +1,37 @@
+//! RoCEv2 bytes and headers: checked views, builders, the opcode table and the invariant CRC.
+//!
+//! This crate knows no queue pair, socket or clock, and never allocates.
+
+#![forbid(unsafe_code)]
+
+mod aeth;
+mod bth;
+mod builder;
+mod extension;
+mod grh;
+pub mod icrc;
+mod numbers;
+mod opcode;
+mod psn;
+mod view;
+
+pub use aeth::{Aeth, NakCode, RnrTimer, Syndrome};
+pub use bth::Bth;
+pub use builder::Headers;
+pub use extension::{
+    AtomicAckEth, AtomicEth, Deth, Extension, Extensions, Feth, Ieth, ImmDt, Reth, XrcEth,
+};
+pub use grh::{Envelope, GRH_LEN, Gid};
+pub use numbers::{Key, Mtu, Qpn};
+pub use opcode::{Opcode, Operation, Position, Service};
+pub use psn::Psn;
+pub use view::{Malformed, Packet};
+
+/// The UDP destination port of RoCEv2.
+pub const UDP_PORT: u16 = 4791;
+
+/// The full-member default partition key, which is the only one a RoCE port has.
+pub const DEFAULT_PKEY: u16 = 0xffff;
+
+/// The longest UDP payload that a RoCEv2 packet can be.
+pub const MAX_PACKET_LEN: usize = builder::MAX_HEADERS_LEN + Mtu::M4096.bytes() + icrc::LEN;
