@@ -1,0 +1,106 @@
+//! A pair of busy-polled UDP sockets across the link, each with its own pinned thread.
+
+use std::io::ErrorKind;
+use std::net::UdpSocket;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::socket::{getsockopt, setsockopt, sockopt};
+
+use crate::network::Host;
+use crate::probe::Testbed;
+
+/// Time for neighbour discovery and first page faults, which is not measured.
+pub const WARM_UP: Duration = Duration::from_millis(50);
+pub const DURATION: Duration = Duration::from_secs(1);
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Endpoint<'a> {
+    socket: UdpSocket,
+    other_side_left: &'a AtomicBool,
+    deadline: Instant,
+}
+
+/// Runs `measure` on the server, and `assist` on the client until the measurement ends.
+pub fn run_pair(
+    testbed: &Testbed,
+    prepare: impl Fn(&UdpSocket) -> Result<()>,
+    measure: impl FnOnce(&Endpoint) -> Result<Option<f64>>,
+    assist: impl FnOnce(&Endpoint) -> Result<()> + Send,
+) -> Result<f64> {
+    let network = &testbed.network;
+    let left = AtomicBool::new(false);
+    let deadline = Instant::now() + TIME_LIMIT;
+    let open = |host| -> Result<Endpoint> {
+        let socket = bind(host, testbed.socket_buffer)?;
+        prepare(&socket)?;
+        Ok(Endpoint {
+            socket,
+            other_side_left: &left,
+            deadline,
+        })
+    };
+    let (server, client) = (open(&network.server)?, open(&network.client)?);
+    // Connected sockets skip a route lookup that RoCE must pay for; a peer gets every advantage.
+    server.socket.connect(client.socket.local_addr()?)?;
+    client.socket.connect(server.socket.local_addr()?)?;
+
+    thread::scope(|scope| {
+        let assistant = scope.spawn(|| {
+            let result = network.client.enter().and_then(|()| assist(&client));
+            left.store(true, Ordering::Relaxed);
+            result
+        });
+        let figure = network.server.enter().and_then(|()| measure(&server));
+        left.store(true, Ordering::Relaxed);
+        let assisted = assistant.join().expect("a peer's thread panicked");
+        let figure = figure?;
+        assisted?;
+        figure.context("the client stopped early")
+    })
+}
+
+/// The socket buffer size that the kernel grants, which `rmem_max` may cap.
+pub fn granted_buffer(testbed: &Testbed) -> Result<usize> {
+    let socket = bind(&testbed.network.server, testbed.socket_buffer)?;
+    // The kernel doubles a request, to allow for its own overhead.
+    Ok(getsockopt(&socket, sockopt::RcvBuf)? / 2)
+}
+
+fn bind(host: &Host, buffer: usize) -> Result<UdpSocket> {
+    host.enter()?;
+    let socket = UdpSocket::bind((host.address, 0))?;
+    socket.set_nonblocking(true)?;
+    setsockopt(&socket, sockopt::RcvBuf, &buffer)?;
+    setsockopt(&socket, sockopt::SndBuf, &buffer)?;
+    Ok(socket)
+}
+
+impl Endpoint<'_> {
+    /// `None` once the other side has left.
+    pub fn send(&self, datagram: &[u8]) -> Result<Option<usize>> {
+        self.spin(|| self.socket.send(datagram))
+    }
+
+    /// `None` once the other side has left.
+    pub fn receive(&self, buffer: &mut [u8]) -> Result<Option<usize>> {
+        self.spin(|| self.socket.recv(buffer))
+    }
+
+    fn spin(&self, mut call: impl FnMut() -> std::io::Result<usize>) -> Result<Option<usize>> {
+        let mut attempts = 0_u64;
+        while !self.other_side_left.load(Ordering::Relaxed) {
+            match call() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => attempts += 1,
+                result => return Ok(Some(result?)),
+            }
+            // Reading the clock on every turn would add to the latency.
+            if attempts.is_multiple_of(1024) {
+                ensure!(Instant::now() < self.deadline, "the loop stalled");
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,186 @@
+//! A one-way stream of messages, measured as goodput at the receiver.
+//!
+//! The receiver returns credits, which keep the sender from overflowing its socket. Nothing is
+//! sent twice, so a lost packet fails the measurement rather than lowering it unseen.
+
+use std::hint::black_box;
+use std::net::UdpSocket;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::socket::{setsockopt, sockopt};
+
+use super::endpoint::{self, DURATION, Endpoint, WARM_UP};
+use super::packet;
+use crate::probe::{Metric, Testbed};
+
+const MAX_UDP_PAYLOAD: usize = 65_507;
+/// The most that every kernel with UDP GSO accepts.
+const MAX_SEGMENTS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stream {
+    pub style: Style,
+    /// At most one MTU, or a whole number of them.
+    pub message: usize,
+    pub mtu: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Style {
+    /// GSO and GRO, with one copy and one CRC on each side.
+    Limit,
+    /// GSO and GRO, with no copy or CRC.
+    NoCopy,
+    /// One packet for each system call, with no copy or CRC.
+    PacketPerCall,
+}
+
+impl Style {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Limit => "the limit",
+            Self::NoCopy => "UDP, no copy or CRC",
+            Self::PacketPerCall => "UDP, packet per call",
+        }
+    }
+}
+
+impl Stream {
+    pub fn metric(&self) -> Metric {
+        if self.message < self.mtu {
+            Metric::MessageRate
+        } else {
+            Metric::Bandwidth
+        }
+    }
+
+    pub fn measure(&self, testbed: &Testbed) -> Result<f64> {
+        let window = self.window(endpoint::granted_buffer(testbed)?);
+        let packets_a_second = endpoint::run_pair(
+            testbed,
+            |socket| self.enable_offloads(socket),
+            |endpoint| self.receive(endpoint, window),
+            |endpoint| self.send(endpoint, window),
+        )?;
+        Ok(match self.metric() {
+            Metric::MessageRate => packets_a_second / 1e6,
+            _ => packets_a_second * self.payload_size() as f64 / f64::from(1 << 20),
+        })
+    }
+
+    fn payload_size(&self) -> usize {
+        self.message.min(self.mtu)
+    }
+
+    fn packet_size(&self) -> usize {
+        self.payload_size() + packet::OVERHEAD
+    }
+
+    /// Packets for each system call. A batch may span messages, so every batch is full.
+    fn batch(&self) -> usize {
+        match self.style {
+            Style::Limit | Style::NoCopy => MAX_SEGMENTS.min(MAX_UDP_PAYLOAD / self.packet_size()),
+            Style::PacketPerCall => 1,
+        }
+    }
+
+    /// How many packets may be in flight: whole batches that fit in the receiver's socket.
+    fn window(&self, socket_buffer: usize) -> u64 {
+        let bytes = self.batch() * self.packet_size();
+        // The socket is charged for allocations: page fragments for a batch, but a power of two
+        // for a lone packet.
+        let charge = match self.style {
+            Style::Limit | Style::NoCopy => bytes + 2048,
+            Style::PacketPerCall => (bytes + 512).next_power_of_two() + 512,
+        };
+        // The kernel doubles the buffer, but may be late to free a quarter of the result.
+        let room = socket_buffer * 2 * 3 / 4;
+        ((room / charge).max(1) * self.batch()) as u64
+    }
+
+    fn enable_offloads(&self, socket: &UdpSocket) -> Result<()> {
+        if self.batch() > 1 {
+            setsockopt(socket, sockopt::UdpGsoSegment, &(self.packet_size() as i32))
+                .and_then(|()| setsockopt(socket, sockopt::UdpGroSegment, &true))
+                .context("this kernel lacks UDP GSO or GRO")?;
+        }
+        Ok(())
+    }
+
+    fn send(&self, endpoint: &Endpoint, window: u64) -> Result<()> {
+        // Not zeroes, which would all be read from one shared page.
+        let message = black_box(vec![0xa5_u8; self.message]);
+        let mut payloads = message.chunks_exact(self.payload_size()).cycle();
+        let mut batch = vec![0; self.batch() * self.packet_size()];
+        let (mut sent, mut credited) = (0, 0);
+        loop {
+            for packet in batch.chunks_exact_mut(self.packet_size()) {
+                packet::set_sequence(packet, sent);
+                sent += 1;
+                if self.style == Style::Limit {
+                    let payload = payloads.next().expect("a message has a payload");
+                    packet::payload(packet).copy_from_slice(payload);
+                    packet::seal(packet);
+                }
+            }
+            while sent - credited > window {
+                let mut credit = [0; packet::OVERHEAD];
+                if endpoint.receive(&mut credit)?.is_none() {
+                    return Ok(());
+                }
+                credited = packet::sequence(&credit);
+            }
+            if endpoint.send(&batch)?.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns packets a second.
+    fn receive(&self, endpoint: &Endpoint, window: u64) -> Result<Option<f64>> {
+        let mut message = vec![0_u8; self.message];
+        let mut offsets = (0..self.message).step_by(self.payload_size()).cycle();
+        let mut batch = vec![0; MAX_UDP_PAYLOAD];
+        let (mut received, mut credited) = (0, 0);
+        let warm = Instant::now() + WARM_UP;
+        let mut start = None;
+        while let Some(length) = endpoint.receive(&mut batch)? {
+            // All packets have one size, so GRO's control message would tell us nothing.
+            for packet in batch[..length].chunks_exact_mut(self.packet_size()) {
+                ensure!(
+                    packet::sequence(packet) == received,
+                    "a packet was lost or reordered"
+                );
+                received += 1;
+                if self.style == Style::Limit {
+                    ensure!(packet::unseal(packet), "a packet had a bad CRC");
+                    let offset = offsets.next().expect("a message has a payload");
+                    message[offset..][..self.payload_size()]
+                        .copy_from_slice(packet::payload(packet));
+                }
+            }
+            // Nothing reads the message, and the copy must not be optimised away.
+            black_box(&mut message);
+            if received - credited < window.div_ceil(4) {
+                continue;
+            }
+
+            let mut credit = [0; packet::OVERHEAD];
+            packet::set_sequence(&mut credit, received);
+            endpoint.send(&credit)?;
+            credited = received;
+
+            let now = Instant::now();
+            if now >= warm {
+                let (since, before) = *start.get_or_insert((now, received));
+                if now - since >= DURATION {
+                    return Ok(Some(
+                        (received - before) as f64 / (now - since).as_secs_f64(),
+                    ));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
