@@ -1,0 +1,152 @@
+/* What the device costs a process, and how it gets on with fork and exit. */
+#include <dirent.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "pair.h"
+#include "rendezvous.h"
+
+static int count_threads(void)
+{
+    DIR *tasks = opendir("/proc/self/task");
+    CHECK(tasks);
+    int count = 0;
+    for (const struct dirent *entry; (entry = readdir(tasks));)
+        count += entry->d_name[0] != '.';
+    closedir(tasks);
+    return count;
+}
+
+static int count_udp_sockets(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 4096; fd++) {
+        int protocol = 0;
+        socklen_t size = sizeof protocol;
+        getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &size);
+        count += protocol == IPPROTO_UDP;
+    }
+    return count;
+}
+
+static void expect_clean_exit(pid_t child)
+{
+    int status;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    CHECK_EQ(status, 0);
+}
+
+CASE(process_has_no_thread_or_socket_before_its_first_qp)
+{
+    struct ibv_context *context = open_device(defaults.device);
+    new_region(ibv_alloc_pd(context), FULL_ACCESS);
+    CHECK(ibv_create_cq(context, 1, NULL, NULL, 0));
+    CHECK_EQ(count_threads(), 1);
+    CHECK_EQ(count_udp_sockets(), 0);
+    open_endpoint(defaults);
+    CHECK(count_udp_sockets() > 0);
+}
+
+CASE(forked_child_has_no_socket_and_leaves_the_parent_connected)
+{
+    struct pair pair = connect_pair(defaults);
+    check_send_arrives(&pair);
+    pid_t child = fork();
+    if (child == 0) {
+        CHECK_EQ(count_threads(), 1);
+        CHECK_EQ(count_udp_sockets(), 0);
+        exit(0);
+    }
+    check_send_arrives(&pair);
+    expect_clean_exit(child);
+    check_send_arrives(&pair);
+}
+
+CASE(forked_child_can_open_the_device_anew)
+{
+    struct pair pair = connect_pair(defaults);
+    check_send_arrives(&pair);
+    pid_t child = fork();
+    if (child == 0) {
+        struct pair own = connect_pair(defaults);
+        check_send_arrives(&own);
+        exit(0);
+    }
+    expect_clean_exit(child);
+    check_send_arrives(&pair);
+}
+
+static _Noreturn void receive_once_and_exit(int peer, bool destroy_first)
+{
+    struct endpoint endpoint = open_endpoint(defaults);
+    connect_through(&endpoint, peer);
+    CHECK_EQ(post_receive_request(&endpoint, &(struct ibv_recv_wr){ 0 }), 0);
+    meet_peer(peer);
+    EXPECT_COMPLETION(endpoint.recv_cq, IBV_WC_SUCCESS);
+    if (destroy_first) {
+        close_endpoint(&endpoint);
+        _exit(0);
+    }
+    exit(0);
+}
+
+static void check_last_send_is_acknowledged(bool destroy_first)
+{
+    for (int round = 0; round < 10; round++) {
+        int ends[2];
+        CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+        pid_t child = fork();
+        if (child == 0)
+            receive_once_and_exit(ends[1], destroy_first);
+        close(ends[1]);
+        struct endpoint endpoint = open_endpoint(defaults);
+        connect_through(&endpoint, ends[0]);
+        meet_peer(ends[0]);
+        struct request send = { .wr = { .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED } };
+        CHECK_EQ(try_post(&endpoint, send), 0);
+        EXPECT_COMPLETION(endpoint.send_cq, IBV_WC_SUCCESS);
+        expect_clean_exit(child);
+        close_endpoint(&endpoint);
+        close(ends[0]);
+    }
+}
+
+CASE(exit_right_after_the_last_completion_still_acknowledges_it)
+{
+    check_last_send_is_acknowledged(false);
+}
+
+CASE(destroy_right_after_the_last_completion_still_acknowledges_it)
+{
+    check_last_send_is_acknowledged(true);
+}
+
+static long context_switches(void)
+{
+    struct rusage usage;
+    CHECK_EQ(getrusage(RUSAGE_SELF, &usage), 0);
+    return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+static bool stays_quiet_for_a_second(void)
+{
+    long switches = context_switches();
+    clock_t used = clock();
+    sleep(1);
+    /* The sleep is one switch. A thread that spins on a free core makes none, but uses time. */
+    return context_switches() - switches <= 1 && clock() - used < CLOCKS_PER_SEC / 100;
+}
+
+CASE(idle_device_never_wakes)
+{
+    struct pair pair = connect_pair(defaults);
+    check_send_arrives(&pair);
+    /* Lets the timers of that send run out. */
+    usleep(100 * 1000);
+    WAIT_UNTIL(stays_quiet_for_a_second());
+    check_send_arrives(&pair);
+}
