@@ -1,0 +1,117 @@
+//! A host of the tests' own: a network namespace with a private `/tmp`, `/run` and `/dev/shm`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::build::built;
+use crate::process::{Output, Process};
+
+/// The build appears under `/run`, because its own directory may be closed to other users.
+pub(crate) const PATH: &str = "/run/rxe-rs-build:/run/c-programs:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Options for `setpriv` that leave a process with no privilege.
+pub(crate) const NOBODY: &str = "--reuid 65534 --regid 65534 --clear-groups";
+
+const PREPARE: &str = r#"
+    mount -t sysfs sysfs /sys
+    mount -t tmpfs -o mode=755 tmpfs /run
+    mount --bind --mkdir "$1" /run/rxe-rs-build
+    mount --bind --mkdir "$2" /run/c-programs
+    mount -t tmpfs tmpfs /tmp
+    mount -t tmpfs tmpfs /dev/shm
+    ip link set lo up
+    echo ready
+    exec sleep infinity
+"#;
+
+/// Somewhere to run programs.
+pub trait Machine {
+    /// Starts one shell command as an ordinary user, with `rxe-rs` and the C programs on its path.
+    fn spawn(&self, line: &str) -> Process;
+
+    /// The rows of `/proc/net/tcp` and `/proc/net/tcp6`.
+    fn tcp_sockets(&self) -> String;
+
+    #[track_caller]
+    fn run(&self, line: &str) -> Output {
+        self.spawn(line).finish()
+    }
+
+    fn is_listening(&self, tcp_port: u16) -> bool {
+        const LISTEN: &str = "0A";
+        let port = format!(":{tcp_port:04X}");
+        self.tcp_sockets().lines().any(|row| {
+            let fields: Vec<_> = row.split_whitespace().collect();
+            matches!(fields[..], [_, local, _, LISTEN, ..] if local.ends_with(&port))
+        })
+    }
+}
+
+/// It has no name and leaves nothing behind, even if the tests are killed.
+pub struct Host {
+    /// Keeps the namespaces alive.
+    holder: Process,
+}
+
+impl Host {
+    /// A host whose only interface is loopback.
+    pub fn offline() -> Self {
+        let mut command = Command::new("setpriv");
+        command
+            .args("--pdeathsig KILL unshare --net --mount sh -ec".split(' '))
+            .args([PREPARE, "sh"])
+            .args([built("release"), built("c-programs/bin")])
+            .env("PATH", PATH);
+        let mut holder = Process::spawn("unshare --net --mount", &mut command);
+        holder.wait_for_stdout("ready");
+        Self { holder }
+    }
+
+    /// Runs a script as root, and returns what it prints. Every command in it must succeed.
+    #[track_caller]
+    pub fn administer(&self, script: &str) -> String {
+        let output = self.enter("", script, script).finish();
+        output.assert_success();
+        output.stdout
+    }
+
+    pub fn spawn_as_root(&self, line: &str) -> Process {
+        self.enter("", line, &format!("exec {line}"))
+    }
+
+    /// The name by which the tests reach one of this host's files.
+    pub fn file(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.id()).into()
+    }
+
+    /// What `ip link` takes after `netns`.
+    pub(crate) fn id(&self) -> u32 {
+        self.holder.id()
+    }
+
+    /// Each step execs the next, so the program has the ID of the `Process`.
+    fn enter(&self, credentials: &str, line: &str, script: &str) -> Process {
+        let steps = format!(
+            "--target {} --net --mount setpriv --pdeathsig KILL {credentials} sh -ec",
+            self.id()
+        );
+        let mut command = Command::new("nsenter");
+        command.args(steps.split_whitespace()).arg(script);
+        command.env_clear().envs([("PATH", PATH), ("HOME", "/tmp")]);
+        Process::spawn(line, &mut command)
+    }
+}
+
+impl Machine for Host {
+    fn spawn(&self, line: &str) -> Process {
+        self.enter(NOBODY, line, &format!("exec {line}"))
+    }
+
+    fn tcp_sockets(&self) -> String {
+        let read = |table| fs::read_to_string(format!("/proc/{}/net/{table}", self.id()));
+        ["tcp", "tcp6"]
+            .map(|table| read(table).expect("the host exists"))
+            .concat()
+    }
+}

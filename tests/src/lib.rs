@@ -1,0 +1,27 @@
+//! The harness for tests that drive outside programs through the built `rxe-rs`.
+//!
+//! It makes hosts out of namespaces, wires them together, and runs shell lines on them as an
+//! ordinary user. It links none of the product's crates and never touches the machine's own
+//! network. Whatever goes wrong is a panic that shows the command and its output.
+
+mod build;
+mod capture;
+pub mod devinfo;
+mod host;
+mod network;
+mod pair;
+pub mod perftest;
+mod process;
+mod stack;
+mod suite;
+mod wait;
+
+pub use capture::Capture;
+pub use host::{Host, Machine};
+pub use network::{Network, Offloads, Topology};
+pub use pair::{Pair, RENDEZVOUS_PORT};
+pub use process::{Output, Process};
+pub use rustix::process::Signal;
+pub use stack::{Datapath, RdmaCore, Stack};
+pub use suite::Suite;
+pub use wait::wait_until;

@@ -1,0 +1,157 @@
+//! The ways in which a server and a client can be placed.
+
+use std::fmt;
+
+use crate::host::Host;
+use crate::pair::{Pair, RENDEZVOUS_PORT};
+use crate::process::Output;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Offloads {
+    On,
+    /// The link carries single packets with finished checksums, as a wire does.
+    Off,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Topology {
+    /// Both programs on a host that has nothing but loopback.
+    Loopback,
+    /// Both programs on a host that has an Ethernet interface.
+    OneHost,
+    /// Two hosts, joined by a veth pair.
+    Veth { mtu: u32, offloads: Offloads },
+}
+
+impl Topology {
+    pub const ETHERNET: Self = Self::Veth {
+        mtu: 1500,
+        offloads: Offloads::On,
+    };
+    pub const JUMBO: Self = Self::Veth {
+        mtu: 9000,
+        offloads: Offloads::On,
+    };
+
+    pub fn all() -> Vec<Self> {
+        let mut all = vec![Self::Loopback, Self::OneHost];
+        for mtu in [1280, 1500, 9000] {
+            all.extend([Offloads::On, Offloads::Off].map(|offloads| Self::Veth { mtu, offloads }));
+        }
+        all
+    }
+
+    /// The largest path MTU whose packets fit the interface.
+    pub fn active_mtu(self) -> u32 {
+        match self {
+            Self::Loopback | Self::Veth { mtu: 9000, .. } => 4096,
+            Self::OneHost
+            | Self::Veth {
+                mtu: 1280 | 1500, ..
+            } => 1024,
+            Self::Veth { mtu, .. } => panic!("the active MTU for {mtu} is not listed"),
+        }
+    }
+
+    pub fn path_mtus(self) -> impl Iterator<Item = u32> {
+        let all = [256, 512, 1024, 2048, 4096].into_iter();
+        all.filter(move |&mtu| mtu <= self.active_mtu())
+    }
+}
+
+impl fmt::Display for Topology {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Loopback => f.write_str("loopback"),
+            Self::OneHost => f.write_str("one_host"),
+            Self::Veth { mtu, offloads } => match offloads {
+                Offloads::On => write!(f, "veth{mtu}"),
+                Offloads::Off => write!(f, "veth{mtu}_no_offloads"),
+            },
+        }
+    }
+}
+
+/// Each end of the link is named `net0`. The server's has 192.0.2.1, 2001:db8::1 and fe80::1, and
+/// the client's has the same addresses ending in 2.
+pub struct Network {
+    topology: Topology,
+    hosts: Vec<Host>,
+}
+
+impl Network {
+    pub fn new(topology: Topology) -> Self {
+        let hosts = match topology {
+            Topology::Loopback => vec![Host::offline()],
+            Topology::OneHost => linked_hosts(1500, Offloads::On),
+            Topology::Veth { mtu, offloads } => linked_hosts(mtu, offloads),
+        };
+        Self { topology, hosts }
+    }
+
+    pub fn server(&self) -> &Host {
+        &self.hosts[0]
+    }
+
+    pub fn client(&self) -> &Host {
+        match self.topology {
+            Topology::Loopback | Topology::OneHost => self.server(),
+            Topology::Veth { .. } => &self.hosts[1],
+        }
+    }
+
+    pub fn server_address(&self) -> &'static str {
+        match self.topology {
+            Topology::Loopback => "127.0.0.1",
+            Topology::OneHost | Topology::Veth { .. } => "192.0.2.1",
+        }
+    }
+
+    /// Starts `line` as the server, then with the server's address added as the client.
+    #[track_caller]
+    pub fn start_pair(&self, line: &str, tcp_port: u16) -> Pair {
+        let client_line = format!("{line} {}", self.server_address());
+        Pair::start(self.server(), line, tcp_port, self.client(), &client_line)
+    }
+
+    /// Both sides must succeed. Returns the client's output.
+    #[track_caller]
+    pub fn run_pair(&self, line: &str) -> Output {
+        self.start_pair(line, RENDEZVOUS_PORT).succeed()
+    }
+}
+
+fn linked_hosts(mtu: u32, offloads: Offloads) -> Vec<Host> {
+    let hosts = vec![Host::offline(), Host::offline()];
+    hosts[0].administer(&format!(
+        "ip link add net0 type veth peer name net0 netns {}",
+        hosts[1].id()
+    ));
+    let switch = match offloads {
+        Offloads::On => "on",
+        Offloads::Off => "off",
+    };
+    let features = ["rx", "tx", "sg", "tso", "gso", "gro", "tx-udp-segmentation"];
+    let features = features.map(|name| format!("{name} {switch}")).join(" ");
+    for (host, number) in hosts.iter().zip(1..) {
+        host.administer(&format!("ethtool --features net0 {features}"));
+        host.administer(&bring_up(number, mtu));
+    }
+    for host in &hosts {
+        crate::wait_until("the link is up", || {
+            host.administer("cat /sys/class/net/net0/operstate") == "up\n"
+        });
+    }
+    hosts
+}
+
+/// A script that configures `net0` with fixed addresses, which are usable at once.
+pub(crate) fn bring_up(host_number: u8, mtu: u32) -> String {
+    format!(
+        "ip link set net0 mtu {mtu} addrgenmode none
+         ip address add 192.0.2.{host_number}/24 dev net0
+         ip address add 2001:db8::{host_number}/64 dev net0 nodad
+         ip address add fe80::{host_number}/64 dev net0 nodad
+         ip link set net0 up"
+    )
+}

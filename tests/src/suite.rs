@@ -1,0 +1,76 @@
+//! A list of tests that is made at run time, and takes `cargo test`'s usual arguments.
+
+use std::any::type_name_of_val;
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+
+#[derive(Default)]
+pub struct Suite {
+    trials: Vec<Trial>,
+}
+
+impl Suite {
+    /// Adds a function under its own name.
+    pub fn add(&mut self, test: impl FnOnce() + Send + 'static) {
+        self.add_named(name_of(&test).to_owned(), test);
+    }
+
+    /// Adds a function once for each case, as `module::function/case`.
+    pub fn add_each<C: Display + Send + 'static>(
+        &mut self,
+        cases: impl IntoIterator<Item = C>,
+        test: impl Fn(C) + Copy + Send + 'static,
+    ) {
+        for case in cases {
+            let name = format!("{}/{case}", name_of(&test));
+            self.add_named(name, move || test(case));
+        }
+    }
+
+    /// Adds a function once for each combination, as `module::function/row/column`.
+    pub fn add_matrix<R, C>(
+        &mut self,
+        rows: impl IntoIterator<Item = R>,
+        columns: impl IntoIterator<Item = C>,
+        test: impl Fn(R, C) + Copy + Send + 'static,
+    ) where
+        R: Display + Copy + Send + 'static,
+        C: Display + Copy + Send + 'static,
+    {
+        let columns: Vec<C> = columns.into_iter().collect();
+        for row in rows {
+            for &column in &columns {
+                let name = format!("{}/{row}/{column}", name_of(&test));
+                self.add_named(name, move || test(row, column));
+            }
+        }
+    }
+
+    pub fn add_named(&mut self, name: String, test: impl FnOnce() + Send + 'static) {
+        self.trials.push(Trial::test(name, || {
+            test();
+            Ok(())
+        }));
+    }
+
+    pub fn run(self) -> ExitCode {
+        let mut arguments = Arguments::from_args();
+        // A pair of polling programs fills two cores, and its peers give up on it if it is starved.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        arguments.test_threads.get_or_insert((cores / 4).max(1));
+        let conclusion = libtest_mimic::run(&arguments, self.trials);
+        if !arguments.list && conclusion.num_passed + conclusion.num_failed == 0 {
+            eprintln!("no test matches");
+            return ExitCode::FAILURE;
+        }
+        conclusion.exit_code()
+    }
+}
+
+/// A function's path, without its crate.
+fn name_of<F>(function: &F) -> &'static str {
+    let path = type_name_of_val(function);
+    path.split_once("::").map_or(path, |(_, name)| name)
+}

@@ -1,0 +1,33 @@
+//! Stock RDMA programs and our C programs, run through the release build by an ordinary user.
+
+mod behaviour;
+mod cli;
+mod datapaths;
+mod device;
+mod loss;
+mod messages;
+mod perftest;
+mod pingpong;
+mod sharing;
+mod verify;
+mod wire;
+
+use std::process::ExitCode;
+
+use rxe_rs_tests::Suite;
+
+fn main() -> ExitCode {
+    let mut suite = Suite::default();
+    cli::register(&mut suite);
+    device::register(&mut suite);
+    messages::register(&mut suite);
+    datapaths::register(&mut suite);
+    behaviour::register(&mut suite);
+    pingpong::register(&mut suite);
+    verify::register(&mut suite);
+    wire::register(&mut suite);
+    loss::register(&mut suite);
+    sharing::register(&mut suite);
+    perftest::register(&mut suite);
+    suite.run()
+}

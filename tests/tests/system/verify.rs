@@ -1,0 +1,82 @@
+//! The C program `verify`, which checks every byte of every opcode.
+
+use rxe_rs_tests::{Datapath, Machine, Network, Stack, Suite, Topology, devinfo};
+
+const SERVICES: [&str; 3] = ["rc", "uc", "ud"];
+
+pub fn register(suite: &mut Suite) {
+    suite.add_matrix(
+        Topology::all(),
+        Stack::all(),
+        every_byte_arrives_at_each_mtu,
+    );
+    suite.add_matrix(Topology::all(), Datapath::ALL, every_listed_gid_works);
+    suite.add_matrix(SERVICES, Datapath::ALL, psn_wraps);
+    suite.add_matrix(["rc", "ud"], Datapath::ALL, receives_come_from_an_srq);
+    suite.add_matrix(SERVICES, Datapath::ALL, memory_is_addressed_by_iova);
+    suite.add_matrix(["rc", "uc"], Datapath::ALL, large_message_arrives_whole);
+    suite.add_each(Datapath::ALL, rc_fits_default_socket_buffers);
+}
+
+#[track_caller]
+fn check(network: &Network, line: &str) {
+    network.run_pair(line).assert_prints("verified");
+}
+
+fn every_byte_arrives_at_each_mtu(topology: Topology, stack: Stack) {
+    let network = Network::new(topology);
+    for mtu in topology.path_mtus() {
+        for service in SERVICES {
+            check(
+                &network,
+                &stack.line(&format!("verify -c {service} -m {mtu}")),
+            );
+        }
+    }
+}
+
+fn every_listed_gid_works(topology: Topology, datapath: Datapath) {
+    let network = Network::new(topology);
+    let report = network.server().run("rxe-rs run -- ibv_devinfo -v");
+    let gids = devinfo::gids(&report);
+    assert!(gids.len() >= 2, "IPv4 and IPv6 each need a GID\n{report}");
+    for (index, _) in gids {
+        for service in SERVICES {
+            check(
+                &network,
+                &datapath.line(&format!("verify -c {service} -g {index}")),
+            );
+        }
+    }
+}
+
+fn psn_wraps(service: &str, datapath: Datapath) {
+    let line = datapath.line(&format!("verify -c {service} -P 0xFFFFFC"));
+    check(&Network::new(Topology::ETHERNET), &line);
+}
+
+fn receives_come_from_an_srq(service: &str, datapath: Datapath) {
+    let line = datapath.line(&format!("verify -c {service} -s"));
+    check(&Network::new(Topology::ETHERNET), &line);
+}
+
+fn memory_is_addressed_by_iova(service: &str, datapath: Datapath) {
+    let line = datapath.line(&format!("verify -c {service} -i"));
+    check(&Network::new(Topology::ETHERNET), &line);
+}
+
+/// The message is larger than the receiver's socket buffer, so the sender has to hold back.
+fn large_message_arrives_whole(service: &str, datapath: Datapath) {
+    let line = datapath.line(&format!("verify -c {service} -l 10000001"));
+    for topology in [Topology::OneHost, Topology::JUMBO] {
+        check(&Network::new(topology), &line);
+    }
+}
+
+fn rc_fits_default_socket_buffers(datapath: Datapath) {
+    let line = datapath.line("verify -l 4000001 -b 16");
+    for topology in [Topology::OneHost, Topology::ETHERNET, Topology::JUMBO] {
+        let line = format!("env RXE_RS_SOCKET_BUFFER=212992 {line}");
+        check(&Network::new(topology), &line);
+    }
+}
