@@ -22,4 +22,8 @@ $(OUT)/%.o: %.c $(wildcard */*.h) Makefile
 	@mkdir -p $(@D)
 	$(CC) $(FLAGS) -c -o $@ $<
 
-.PHONY: all
+# One file at a time, because the analyser misreads va_start in all files but the first.
+lint:
+	printf '%s\n' $(wildcard *.c */*.c) | xargs -I FILE clang-tidy --quiet FILE -- $(FLAGS)
+
+.PHONY: all lint

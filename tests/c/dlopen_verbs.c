@@ -15,7 +15,7 @@ static void *find(const char *name)
     return symbol;
 }
 
-#define VERB(name) ((__typeof__(&name))find(#name))
+#define VERB(name) ((__typeof__(&(name)))find(#name))
 
 int main(void)
 {

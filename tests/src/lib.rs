@@ -7,6 +7,7 @@
 mod build;
 mod capture;
 pub mod devinfo;
+mod guest;
 mod host;
 mod network;
 mod pair;
@@ -17,6 +18,7 @@ mod suite;
 mod wait;
 
 pub use capture::Capture;
+pub use guest::Guest;
 pub use host::{Host, Machine};
 pub use network::{Network, Offloads, Topology};
 pub use pair::{Pair, RENDEZVOUS_PORT};

@@ -47,6 +47,12 @@ impl Process {
         }
     }
 
+    /// Shows it in messages as `line`.
+    pub(crate) fn renamed(mut self, line: String) -> Self {
+        self.line = line;
+        self
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }

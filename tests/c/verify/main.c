@@ -26,6 +26,7 @@ struct options {
 
 static enum ibv_qp_type parse_type(const char *name)
 {
+    CHECK(name);
     if (strcmp(name, "uc") == 0)
         return IBV_QPT_UC;
     if (strcmp(name, "ud") == 0)
