@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 /// A 24-bit queue pair number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Qpn(u32);
@@ -24,7 +26,8 @@ impl fmt::Display for Qpn {
 }
 
 /// An lkey or rkey.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
 pub struct Key(pub u32);
 
 /// The most payload that one packet carries. The discriminants are the wire's codes.

@@ -54,6 +54,11 @@ impl<'a> Packet<'a> {
         })
     }
 
+    /// The length of the whole UDP payload.
+    pub fn wire_len(&self) -> usize {
+        Bth::LEN + self.extensions.len() + self.payload.len().next_multiple_of(4) + icrc::LEN
+    }
+
     /// The extension header `H`, if the opcode has it.
     #[inline]
     pub fn get<H: Extension>(&self) -> Option<&'a H> {

@@ -1,0 +1,189 @@
+//! A queue pair's states and attributes, and which attributes each transition takes.
+
+use rxe_rs_packet::{Gid, Mtu, Psn, Qpn, RnrTimer, Service};
+
+use crate::{Access, limits};
+
+/// The discriminants are those of `ibv_qp_state`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    #[default]
+    Reset = 0,
+    Init = 1,
+    ReadyToReceive = 2,
+    ReadyToSend = 3,
+    /// A UC or UD send failed. Receiving goes on.
+    SendError = 5,
+    Error = 6,
+}
+
+/// The way to a peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Path {
+    pub source: Gid,
+    pub destination: Gid,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+}
+
+bitflags::bitflags! {
+    /// The bits are those of `ibv_qp_attr_mask`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct AttributeMask: u32 {
+        const STATE = 1 << 0;
+        const CUR_STATE = 1 << 1;
+        const ACCESS_FLAGS = 1 << 3;
+        const PKEY_INDEX = 1 << 4;
+        const PORT = 1 << 5;
+        const QKEY = 1 << 6;
+        const AV = 1 << 7;
+        const PATH_MTU = 1 << 8;
+        const TIMEOUT = 1 << 9;
+        const RETRY_CNT = 1 << 10;
+        const RNR_RETRY = 1 << 11;
+        const RQ_PSN = 1 << 12;
+        const MAX_QP_RD_ATOMIC = 1 << 13;
+        const MIN_RNR_TIMER = 1 << 15;
+        const SQ_PSN = 1 << 16;
+        const MAX_DEST_RD_ATOMIC = 1 << 17;
+        const PATH_MIG_STATE = 1 << 18;
+        const DEST_QPN = 1 << 20;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attributes {
+    pub state: State,
+    pub access: Access,
+    pub qkey: u32,
+    pub path: Path,
+    pub mtu: Mtu,
+    pub dest_qp: Qpn,
+    pub receive_psn: Psn,
+    pub send_psn: Psn,
+    /// The ACK timeout is 4.096 µs times two to this power. 0 waits for ever.
+    pub timeout: u8,
+    pub retries: u8,
+    /// 7 retries for ever.
+    pub rnr_retries: u8,
+    pub rnr_timer: RnrTimer,
+    pub max_rd_atomic: u8,
+    pub max_dest_rd_atomic: u8,
+}
+
+impl Default for Attributes {
+    fn default() -> Self {
+        Self {
+            state: State::Reset,
+            access: Access::empty(),
+            qkey: 0,
+            path: Path::default(),
+            mtu: Mtu::M256,
+            dest_qp: Qpn::default(),
+            receive_psn: Psn::default(),
+            send_psn: Psn::default(),
+            timeout: 0,
+            retries: 0,
+            rnr_retries: 0,
+            rnr_timer: RnrTimer::default(),
+            max_rd_atomic: 0,
+            max_dest_rd_atomic: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ModifyError {
+    #[error("a QP cannot go from {0:?} to {1:?}")]
+    Transition(State, State),
+    #[error("the mask lacks {0:?}")]
+    Missing(AttributeMask),
+    #[error("this transition does not take {0:?}")]
+    Unexpected(AttributeMask),
+    #[error("{0:?} is out of range")]
+    OutOfRange(AttributeMask),
+}
+
+impl Attributes {
+    /// These attributes with the masked ones of `new`, if that is a legal change.
+    pub(crate) fn changed(
+        mut self,
+        service: Service,
+        new: &Self,
+        mask: AttributeMask,
+    ) -> Result<Self, ModifyError> {
+        let from = self.state;
+        macro_rules! adopt {
+            ($($bit:ident => $field:ident $(<= $most:expr)?),* $(,)?) => {$(
+                if mask.contains(AttributeMask::$bit) {
+                    $(if new.$field > $most {
+                        return Err(ModifyError::OutOfRange(AttributeMask::$bit));
+                    })?
+                    self.$field = new.$field;
+                }
+            )*};
+        }
+        adopt! {
+            STATE => state,
+            ACCESS_FLAGS => access,
+            QKEY => qkey,
+            AV => path,
+            PATH_MTU => mtu,
+            DEST_QPN => dest_qp,
+            RQ_PSN => receive_psn,
+            SQ_PSN => send_psn,
+            TIMEOUT => timeout <= 31,
+            RETRY_CNT => retries <= 7,
+            RNR_RETRY => rnr_retries <= 7,
+            MIN_RNR_TIMER => rnr_timer,
+            MAX_QP_RD_ATOMIC => max_rd_atomic <= limits::READS,
+            MAX_DEST_RD_ATOMIC => max_dest_rd_atomic <= limits::READS,
+        }
+        let (required, optional) = transition(service, from, self.state)
+            .ok_or(ModifyError::Transition(from, self.state))?;
+        let unexpected = mask - required - optional - AttributeMask::STATE;
+        if !mask.contains(required) {
+            Err(ModifyError::Missing(required - mask))
+        } else if !unexpected.is_empty() {
+            Err(ModifyError::Unexpected(unexpected))
+        } else {
+            Ok(self)
+        }
+    }
+}
+
+/// The required and the optional attributes, if the transition exists.
+fn transition(service: Service, from: State, to: State) -> Option<(AttributeMask, AttributeMask)> {
+    use {AttributeMask as M, State::*};
+    let none = M::empty();
+    let connected = |mask| if service == Service::Ud { none } else { mask };
+    let reliable = |mask| if service == Service::Rc { mask } else { none };
+    let admission = if service == Service::Ud {
+        M::QKEY
+    } else {
+        M::ACCESS_FLAGS
+    };
+    let running =
+        M::CUR_STATE | admission | connected(M::PATH_MIG_STATE) | reliable(M::MIN_RNR_TIMER);
+    Some(match (from, to) {
+        (Reset, Error) => return None,
+        (_, Reset | Error) => (none, none),
+        (Reset, Init) => (M::PKEY_INDEX | M::PORT | admission, none),
+        (Init, Init) => (none, M::PKEY_INDEX | M::PORT | admission),
+        (Init, ReadyToReceive) => (
+            connected(M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN)
+                | reliable(M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER),
+            M::PKEY_INDEX | admission,
+        ),
+        (ReadyToReceive, ReadyToSend) => (
+            M::SQ_PSN | reliable(M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC),
+            running,
+        ),
+        (ReadyToSend, ReadyToSend) => (none, running),
+        (SendError, ReadyToSend) => (none, M::CUR_STATE | admission),
+        _ => return None,
+    })
+}

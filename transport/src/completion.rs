@@ -1,0 +1,61 @@
+//! What a finished work request reports.
+
+use rxe_rs_packet::Qpn;
+
+/// The discriminants are those of `ibv_wc_status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    Success = 0,
+    LocalLength = 1,
+    LocalProtection = 4,
+    Flushed = 5,
+    BadResponse = 7,
+    RemoteInvalidRequest = 9,
+    RemoteAccess = 10,
+    RemoteOperation = 11,
+    RetryExceeded = 12,
+    RnrRetryExceeded = 13,
+}
+
+/// The discriminants are those of `ibv_wc_opcode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CompletionKind {
+    Send = 0,
+    Write = 1,
+    Read = 2,
+    CompareSwap = 3,
+    FetchAdd = 4,
+    Receive = 128,
+    ReceiveWriteImmediate = 129,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Completion {
+    pub id: u64,
+    pub qpn: Qpn,
+    pub kind: CompletionKind,
+    pub status: Status,
+    pub len: u32,
+    pub immediate: Option<u32>,
+    /// The sender of a datagram, whose buffer starts with a GRH.
+    pub source_qp: Option<Qpn>,
+    pub solicited: bool,
+}
+
+impl Completion {
+    pub(crate) fn new(id: u64, qpn: Qpn, kind: CompletionKind, status: Status) -> Self {
+        Self {
+            id,
+            qpn,
+            kind,
+            status,
+            len: 0,
+            immediate: None,
+            source_qp: None,
+            solicited: false,
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What a queue pair needs from the device around it.
+
+use std::time::Instant;
+
+use rxe_rs_packet::{Headers, Qpn};
+
+use crate::{Completion, Fault, Memory, Pacer, Path, ReceiveQueue, Window};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CqId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SrqId(pub usize);
+
+/// Which [`Window`] a connection shares. The host chooses one for each receiving socket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QpEvent {
+    InvalidRequest,
+    AccessViolation,
+    Fatal,
+    /// The first packet came while the QP was in RTR.
+    Established,
+    /// A QP in error will take no more from its SRQ.
+    LastWqeReached,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Counter {
+    Sent,
+    Received,
+    Malformed,
+    IcrcError,
+    UnknownQp,
+    /// From the wrong address, service, partition or Q_Key, or to a QP that is not receiving.
+    Foreign,
+    Retransmit,
+    DuplicateRequest,
+    OutOfSequenceRequest,
+    RnrReceived,
+    RnrSent,
+    /// A UC or UD message had no receive request or no access.
+    Undeliverable,
+}
+
+impl Counter {
+    /// Each counter's name, in the order of the discriminants. The kernel's rxe shares most.
+    pub const NAMES: [&str; 12] = [
+        "sent_pkts",
+        "rcvd_pkts",
+        "malformed_pkts",
+        "icrc_errors",
+        "unknown_qp_pkts",
+        "foreign_pkts",
+        "retransmit_events",
+        "duplicate_request",
+        "out_of_seq_request",
+        "rcvd_rnr_err",
+        "send_rnr_err",
+        "undeliverable_msgs",
+    ];
+}
+
+pub trait Host {
+    type Memory: Memory;
+
+    fn now(&self) -> Instant;
+    fn memory(&self) -> &Self::Memory;
+
+    /// How many more packets [`Self::send`] surely takes.
+    fn room(&self) -> usize;
+    /// Queues a packet whose payload `fill` writes. Nothing is sent if that fails.
+    fn send(
+        &mut self,
+        path: &Path,
+        headers: &Headers,
+        fill: impl FnOnce(&Self::Memory, &mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault>;
+    fn window(&mut self, route: Route) -> &mut Window;
+    fn pacer(&mut self) -> &mut Pacer;
+
+    /// Returns the completion's ticket. Tickets rise by one on each CQ.
+    fn complete(&mut self, cq: CqId, completion: &Completion) -> u64;
+    /// The program has polled every ticket below this one.
+    fn polled(&self, cq: CqId) -> u64;
+    fn shared_queue(&mut self, srq: SrqId) -> &mut ReceiveQueue;
+
+    fn raise(&mut self, qpn: Qpn, event: QpEvent);
+    fn count(&mut self, counter: Counter);
+}
+
+/// Queues a packet that has no payload.
+pub(crate) fn send_bare(host: &mut impl Host, path: &Path, headers: &Headers) {
+    // Only filling a payload can fail.
+    let _ = host.send(path, headers, |_, _| Ok(()));
+}

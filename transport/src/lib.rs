@@ -1,0 +1,29 @@
+//! The RDMA transport as state machines: queue pairs, their work queues, and RC, UC and UD.
+//!
+//! It has no socket, clock or `unsafe`. Time, memory and the wire come through [`Host`].
+
+#![forbid(unsafe_code)]
+
+mod attributes;
+mod completion;
+mod flow;
+mod host;
+mod inbound;
+pub mod limits;
+mod memory;
+mod outbound;
+mod qp;
+mod rc;
+mod receive_queue;
+mod send_queue;
+mod unreliable;
+mod work;
+
+pub use attributes::{AttributeMask, Attributes, ModifyError, Path, State};
+pub use completion::{Completion, CompletionKind, Status};
+pub use flow::{Pacer, Window};
+pub use host::{Counter, CqId, Host, QpEvent, Route, SrqId};
+pub use memory::{Access, Atomic, Domain, Fault, Memory, Sge};
+pub use qp::{Backlog, Capacity, QpSpec, QueuePair};
+pub use receive_queue::ReceiveQueue;
+pub use work::{Action, Destination, Payload, PostError, Remote, SendFlags, SendRequest};

@@ -1,0 +1,126 @@
+//! Registered memory, as the transport reaches it: by key.
+
+use std::ops::Range;
+
+use rxe_rs_packet::Key;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+bitflags::bitflags! {
+    /// Rights to memory. Local reading needs none.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u32 {
+        const LOCAL_WRITE = 1 << 0;
+        const REMOTE_WRITE = 1 << 1;
+        const REMOTE_READ = 1 << 2;
+        const REMOTE_ATOMIC = 1 << 3;
+    }
+}
+
+/// A protection domain: a key works only with queues of its own domain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Domain(pub u32);
+
+/// A scatter/gather entry: a range of registered memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Sge {
+    pub address: u64,
+    pub len: u32,
+    pub key: Key,
+}
+
+impl Sge {
+    /// Splits `len` bytes off the front, or all that is left.
+    pub(crate) fn take(&mut self, len: u32) -> Self {
+        let len = len.min(self.len);
+        let front = Self { len, ..*self };
+        self.address = self.address.wrapping_add(len.into());
+        self.len -= len;
+        front
+    }
+}
+
+/// Why memory could not be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("no region of this protection domain has the key")]
+    UnknownKey,
+    #[error("the range is not inside the region")]
+    OutOfRange,
+    #[error("the region does not grant the access")]
+    Forbidden,
+    #[error("the region's pages are no longer mapped")]
+    Unmapped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    CompareSwap { compare: u64, swap: u64 },
+    FetchAdd(u64),
+}
+
+/// Each call checks key, range and access anew, as a region can go at any time.
+/// The transport never passes an empty range, whose key means nothing.
+pub trait Memory {
+    fn check(&self, domain: Domain, range: Sge, access: Access) -> Result<(), Fault>;
+    fn read(&self, domain: Domain, from: Sge, access: Access, to: &mut [u8]) -> Result<(), Fault>;
+    fn write(&self, domain: Domain, to: Sge, access: Access, from: &[u8]) -> Result<(), Fault>;
+    /// Returns the value that was there.
+    fn atomic(&self, domain: Domain, target: Sge, atomic: Atomic) -> Result<u64, Fault>;
+}
+
+/// A work request's list of local buffers.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffers<'a> {
+    pub domain: Domain,
+    pub sges: &'a [Sge],
+}
+
+impl Buffers<'_> {
+    pub fn len(self) -> u64 {
+        self.sges.iter().map(|sge| u64::from(sge.len)).sum()
+    }
+
+    pub fn check(self, memory: &impl Memory, access: Access) -> Result<(), Fault> {
+        let mut used = self.sges.iter().filter(|sge| sge.len != 0);
+        used.try_for_each(|&sge| memory.check(self.domain, sge, access))
+    }
+
+    pub fn gather(self, memory: &impl Memory, offset: u32, to: &mut [u8]) -> Result<(), Fault> {
+        self.each_piece(offset, to.len(), |piece, part| {
+            memory.read(self.domain, piece, Access::empty(), &mut to[part])
+        })
+    }
+
+    pub fn scatter(self, memory: &impl Memory, offset: u32, from: &[u8]) -> Result<(), Fault> {
+        self.each_piece(offset, from.len(), |piece, part| {
+            memory.write(self.domain, piece, Access::LOCAL_WRITE, &from[part])
+        })
+    }
+
+    /// Visits the pieces that hold `len` bytes from `offset`, each with its part of those bytes.
+    fn each_piece(
+        self,
+        mut offset: u32,
+        len: usize,
+        mut visit: impl FnMut(Sge, Range<usize>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let mut done = 0;
+        for mut sge in self.sges.iter().copied() {
+            if done == len {
+                break;
+            }
+            offset -= sge.take(offset).len;
+            let piece = sge.take((len - done) as u32);
+            if piece.len != 0 {
+                visit(piece, done..done + piece.len as usize)?;
+                done += piece.len as usize;
+            }
+        }
+        if done == len {
+            Ok(())
+        } else {
+            Err(Fault::OutOfRange)
+        }
+    }
+}

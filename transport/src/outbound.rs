@@ -1,0 +1,100 @@
+//! Turns a send request into packets.
+
+use rxe_rs_packet::{AtomicEth, Deth, Headers, ImmDt, Opcode, Position, Reth};
+
+use crate::send_queue::{SendQueue, Sequence, Wqe, psn};
+use crate::{Action, Atomic, Attributes, Host, QpSpec, Remote, SendFlags, Status};
+
+/// A Q_Key with this bit stands for the QP's own.
+const OWN_QKEY: u32 = 1 << 31;
+
+/// One packet of a request. A READ's packet asks for all of `sequence..end`.
+pub(crate) struct Outbound<'a> {
+    pub wqe: &'a Wqe,
+    pub sequence: Sequence,
+    pub end: Sequence,
+    pub ack_request: bool,
+}
+
+impl Outbound<'_> {
+    pub fn send(
+        &self,
+        spec: &QpSpec,
+        attributes: &Attributes,
+        queue: &SendQueue,
+        host: &mut impl Host,
+    ) -> Result<(), Status> {
+        let Self {
+            wqe, sequence, end, ..
+        } = *self;
+        if sequence == wqe.first {
+            queue.validate(wqe, attributes.mtu, host.memory())?;
+        }
+        let offset = wqe.offset(sequence, attributes.mtu);
+        let len = wqe.bytes(sequence, end, attributes.mtu);
+        let (position, payload_len) = match wqe.action.fetches() {
+            true => (Position::Only, 0),
+            false => (
+                Position::new(sequence == wqe.first, end == wqe.end),
+                len as usize,
+            ),
+        };
+        let start = |dest_qp, immediate: Option<u32>, may_solicit: bool| {
+            let plain = Opcode::new(spec.service, wqe.action.operation(), position)
+                .expect("posting checked the action against the service");
+            let opcode = immediate
+                .and_then(|_| plain.with_immediate())
+                .unwrap_or(plain);
+            Headers::new(opcode, dest_qp, psn(sequence), payload_len)
+                .with(ImmDt {
+                    value: immediate.unwrap_or(0).into(),
+                })
+                .solicited(
+                    may_solicit && position.ends() && wqe.flags.contains(SendFlags::SOLICITED),
+                )
+                .ack_request(self.ack_request)
+        };
+        let reth = |remote: Remote, len: u32| Reth {
+            address: remote.address.wrapping_add(offset.into()).into(),
+            rkey: remote.key.0.into(),
+            len: len.into(),
+        };
+        let (mut path, dest_qp) = (&attributes.path, attributes.dest_qp);
+        let headers = match &wqe.action {
+            Action::Send { immediate } => start(dest_qp, *immediate, true),
+            Action::Datagram { to, immediate } => {
+                path = &to.path;
+                let qkey = if to.qkey & OWN_QKEY == 0 {
+                    to.qkey
+                } else {
+                    attributes.qkey
+                };
+                let deth = Deth {
+                    qkey: qkey.into(),
+                    source_qp: spec.qpn.get().into(),
+                };
+                start(to.qpn, *immediate, true).with(deth)
+            }
+            Action::Write { to, immediate } => {
+                start(dest_qp, *immediate, immediate.is_some()).with(reth(*to, wqe.len))
+            }
+            Action::Read { from } => start(dest_qp, None, false).with(reth(*from, len)),
+            Action::Atomic { target, atomic } => {
+                let (swap_or_add, compare) = match *atomic {
+                    Atomic::CompareSwap { compare, swap } => (swap, compare),
+                    Atomic::FetchAdd(add) => (add, 0),
+                };
+                start(dest_qp, None, false).with(AtomicEth {
+                    address: target.address.into(),
+                    rkey: target.key.0.into(),
+                    swap_or_add: swap_or_add.into(),
+                    compare: compare.into(),
+                })
+            }
+        };
+        host.send(path, &headers, |memory, payload| {
+            queue.gather(wqe, memory, offset, payload)
+        })
+        .map_err(|_| Status::LocalProtection)
+    }
+}

@@ -1,0 +1,308 @@
+//! A queue pair: its state, and the way from each input to its service's state machine.
+
+use std::time::Instant;
+
+use rxe_rs_packet::{Envelope, Mtu, Packet, Qpn, Service};
+
+use crate::inbound::{Inbound, Refusal};
+use crate::rc::{Requester, Responder};
+use crate::send_queue::SendQueue;
+use crate::unreliable::Unreliable;
+use crate::{
+    AttributeMask, Attributes, Counter, CqId, Domain, Host, ModifyError, PostError, QpEvent, Route,
+    SendRequest, Sge, SrqId, State, Status,
+};
+
+/// The most packets of one kind that a QP sends before others have their turn.
+pub(crate) const TURN_PACKETS: usize = 64;
+
+/// The sizes of a QP's queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub sends: u32,
+    pub receives: u32,
+    pub send_sges: u32,
+    pub receive_sges: u32,
+    pub inline: u32,
+}
+
+/// What is fixed when a QP is made.
+#[derive(Clone, Copy, Debug)]
+pub struct QpSpec {
+    pub qpn: Qpn,
+    pub service: Service,
+    pub domain: Domain,
+    pub send_cq: CqId,
+    pub receive_cq: CqId,
+    pub srq: Option<SrqId>,
+    pub capacity: Capacity,
+    pub signal_all: bool,
+    /// The port's MTU, which bounds a datagram.
+    pub port_mtu: Mtu,
+}
+
+/// What a QP has left to send after its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backlog {
+    /// Nothing until a post, a packet or its deadline.
+    None,
+    Ready,
+    /// Requests that wait for its route's window.
+    Window,
+}
+
+#[derive(Debug)]
+pub struct QueuePair {
+    spec: QpSpec,
+    attributes: Attributes,
+    send_queue: SendQueue,
+    inbound: Inbound,
+    requester: Requester,
+    responder: Responder,
+    unreliable: Unreliable,
+    heard_from_peer: bool,
+}
+
+impl QueuePair {
+    pub fn new(spec: QpSpec) -> Self {
+        Self {
+            attributes: Attributes {
+                mtu: spec.port_mtu,
+                ..Attributes::default()
+            },
+            send_queue: SendQueue::new(&spec),
+            inbound: Inbound::new(&spec),
+            requester: Requester::default(),
+            responder: Responder::default(),
+            unreliable: Unreliable::default(),
+            heard_from_peer: false,
+            spec,
+        }
+    }
+
+    pub fn spec(&self) -> &QpSpec {
+        &self.spec
+    }
+
+    pub fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
+    /// An RC QP needs its route before it sends.
+    pub fn set_route(&mut self, route: Route) {
+        self.requester.route = route;
+    }
+
+    pub fn modify(
+        &mut self,
+        new: &Attributes,
+        mask: AttributeMask,
+        host: &mut impl Host,
+    ) -> Result<(), ModifyError> {
+        let changed = self.attributes.changed(self.spec.service, new, mask)?;
+        match changed.state {
+            State::Reset => self.reset(host),
+            State::Error => self.abort(host),
+            _ => self.attributes = changed,
+        }
+        if mask.contains(AttributeMask::RQ_PSN) {
+            self.responder.expected = changed.receive_psn;
+            self.unreliable.expected = changed.receive_psn;
+        }
+        if mask.contains(AttributeMask::SQ_PSN) {
+            self.send_queue.next_sequence = changed.send_psn.get().into();
+            self.requester.start_at(self.send_queue.next_sequence);
+        }
+        Ok(())
+    }
+
+    /// Forgets all work, after sending the ACK that the peer is owed.
+    pub fn reset(&mut self, host: &mut impl Host) {
+        self.responder.drop_data();
+        self.acknowledge(host);
+        self.requester.stop(host);
+        *self = Self::new(self.spec);
+    }
+
+    /// Moves to the error state for a reason outside the connection.
+    pub fn abort(&mut self, host: &mut impl Host) {
+        self.responder.drop_data();
+        self.enter_error(host);
+    }
+
+    pub fn post_send(
+        &mut self,
+        request: &SendRequest,
+        host: &mut impl Host,
+    ) -> Result<(), PostError> {
+        let state = self.attributes.state;
+        if matches!(state, State::Reset | State::Init | State::ReadyToReceive) {
+            return Err(PostError::NotReady(state));
+        }
+        if !request.action.suits(self.spec.service) {
+            return Err(PostError::WrongService(self.spec.service));
+        }
+        self.send_queue.post(request, self.attributes.mtu, host)?;
+        if state != State::ReadyToSend {
+            self.send_queue.flush(host);
+        }
+        Ok(())
+    }
+
+    pub fn post_receive(
+        &mut self,
+        id: u64,
+        sges: &[Sge],
+        host: &mut impl Host,
+    ) -> Result<(), PostError> {
+        if self.attributes.state == State::Reset {
+            return Err(PostError::NotReady(State::Reset));
+        }
+        self.inbound.post(id, sges)?;
+        if self.attributes.state == State::Error {
+            self.inbound.flush(host);
+        }
+        Ok(())
+    }
+
+    /// Whether a message would find a receive request.
+    pub fn has_receive(&self, host: &mut impl Host) -> bool {
+        self.inbound.has_receive(host)
+    }
+
+    pub fn handle_packet(&mut self, packet: &Packet, envelope: &Envelope, host: &mut impl Host) {
+        let Self {
+            spec,
+            attributes,
+            inbound,
+            ..
+        } = self;
+        let connected = spec.service != Service::Ud;
+        if matches!(attributes.state, State::Reset | State::Init | State::Error)
+            || packet.opcode.service != spec.service
+            || !packet.bth.in_default_partition()
+            || connected && envelope.source != attributes.path.destination
+        {
+            return host.count(Counter::Foreign);
+        }
+        if connected && attributes.state == State::ReadyToReceive && !self.heard_from_peer {
+            self.heard_from_peer = true;
+            host.raise(spec.qpn, QpEvent::Established);
+        }
+        if packet.opcode.operation.is_response() {
+            if let Err(status) =
+                self.requester
+                    .handle_response(packet, attributes, &mut self.send_queue, host)
+            {
+                self.fail_send(status, host);
+            }
+            return;
+        }
+        let outcome = match spec.service {
+            Service::Rc => {
+                self.responder
+                    .handle_request(packet, spec.domain, attributes, inbound, host)
+            }
+            _ => self
+                .unreliable
+                .receive(packet, envelope, attributes, inbound, host),
+        };
+        if let Err(refusal) = outcome {
+            self.fail_receive(refusal, host);
+        }
+    }
+
+    /// Takes one turn at sending. [`Self::acknowledge`] sends ACKs, so that they can wait.
+    pub fn transmit(&mut self, host: &mut impl Host) -> Backlog {
+        if let Err(refusal) = self
+            .responder
+            .transmit(self.spec.domain, &self.attributes, host)
+        {
+            self.fail_receive(refusal, host);
+        }
+        let Self {
+            spec,
+            attributes,
+            send_queue,
+            ..
+        } = self;
+        let requests = match (attributes.state, spec.service) {
+            (State::ReadyToSend, Service::Rc) => {
+                self.requester.transmit(spec, attributes, send_queue, host)
+            }
+            (State::ReadyToSend, _) => self.unreliable.transmit(spec, attributes, send_queue, host),
+            _ => Ok(Backlog::None),
+        };
+        let requests = requests.unwrap_or_else(|status| {
+            self.fail_send(status, host);
+            Backlog::None
+        });
+        if self.responder.owes_data() {
+            Backlog::Ready
+        } else {
+            requests
+        }
+    }
+
+    /// Whether a turn could send anything.
+    pub fn has_work(&self) -> bool {
+        self.responder.owes_data() || self.requester.has_work(&self.send_queue)
+    }
+
+    pub fn owes_acknowledgement(&self) -> bool {
+        self.responder.owes_acknowledgement()
+    }
+
+    /// Sends the latest ACK or NAK, unless READ responses must go first.
+    pub fn acknowledge(&mut self, host: &mut impl Host) {
+        self.responder.acknowledge(&self.attributes, host);
+    }
+
+    /// When to call [`Self::handle_timer`].
+    pub fn deadline(&self) -> Option<Instant> {
+        self.unreliable.paused_until.or(self.requester.deadline())
+    }
+
+    pub fn handle_timer(&mut self, host: &mut impl Host) {
+        self.unreliable
+            .paused_until
+            .take_if(|until| *until <= host.now());
+        if let Err(status) = self.requester.handle_timer(&self.attributes, host) {
+            self.fail_send(status, host);
+        }
+    }
+
+    fn fail_send(&mut self, status: Status, host: &mut impl Host) {
+        self.send_queue.finish(status, host);
+        if self.spec.service == Service::Rc {
+            self.enter_error(host);
+        } else {
+            self.attributes.state = State::SendError;
+            self.send_queue.flush(host);
+        }
+    }
+
+    fn fail_receive(&mut self, refusal: Refusal, host: &mut impl Host) {
+        match refusal {
+            Refusal::InvalidRequest => host.raise(self.spec.qpn, QpEvent::InvalidRequest),
+            Refusal::Access => host.raise(self.spec.qpn, QpEvent::AccessViolation),
+            // A completion has told the program.
+            Refusal::Receive(_) | Refusal::NoReceive => {}
+        }
+        self.enter_error(host);
+    }
+
+    /// The responder keeps the answers that it owes.
+    fn enter_error(&mut self, host: &mut impl Host) {
+        if std::mem::replace(&mut self.attributes.state, State::Error) == State::Error {
+            return;
+        }
+        self.requester.stop(host);
+        self.unreliable = Unreliable::default();
+        self.send_queue.flush(host);
+        self.inbound.flush(host);
+        if self.spec.srq.is_some() {
+            host.raise(self.spec.qpn, QpEvent::LastWqeReached);
+        }
+    }
+}

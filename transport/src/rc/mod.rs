@@ -1,0 +1,10 @@
+//! The reliable connection: a requester for our work, and a responder for the peer's.
+
+mod completer;
+mod replies;
+mod requester;
+mod responder;
+mod retry;
+
+pub(crate) use requester::Requester;
+pub(crate) use responder::Responder;

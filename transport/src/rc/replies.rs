@@ -1,0 +1,144 @@
+//! The responder's answers, which must leave in PSN order.
+
+use std::collections::VecDeque;
+
+use rxe_rs_packet::{
+    Aeth, AtomicAckEth, Headers, Mtu, Opcode, Operation, Position, Psn, Service, Syndrome,
+};
+
+use crate::host::send_bare;
+use crate::qp::TURN_PACKETS;
+use crate::{Access, Attributes, Domain, Host, Memory, Sge, limits};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Data {
+    Read { rest: Sge, started: bool },
+    Atomic { original: u64 },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reply {
+    /// Of its next packet.
+    pub psn: Psn,
+    pub msn: u32,
+    pub data: Data,
+    /// It answers a duplicate.
+    pub repeated: bool,
+}
+
+impl Reply {
+    pub fn end(&self, mtu: Mtu) -> Psn {
+        match self.data {
+            Data::Read { rest, .. } => self.psn + mtu.packets(rest.len),
+            Data::Atomic { .. } => self.psn + 1,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Replies {
+    pub with_data: VecDeque<Reply>,
+    /// The latest ACK or NAK, which stands for all earlier ones.
+    pub acknowledgement: Option<(Psn, Aeth)>,
+}
+
+fn headers(
+    operation: Operation,
+    position: Position,
+    psn: Psn,
+    len: u32,
+    attributes: &Attributes,
+) -> Headers {
+    let opcode = Opcode::new(Service::Rc, operation, position).expect("RC has every response");
+    Headers::new(opcode, attributes.dest_qp, psn, len as usize)
+}
+
+impl Replies {
+    /// Whether the peer has more READs and atomics in flight than any QP takes.
+    pub fn is_full(&self) -> bool {
+        let most = usize::from(limits::READS);
+        self.with_data.len() >= most
+            && self
+                .with_data
+                .iter()
+                .filter(|reply| !reply.repeated)
+                .count()
+                >= most
+    }
+
+    /// The requester has gone back to `reply`, and will ask for the later ones again.
+    pub fn repeat(&mut self, reply: Reply, mtu: Mtu) {
+        self.with_data
+            .retain(|queued| queued.end(mtu).since(reply.psn) <= 0);
+        if self.with_data.len() < limits::READS.into() {
+            self.with_data.push_back(reply);
+        }
+    }
+
+    /// Fails with the PSN of a READ whose memory has gone.
+    pub fn send_data(
+        &mut self,
+        domain: Domain,
+        attributes: &Attributes,
+        host: &mut impl Host,
+    ) -> Result<(), Psn> {
+        for _ in 0..TURN_PACKETS {
+            let Some(reply) = self.with_data.front_mut().filter(|_| host.room() != 0) else {
+                break;
+            };
+            let aeth = Aeth::new(Syndrome::Ack, reply.msn);
+            let ends = match &mut reply.data {
+                Data::Atomic { original } => {
+                    let eth = AtomicAckEth {
+                        original: (*original).into(),
+                    };
+                    let headers = headers(
+                        Operation::AtomicAck,
+                        Position::Only,
+                        reply.psn,
+                        0,
+                        attributes,
+                    );
+                    send_bare(host, &attributes.path, &headers.with(aeth).with(eth));
+                    true
+                }
+                Data::Read { rest, started } => {
+                    let piece = rest.take(attributes.mtu.bytes() as u32);
+                    let position = Position::new(!std::mem::replace(started, true), rest.len == 0);
+                    let headers = headers(
+                        Operation::ReadResponse,
+                        position,
+                        reply.psn,
+                        piece.len,
+                        attributes,
+                    );
+                    let sent =
+                        host.send(&attributes.path, &headers.with(aeth), |memory, payload| {
+                            match piece.len {
+                                0 => Ok(()),
+                                _ => memory.read(domain, piece, Access::REMOTE_READ, payload),
+                            }
+                        });
+                    // The program may rightly free a region once its READ has been answered.
+                    if sent.is_err() && !reply.repeated {
+                        return Err(reply.psn);
+                    }
+                    position.ends() || sent.is_err()
+                }
+            };
+            reply.psn = reply.psn + 1;
+            if ends {
+                self.with_data.pop_front();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn send_acknowledgement(&mut self, attributes: &Attributes, host: &mut impl Host) {
+        let its_turn = self.with_data.is_empty() && host.room() != 0;
+        if let Some((psn, aeth)) = self.acknowledgement.take_if(|_| its_turn) {
+            let headers = headers(Operation::Ack, Position::Only, psn, 0, attributes);
+            send_bare(host, &attributes.path, &headers.with(aeth));
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Carries out the peer's requests, each once and in PSN order.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+
+use rxe_rs_packet::{Aeth, AtomicEth, Ieth, Key, NakCode, Operation, Packet, Psn, Syndrome};
+
+use super::replies::{Data, Replies, Reply};
+use crate::inbound::{Inbound, Refusal, admit};
+use crate::{Access, Atomic, Attributes, Counter, Domain, Host, Memory, Sge, Status, limits};
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Sequencing {
+    #[default]
+    InOrder,
+    /// We have sent a NAK for a gap, and this was the last PSN seen beyond it.
+    Gap(Psn),
+    /// We have sent an RNR NAK, and the packets behind that one are no news.
+    NotReady,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Responder {
+    pub expected: Psn,
+    /// Counts finished messages.
+    msn: u32,
+    sequencing: Sequencing,
+    replies: Replies,
+    /// The answers to the latest atomics, which must never run twice.
+    atomics: VecDeque<Reply>,
+}
+
+impl Responder {
+    /// A failure ends the connection. Its NAK is queued.
+    pub fn handle_request(
+        &mut self,
+        packet: &Packet,
+        domain: Domain,
+        attributes: &Attributes,
+        inbound: &mut Inbound,
+        host: &mut impl Host,
+    ) -> Result<(), Refusal> {
+        let psn = packet.bth.psn();
+        match psn.since(self.expected).cmp(&0) {
+            Ordering::Less => self.handle_duplicate(packet, domain, attributes, host),
+            Ordering::Greater => self.handle_gap(psn, host),
+            Ordering::Equal => match self.execute(packet, domain, attributes, inbound, host) {
+                Ok(()) => self.sequencing = Sequencing::InOrder,
+                Err(Refusal::NoReceive) => {
+                    host.count(Counter::RnrSent);
+                    self.sequencing = Sequencing::NotReady;
+                    self.answer(psn, Syndrome::ReceiverNotReady(attributes.rnr_timer));
+                }
+                Err(refusal) => {
+                    let code = match refusal {
+                        Refusal::Access => NakCode::RemoteAccess,
+                        Refusal::Receive(Status::LocalProtection) => NakCode::RemoteOperation,
+                        _ => NakCode::InvalidRequest,
+                    };
+                    self.answer(psn, Syndrome::Nak(code));
+                    return Err(refusal);
+                }
+            },
+        }
+        Ok(())
+    }
+
+    fn execute(
+        &mut self,
+        packet: &Packet,
+        domain: Domain,
+        attributes: &Attributes,
+        inbound: &mut Inbound,
+        host: &mut impl Host,
+    ) -> Result<(), Refusal> {
+        let psn = self.expected;
+        if matches!(packet.opcode.operation, Operation::Send | Operation::Write)
+            && packet.get::<Ieth>().is_none()
+        {
+            inbound.place(packet, attributes, host)?;
+            self.msn = self.msn.wrapping_add(packet.opcode.position.ends().into());
+            self.expected = psn + 1;
+            // A NAK that has not left yet is out of date.
+            if packet.bth.ack_request() || self.replies.acknowledgement.is_some() {
+                self.answer(psn, Syndrome::Ack);
+            }
+            return Ok(());
+        }
+        if inbound.is_mid_message() || attributes.max_dest_rd_atomic == 0 || self.replies.is_full()
+        {
+            return Err(Refusal::InvalidRequest);
+        }
+        let data = match packet.opcode.operation {
+            Operation::ReadRequest => read(packet, domain, attributes, host.memory())?,
+            _ => atomic(packet, domain, attributes, host.memory())?,
+        };
+        self.msn = self.msn.wrapping_add(1);
+        let reply = Reply {
+            psn,
+            msn: self.msn,
+            data,
+            repeated: false,
+        };
+        if let Data::Atomic { .. } = data {
+            if self.atomics.len() == limits::READS.into() {
+                self.atomics.pop_front();
+            }
+            self.atomics.push_back(Reply {
+                repeated: true,
+                ..reply
+            });
+        }
+        self.expected = reply.end(attributes.mtu);
+        self.replies.with_data.push_back(reply);
+        self.replies.acknowledgement = None;
+        Ok(())
+    }
+
+    fn handle_duplicate(
+        &mut self,
+        packet: &Packet,
+        domain: Domain,
+        attributes: &Attributes,
+        host: &mut impl Host,
+    ) {
+        host.count(Counter::DuplicateRequest);
+        let psn = packet.bth.psn();
+        let reply = match packet.opcode.operation {
+            Operation::ReadRequest => read(packet, domain, attributes, host.memory())
+                .ok()
+                .map(|data| Reply {
+                    psn,
+                    msn: self.msn,
+                    data,
+                    repeated: true,
+                })
+                .filter(|reply| self.expected.since(reply.end(attributes.mtu)) >= 0),
+            Operation::CompareSwap | Operation::FetchAdd => {
+                self.atomics.iter().rfind(|reply| reply.psn == psn).copied()
+            }
+            _ => {
+                if packet.bth.ack_request() && self.replies.acknowledgement.is_none() {
+                    self.answer(self.expected - 1, Syndrome::Ack);
+                }
+                None
+            }
+        };
+        if let Some(reply) = reply {
+            self.replies.repeat(reply, attributes.mtu);
+        }
+    }
+
+    fn handle_gap(&mut self, psn: Psn, host: &mut impl Host) {
+        let is_news = match self.sequencing {
+            Sequencing::NotReady => return,
+            Sequencing::InOrder => true,
+            // A step back means that the requester has resent, and lost the same packet again.
+            Sequencing::Gap(last) => psn.since(last) < 0,
+        };
+        self.sequencing = Sequencing::Gap(psn);
+        if is_news {
+            host.count(Counter::OutOfSequenceRequest);
+            self.answer(self.expected, Syndrome::Nak(NakCode::Sequence));
+        }
+    }
+
+    fn answer(&mut self, psn: Psn, syndrome: Syndrome) {
+        self.replies.acknowledgement = Some((psn, Aeth::new(syndrome, self.msn)));
+    }
+
+    /// Sends READ and atomic responses. A failure ends the connection; its NAK is queued.
+    pub fn transmit(
+        &mut self,
+        domain: Domain,
+        attributes: &Attributes,
+        host: &mut impl Host,
+    ) -> Result<(), Refusal> {
+        self.replies
+            .send_data(domain, attributes, host)
+            .map_err(|psn| {
+                self.drop_data();
+                self.answer(psn, Syndrome::Nak(NakCode::RemoteAccess));
+                Refusal::Access
+            })
+    }
+
+    pub fn acknowledge(&mut self, attributes: &Attributes, host: &mut impl Host) {
+        self.replies.send_acknowledgement(attributes, host);
+    }
+
+    pub fn owes_data(&self) -> bool {
+        !self.replies.with_data.is_empty()
+    }
+
+    pub fn owes_acknowledgement(&self) -> bool {
+        self.replies.acknowledgement.is_some()
+    }
+
+    pub fn drop_data(&mut self) {
+        self.replies.with_data.clear();
+    }
+}
+
+fn read(
+    packet: &Packet,
+    domain: Domain,
+    attributes: &Attributes,
+    memory: &impl Memory,
+) -> Result<Data, Refusal> {
+    let rest = admit(packet, Access::REMOTE_READ, attributes, domain, memory)?;
+    Ok(Data::Read {
+        rest,
+        started: false,
+    })
+}
+
+fn atomic(
+    packet: &Packet,
+    domain: Domain,
+    attributes: &Attributes,
+    memory: &impl Memory,
+) -> Result<Data, Refusal> {
+    const LEN: u32 = size_of::<u64>() as u32;
+    let eth = packet
+        .get::<AtomicEth>()
+        .filter(|eth| eth.address.get() % u64::from(LEN) == 0);
+    let eth = eth.ok_or(Refusal::InvalidRequest)?;
+    if !attributes.access.contains(Access::REMOTE_ATOMIC) {
+        return Err(Refusal::Access);
+    }
+    let atomic = match packet.opcode.operation {
+        Operation::FetchAdd => Atomic::FetchAdd(eth.swap_or_add.get()),
+        _ => Atomic::CompareSwap {
+            compare: eth.compare.get(),
+            swap: eth.swap_or_add.get(),
+        },
+    };
+    let target = Sge {
+        address: eth.address.get(),
+        len: LEN,
+        key: Key(eth.rkey.get()),
+    };
+    let original = memory
+        .atomic(domain, target, atomic)
+        .map_err(|_| Refusal::Access)?;
+    Ok(Data::Atomic { original })
+}

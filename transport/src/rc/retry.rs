@@ -1,0 +1,89 @@
+//! The requester's timers and retry counts.
+
+use std::time::{Duration, Instant};
+
+use rxe_rs_packet::RnrTimer;
+
+use crate::{Attributes, Status};
+
+/// A peer is a process that may have to wait for a core, so shorter timeouts are raised to 17 ms.
+const LEAST_TIMEOUT_EXPONENT: u8 = 12;
+const RNR_FOR_EVER: u8 = 7;
+/// After this long with no answer, a QP gives its share of the window to others.
+const STALL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Expiry {
+    Stalled,
+    TimedOut,
+    RnrOver,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Retry {
+    timeouts: u8,
+    rnr_naks: u8,
+    stall_at: Option<Instant>,
+    timeout_at: Option<Instant>,
+    rnr_until: Option<Instant>,
+}
+
+impl Retry {
+    pub fn deadline(&self) -> Option<Instant> {
+        [self.stall_at, self.timeout_at, self.rnr_until]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub fn waits_for_receiver(&self) -> bool {
+        self.rnr_until.is_some()
+    }
+
+    /// Starts the timers that are not running.
+    pub fn await_answer(&mut self, attributes: &Attributes, now: Instant) {
+        self.stall_at.get_or_insert(now + STALL);
+        if attributes.timeout != 0 && self.timeout_at.is_none() {
+            // A NIC may take up to four times the timeout, and retries use that room.
+            let exponent = attributes.timeout.max(LEAST_TIMEOUT_EXPONENT) + self.timeouts.min(2);
+            self.timeout_at = Some(now + Duration::from_nanos(4096 << exponent));
+        }
+    }
+
+    pub fn receiver_not_ready(
+        &mut self,
+        timer: RnrTimer,
+        attributes: &Attributes,
+        now: Instant,
+    ) -> Result<(), Status> {
+        if attributes.rnr_retries != RNR_FOR_EVER && self.rnr_naks == attributes.rnr_retries {
+            return Err(Status::RnrRetryExceeded);
+        }
+        *self = Self {
+            rnr_naks: self.rnr_naks.saturating_add(1),
+            rnr_until: Some(now + timer.delay()),
+            ..Self::default()
+        };
+        Ok(())
+    }
+
+    pub fn expire(
+        &mut self,
+        attributes: &Attributes,
+        now: Instant,
+    ) -> Result<Option<Expiry>, Status> {
+        let due = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= now).is_some();
+        if due(&mut self.timeout_at) {
+            if self.timeouts == attributes.retries {
+                return Err(Status::RetryExceeded);
+            }
+            self.timeouts += 1;
+            self.stall_at = None;
+            return Ok(Some(Expiry::TimedOut));
+        }
+        if due(&mut self.rnr_until) {
+            return Ok(Some(Expiry::RnrOver));
+        }
+        Ok(due(&mut self.stall_at).then_some(Expiry::Stalled))
+    }
+}

@@ -1,0 +1,80 @@
+//! Posted receive requests, of one QP or shared.
+
+use std::collections::VecDeque;
+
+use crate::memory::Buffers;
+use crate::{Domain, PostError, Sge};
+
+#[derive(Debug)]
+pub struct ReceiveQueue {
+    domain: Domain,
+    depth: u32,
+    max_sges: u32,
+    /// Each request's id, and how many of `sges` are its own.
+    requests: VecDeque<(u64, usize)>,
+    sges: VecDeque<Sge>,
+}
+
+/// A request that has left its queue to take a message.
+#[derive(Debug, Default)]
+pub(crate) struct Receive {
+    pub id: Option<u64>,
+    domain: Domain,
+    sges: Vec<Sge>,
+}
+
+impl Receive {
+    pub fn buffers(&self) -> Buffers<'_> {
+        Buffers {
+            domain: self.domain,
+            sges: &self.sges,
+        }
+    }
+}
+
+impl ReceiveQueue {
+    pub fn new(domain: Domain, depth: u32, max_sges: u32) -> Self {
+        Self {
+            domain,
+            depth,
+            max_sges,
+            requests: VecDeque::new(),
+            sges: VecDeque::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.requests.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
+    pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        if sges.len() > self.max_sges as usize {
+            return Err(PostError::TooManySges {
+                given: sges.len(),
+                most: self.max_sges,
+            });
+        }
+        if self.len() == self.depth as usize {
+            return Err(PostError::Full(self.depth));
+        }
+        self.requests.push_back((id, sges.len()));
+        sges.iter().for_each(|&sge| self.sges.push_back(sge));
+        Ok(())
+    }
+
+    /// Moves the oldest request into `receive`, which is left without an id if there is none.
+    pub(crate) fn take(&mut self, receive: &mut Receive) {
+        let oldest = self.requests.pop_front();
+        receive.id = oldest.map(|(id, _)| id);
+        receive.domain = self.domain;
+        receive.sges.clear();
+        let count = oldest.map_or(0, |(_, count)| count);
+        receive
+            .sges
+            .extend((0..count).map_while(|_| self.sges.pop_front()));
+    }
+}

@@ -1,0 +1,253 @@
+//! Posted send requests, from posting until the program has polled their completions.
+
+use std::collections::VecDeque;
+
+use rxe_rs_packet::{Mtu, Psn, Qpn};
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::memory::Buffers;
+use crate::{
+    Access, Action, Completion, CqId, Domain, Fault, Host, Memory, Payload, PostError, QpSpec,
+    SendFlags, SendRequest, Sge, Status, flow, limits,
+};
+
+/// A PSN that does not wrap.
+pub(crate) type Sequence = u64;
+
+pub(crate) fn psn(sequence: Sequence) -> Psn {
+    Psn::new(sequence as u32)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wqe {
+    id: u64,
+    pub action: Action,
+    pub flags: SendFlags,
+    /// Above the message limit if the buffers are.
+    pub len: u32,
+    /// `None` for inline data.
+    sge_count: Option<u8>,
+    slot: u32,
+    /// Its packets, or those of a READ's answer, are `first..end`.
+    pub first: Sequence,
+    pub end: Sequence,
+    /// The ticket of its completion, once it has one.
+    ticket: Option<u64>,
+}
+
+impl Wqe {
+    /// Where the packet `sequence` starts in the message.
+    pub fn offset(&self, sequence: Sequence, mtu: Mtu) -> u32 {
+        ((sequence - self.first) * mtu.bytes() as u64).min(self.len.into()) as u32
+    }
+
+    pub fn bytes(&self, from: Sequence, to: Sequence, mtu: Mtu) -> u32 {
+        self.offset(to, mtu) - self.offset(from, mtu)
+    }
+
+    pub fn cost(&self, from: Sequence, to: Sequence, mtu: Mtu) -> u64 {
+        flow::cost(to - from, self.bytes(from, to, mtu).into())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct SendQueue {
+    qpn: Qpn,
+    domain: Domain,
+    cq: CqId,
+    signal_all: bool,
+    depth: u32,
+    max_sges: u32,
+    max_inline: u32,
+    /// The first `finished` have completed, but hold their slots until a poll, as on a NIC.
+    wqes: VecDeque<Wqe>,
+    finished: usize,
+    /// For each slot, `stride` entries that hold SGEs or inline bytes.
+    slots: Vec<Sge>,
+    stride: usize,
+    next_slot: u32,
+    pub next_sequence: Sequence,
+}
+
+impl SendQueue {
+    pub fn new(spec: &QpSpec) -> Self {
+        let capacity = spec.capacity;
+        let stride = capacity
+            .send_sges
+            .max(capacity.inline.div_ceil(size_of::<Sge>() as u32));
+        Self {
+            qpn: spec.qpn,
+            domain: spec.domain,
+            cq: spec.send_cq,
+            signal_all: spec.signal_all,
+            depth: capacity.sends,
+            max_sges: capacity.send_sges,
+            max_inline: capacity.inline,
+            wqes: VecDeque::new(),
+            finished: 0,
+            slots: Vec::new(),
+            stride: stride as usize,
+            next_slot: 0,
+            next_sequence: 0,
+        }
+    }
+
+    pub fn post(
+        &mut self,
+        request: &SendRequest,
+        mtu: Mtu,
+        host: &impl Host,
+    ) -> Result<(), PostError> {
+        let (bytes, len, sge_count) = match request.payload {
+            Payload::Registered(sges) if sges.len() > self.max_sges as usize => {
+                return Err(PostError::TooManySges {
+                    given: sges.len(),
+                    most: self.max_sges,
+                });
+            }
+            Payload::Inline(bytes) if bytes.len() > self.max_inline as usize => {
+                return Err(PostError::InlineTooLong {
+                    given: bytes.len(),
+                    most: self.max_inline,
+                });
+            }
+            Payload::Inline(_) if request.action.fetches() => return Err(PostError::InlineFetch),
+            Payload::Registered(sges) => {
+                let len = Buffers {
+                    domain: self.domain,
+                    sges,
+                }
+                .len();
+                (
+                    sges.as_bytes(),
+                    len.try_into().unwrap_or(u32::MAX),
+                    Some(sges.len() as u8),
+                )
+            }
+            Payload::Inline(bytes) => (bytes, bytes.len() as u32, None),
+        };
+        if self.wqes.len() == self.depth as usize && !self.reclaim(host.polled(self.cq)) {
+            return Err(PostError::Full(self.depth));
+        }
+        let slot = self.next_slot;
+        self.next_slot = if slot + 1 == self.depth { 0 } else { slot + 1 };
+        let start = slot as usize * self.stride;
+        if self.slots.len() == start {
+            self.slots.resize(start + self.stride, Sge::new_zeroed());
+        }
+        self.slots[start..].as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
+
+        let first = self.next_sequence;
+        self.next_sequence += match request.action {
+            Action::Atomic { .. } | Action::Datagram { .. } => 1,
+            _ => u64::from(mtu.packets(len)),
+        };
+        let SendRequest {
+            id, action, flags, ..
+        } = *request;
+        let end = self.next_sequence;
+        self.wqes.push_back(Wqe {
+            id,
+            action,
+            flags,
+            len,
+            sge_count,
+            slot,
+            first,
+            end,
+            ticket: None,
+        });
+        Ok(())
+    }
+
+    /// Frees the slots up to the last polled completion. Returns whether there were any.
+    fn reclaim(&mut self, polled: u64) -> bool {
+        let signalled = self.wqes.range(..self.finished).enumerate();
+        let last_polled = signalled
+            .filter_map(|(index, wqe)| Some((index, wqe.ticket?)))
+            .take_while(|&(_, ticket)| ticket < polled)
+            .last();
+        let Some((index, _)) = last_polled else {
+            return false;
+        };
+        self.wqes.drain(..=index);
+        self.finished -= index + 1;
+        true
+    }
+
+    /// The unfinished request that is `index` places after the oldest.
+    pub fn get(&self, index: usize) -> Option<&Wqe> {
+        self.wqes.get(self.finished + index)
+    }
+
+    /// Completes the oldest unfinished request. A failure is reported even if unsignalled.
+    pub fn finish(&mut self, status: Status, host: &mut impl Host) {
+        let Some(wqe) = self.wqes.get_mut(self.finished) else {
+            return;
+        };
+        self.finished += 1;
+        if self.signal_all || wqe.flags.contains(SendFlags::SIGNALED) || status != Status::Success {
+            let completion =
+                Completion::new(wqe.id, self.qpn, wqe.action.completion_kind(), status);
+            wqe.ticket = Some(host.complete(
+                self.cq,
+                &Completion {
+                    len: wqe.len,
+                    ..completion
+                },
+            ));
+        }
+    }
+
+    pub fn flush(&mut self, host: &mut impl Host) {
+        while self.get(0).is_some() {
+            self.finish(Status::Flushed, host);
+        }
+    }
+
+    /// Finds what would fail a request halfway, before any of it is sent.
+    pub fn validate(&self, wqe: &Wqe, mtu: Mtu, memory: &impl Memory) -> Result<(), Status> {
+        let fits = match wqe.action {
+            Action::Atomic { .. } => wqe.len as usize == size_of::<u64>(),
+            Action::Datagram { .. } => wqe.len as usize <= mtu.bytes(),
+            _ => wqe.len <= limits::MESSAGE_BYTES,
+        };
+        if !fits {
+            return Err(Status::LocalLength);
+        }
+        let access = if wqe.action.fetches() {
+            Access::LOCAL_WRITE
+        } else {
+            Access::empty()
+        };
+        self.buffers(wqe)
+            .check(memory, access)
+            .map_err(|_| Status::LocalProtection)
+    }
+
+    pub fn buffers(&self, wqe: &Wqe) -> Buffers<'_> {
+        let count = usize::from(wqe.sge_count.unwrap_or(0));
+        Buffers {
+            domain: self.domain,
+            sges: &self.slot(wqe)[..count],
+        }
+    }
+
+    pub fn gather(
+        &self,
+        wqe: &Wqe,
+        memory: &impl Memory,
+        offset: u32,
+        to: &mut [u8],
+    ) -> Result<(), Fault> {
+        if wqe.sge_count.is_some() {
+            return self.buffers(wqe).gather(memory, offset, to);
+        }
+        to.copy_from_slice(&self.slot(wqe).as_bytes()[offset as usize..][..to.len()]);
+        Ok(())
+    }
+
+    fn slot(&self, wqe: &Wqe) -> &[Sge] {
+        &self.slots[wqe.slot as usize * self.stride..][..self.stride]
+    }
+}

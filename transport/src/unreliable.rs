@@ -1,0 +1,119 @@
+//! UC and UD, which send at a pace and drop what they cannot deliver.
+
+use std::time::Instant;
+
+use rxe_rs_packet::{Deth, Envelope, Packet, Psn, Qpn, Service};
+
+use crate::inbound::{Inbound, Refusal};
+use crate::outbound::Outbound;
+use crate::qp::TURN_PACKETS;
+use crate::send_queue::{SendQueue, Sequence};
+use crate::{Attributes, Backlog, Counter, Host, QpSpec, Status};
+
+#[derive(Debug, Default)]
+pub(crate) struct Unreliable {
+    /// The packets of the oldest request that are out.
+    progress: Sequence,
+    pub paused_until: Option<Instant>,
+    pub expected: Psn,
+}
+
+impl Unreliable {
+    /// Fails with the status of the oldest request.
+    pub fn transmit(
+        &mut self,
+        spec: &QpSpec,
+        attributes: &Attributes,
+        queue: &mut SendQueue,
+        host: &mut impl Host,
+    ) -> Result<Backlog, Status> {
+        for _ in 0..TURN_PACKETS {
+            let Some(wqe) = queue.get(0) else {
+                return Ok(Backlog::None);
+            };
+            if host.room() == 0 {
+                break;
+            }
+            let (sequence, now) = (wqe.first + self.progress, host.now());
+            let end = sequence + 1;
+            self.paused_until = host
+                .pacer()
+                .spend(wqe.cost(sequence, end, attributes.mtu), now)
+                .err();
+            if self.paused_until.is_some() {
+                return Ok(Backlog::None);
+            }
+            let sent = Outbound {
+                wqe,
+                sequence,
+                end,
+                ack_request: false,
+            }
+            .send(spec, attributes, queue, host);
+            self.progress = if sent.is_err() || end == wqe.end {
+                0
+            } else {
+                self.progress + 1
+            };
+            sent?;
+            if self.progress == 0 {
+                queue.finish(Status::Success, host);
+            }
+        }
+        Ok(Backlog::Ready)
+    }
+
+    /// Fails if a receive request did.
+    pub fn receive(
+        &mut self,
+        packet: &Packet,
+        envelope: &Envelope,
+        attributes: &Attributes,
+        inbound: &mut Inbound,
+        host: &mut impl Host,
+    ) -> Result<(), Refusal> {
+        let placed = match packet.get::<Deth>() {
+            Some(deth) if deth.qkey.get() != attributes.qkey => {
+                host.count(Counter::Foreign);
+                return Ok(());
+            }
+            Some(deth) => {
+                inbound.place_datagram(packet, envelope, Qpn::new(deth.source_qp.get()), host)
+            }
+            None => self.receive_connected(packet, attributes, inbound, host),
+        };
+        match placed {
+            // Anyone may send a datagram, so one that is too long must not stop the QP.
+            Err(Refusal::Receive(Status::LocalLength)) if packet.opcode.service == Service::Ud => {
+                Ok(())
+            }
+            Ok(()) | Err(Refusal::Receive(_)) => placed,
+            Err(_) => {
+                inbound.abandon();
+                host.count(Counter::Undeliverable);
+                Ok(())
+            }
+        }
+    }
+
+    fn receive_connected(
+        &mut self,
+        packet: &Packet,
+        attributes: &Attributes,
+        inbound: &mut Inbound,
+        host: &mut impl Host,
+    ) -> Result<(), Refusal> {
+        let (psn, starts) = (packet.bth.psn(), packet.opcode.position.starts());
+        if psn != self.expected {
+            host.count(Counter::OutOfSequenceRequest);
+        }
+        if psn != self.expected || starts {
+            inbound.abandon();
+        }
+        self.expected = psn + 1;
+        if starts || inbound.is_mid_message() {
+            inbound.place(packet, attributes, host)?;
+        }
+        Ok(())
+    }
+}
