@@ -78,6 +78,12 @@ impl Mtu {
     }
 }
 
+impl fmt::Display for Mtu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.bytes().fmt(f)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rxe_rs_packet::Mtu;
+
 /// What a packet takes of a socket's buffer beyond its payload, roughly.
 const PACKET_OVERHEAD: u64 = 512;
 
@@ -36,8 +38,9 @@ impl Window {
         }
     }
 
-    pub fn is_open(&self) -> bool {
-        self.in_flight < self.size
+    /// How many full packets it has room for. An empty window has room for some.
+    pub fn free_packets(&self) -> usize {
+        (self.size.saturating_sub(self.in_flight) / cost(1, Mtu::M4096.bytes() as u64)) as usize
     }
 
     pub(crate) fn admits(&self, cost: u64) -> bool {

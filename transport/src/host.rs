@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rxe_rs_packet::{Headers, Qpn};
+use rxe_rs_packet::Headers;
 
 use crate::{Completion, Fault, Memory, Pacer, Path, ReceiveQueue, Window};
 
@@ -89,7 +89,8 @@ pub trait Host {
     fn polled(&self, cq: CqId) -> u64;
     fn shared_queue(&mut self, srq: SrqId) -> &mut ReceiveQueue;
 
-    fn raise(&mut self, qpn: Qpn, event: QpEvent);
+    /// An event of the QP that is running.
+    fn raise(&mut self, event: QpEvent);
     fn count(&mut self, counter: Counter);
 }
 

@@ -187,7 +187,7 @@ impl QueuePair {
         }
         if connected && attributes.state == State::ReadyToReceive && !self.heard_from_peer {
             self.heard_from_peer = true;
-            host.raise(spec.qpn, QpEvent::Established);
+            host.raise(QpEvent::Established);
         }
         if packet.opcode.operation.is_response() {
             if let Err(status) =
@@ -244,9 +244,14 @@ impl QueuePair {
         }
     }
 
-    /// Whether a turn could send anything.
-    pub fn has_work(&self) -> bool {
-        self.responder.owes_data() || self.requester.has_work(&self.send_queue)
+    /// Whether some request is not yet sent.
+    pub fn has_requests(&self) -> bool {
+        self.requester.has_work(&self.send_queue)
+    }
+
+    /// Whether READ or atomic responses wait for a turn.
+    pub fn owes_data(&self) -> bool {
+        self.responder.owes_data()
     }
 
     pub fn owes_acknowledgement(&self) -> bool {
@@ -284,8 +289,8 @@ impl QueuePair {
 
     fn fail_receive(&mut self, refusal: Refusal, host: &mut impl Host) {
         match refusal {
-            Refusal::InvalidRequest => host.raise(self.spec.qpn, QpEvent::InvalidRequest),
-            Refusal::Access => host.raise(self.spec.qpn, QpEvent::AccessViolation),
+            Refusal::InvalidRequest => host.raise(QpEvent::InvalidRequest),
+            Refusal::Access => host.raise(QpEvent::AccessViolation),
             // A completion has told the program.
             Refusal::Receive(_) | Refusal::NoReceive => {}
         }
@@ -302,7 +307,7 @@ impl QueuePair {
         self.send_queue.flush(host);
         self.inbound.flush(host);
         if self.spec.srq.is_some() {
-            host.raise(self.spec.qpn, QpEvent::LastWqeReached);
+            host.raise(QpEvent::LastWqeReached);
         }
     }
 }

@@ -1,0 +1,98 @@
+//! The device: one port and one engine.
+
+use std::sync::{Arc, Mutex};
+
+use rxe_rs_transport::Counter;
+
+use crate::engine::Driver;
+use crate::{Context, Error, Port, Settings, lock};
+
+/// It opens its sockets and starts its thread with its first QP, and ends them when the last
+/// handle and object are dropped.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    port: Mutex<Arc<Port>>,
+    driver: Arc<Driver>,
+}
+
+impl Device {
+    /// The counters' names, in the order of [`Self::counters`].
+    pub const COUNTERS: &[&str] = &Counter::NAMES;
+
+    pub fn open(settings: Settings) -> Result<Self, Error> {
+        let port = Mutex::new(Arc::new(Port::find(settings.netdev.as_deref())?));
+        Ok(Self(Arc::new(Shared {
+            driver: Arc::new(Driver::new(&settings)),
+            port,
+            settings,
+        })))
+    }
+
+    /// A set of objects with its own queue of async events.
+    pub fn create_context(&self) -> Result<Context, Error> {
+        Context::new(self.clone())
+    }
+
+    /// The port as it was last read.
+    pub fn port(&self) -> Arc<Port> {
+        lock(&self.0.port).clone()
+    }
+
+    /// Reads the interface again. One that has gone shows as down.
+    pub fn refresh_port(&self) -> Arc<Port> {
+        let known = self.port();
+        let port = Port::find(Some(&known.netdev)).unwrap_or_else(|_| Port {
+            is_up: false,
+            ..Port::clone(&known)
+        });
+        *lock(&self.0.port) = Arc::new(port);
+        self.port()
+    }
+
+    pub fn counters(&self) -> Result<Vec<u64>, Error> {
+        Ok(self.driver().lock_quietly()?.resources.counters.into())
+    }
+
+    /// Sends the ACKs that peers are owed. Call it before exiting with QPs still open.
+    pub fn flush(&self) {
+        if let Ok(mut engine) = self.driver().lock() {
+            engine.drain();
+        }
+    }
+
+    /// Whether the device was running in the parent when this process was forked.
+    /// Its objects then refuse every call, and the child must open a device of its own.
+    pub fn is_inherited(&self) -> bool {
+        self.driver().is_inherited()
+    }
+
+    pub(crate) fn driver(&self) -> &Driver {
+        &self.0.driver
+    }
+
+    pub(crate) fn join_network(&self) -> Result<(), Error> {
+        self.0
+            .driver
+            .join_network(&self.0.settings, self.port().ifindex)
+    }
+
+    pub(crate) fn check_same(&self, other: &Self) -> Result<(), Error> {
+        Arc::ptr_eq(&self.0, &other.0)
+            .then_some(())
+            .ok_or(Error::OtherDevice)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.driver.is_inherited() {
+            // Its descriptors were closed at the fork, and their numbers may be in use again.
+            std::mem::forget(self.driver.clone());
+        } else {
+            self.driver.stop();
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! Who drives the engine: a thread that polls a CQ if there is one, or else the progress thread.
+//!
+//! While the program polls, the progress thread stands by: it leaves the socket alone and only
+//! looks in at each tick. That tick bounds every delay, so ACKs and posts may wait to be batched.
+
+use std::ops::{Deref, DerefMut};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::{Engine, progress};
+use crate::system::{self, Private};
+use crate::{Error, Settings, lock};
+
+/// A program that waits for events polls a few times after each, and that is not busy polling.
+const POLLS_TO_TAKE_OVER: u32 = 32;
+/// After this many fruitless polls, each further one offers its core to the peer.
+const POLLS_BEFORE_YIELDING: u32 = 256;
+/// The most posts that wait for the next poll.
+const BATCHED_POSTS: u32 = 32;
+
+pub(super) struct Thread {
+    pub handle: JoinHandle<()>,
+    pub doorbell: Arc<Private<OwnedFd>>,
+}
+
+pub(super) struct Driven {
+    pub engine: Engine,
+    pub thread: Option<Thread>,
+    /// When the progress thread next wakes by itself, unless it stands by.
+    pub wake_at: Option<Instant>,
+    /// Polling does not take over before this, having left packets waiting.
+    pub watch_until: Instant,
+    idle_polls: u32,
+    posts_since_poll: u32,
+}
+
+pub(crate) struct Driver {
+    state: Mutex<Driven>,
+    /// Threads blocked on the lock, which a spinning poller would otherwise starve.
+    contenders: AtomicU32,
+    /// The fork generation that joined the network, or 0.
+    joined_in: AtomicU32,
+    pub(super) standby: AtomicBool,
+    pub(super) polls: AtomicU32,
+    polls_when_armed: AtomicU32,
+    has_batched_posts: AtomicBool,
+}
+
+/// The locked engine. Letting go sends what the holder has caused.
+pub(crate) struct Locked<'a> {
+    driver: &'a Driver,
+    state: MutexGuard<'a, Driven>,
+    sends_on_drop: bool,
+}
+
+impl Driver {
+    pub fn new(settings: &Settings) -> Self {
+        let engine = Engine::new(settings);
+        let watch_until = engine.resources.now;
+        Self {
+            state: Mutex::new(Driven {
+                engine,
+                thread: None,
+                wake_at: None,
+                watch_until,
+                idle_polls: 0,
+                posts_since_poll: 0,
+            }),
+            contenders: AtomicU32::new(0),
+            joined_in: AtomicU32::new(0),
+            standby: AtomicBool::new(false),
+            polls: AtomicU32::new(0),
+            polls_when_armed: AtomicU32::new(0),
+            has_batched_posts: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether this is a forked child's copy of a running engine.
+    pub fn is_inherited(&self) -> bool {
+        ![0, system::generation()].contains(&self.joined_in.load(Relaxed))
+    }
+
+    fn try_state(&self) -> Option<MutexGuard<'_, Driven>> {
+        match self.state.try_lock() {
+            Ok(state) => Some(state),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, Driven> {
+        self.try_state().unwrap_or_else(|| {
+            self.contenders.fetch_add(1, Relaxed);
+            let state = lock(&self.state);
+            self.contenders.fetch_sub(1, Relaxed);
+            state
+        })
+    }
+
+    /// For a call that reads no clock and gives no QP anything to send.
+    #[inline]
+    pub fn lock_quietly(&self) -> Result<Locked<'_>, Error> {
+        match self.is_inherited() {
+            true => Err(Error::Forked),
+            false => Ok(Locked {
+                driver: self,
+                state: self.state(),
+                sends_on_drop: false,
+            }),
+        }
+    }
+
+    pub fn lock(&self) -> Result<Locked<'_>, Error> {
+        let mut locked = self.lock_quietly()?;
+        locked.sends_on_drop = true;
+        locked.resources.now = Instant::now();
+        Ok(locked)
+    }
+
+    /// The first post after a poll leaves at once, for latency. Later ones go together.
+    #[inline]
+    pub fn lock_to_post(&self) -> Result<Locked<'_>, Error> {
+        let mut locked = self.lock_quietly()?;
+        let earlier = locked.state.posts_since_poll;
+        locked.state.posts_since_poll = earlier.wrapping_add(1);
+        locked.sends_on_drop = earlier.is_multiple_of(BATCHED_POSTS) || !self.standby.load(Relaxed);
+        self.has_batched_posts.store(!locked.sends_on_drop, Relaxed);
+        if locked.sends_on_drop {
+            locked.resources.now = Instant::now();
+        }
+        Ok(locked)
+    }
+
+    /// Opens the sockets and starts the progress thread, the first time.
+    pub fn join_network(self: &Arc<Self>, settings: &Settings, ifindex: u32) -> Result<(), Error> {
+        let mut locked = self.lock()?;
+        if locked.state.thread.is_none() {
+            let doorbell = Arc::new(Private::new(eventfd(
+                0,
+                EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
+            )?));
+            let (receiver, news) = locked.join_network(settings, ifindex)?;
+            let watched = progress::Watched {
+                doorbell: doorbell.clone(),
+                news,
+                receiver,
+            };
+            let driver = self.clone();
+            let spawned = system::spawn(move || progress::run(&driver, &watched));
+            let handle = spawned.inspect_err(|_| locked.network = None)?;
+            locked.state.thread = Some(Thread { handle, doorbell });
+            self.joined_in.store(system::generation(), Relaxed);
+        }
+        Ok(())
+    }
+
+    pub fn stop(&self) {
+        let thread = self.state().thread.take();
+        if let Some(thread) = thread {
+            thread.ring();
+            let _ = thread.handle.join();
+        }
+    }
+
+    pub fn has_batched_posts(&self) -> bool {
+        self.has_batched_posts.load(Relaxed)
+    }
+
+    /// Takes a turn for a thread that polls a CQ, unless another thread is at it.
+    pub fn poll(&self) {
+        let is_free = !self.is_inherited() && self.contenders.load(Relaxed) == 0;
+        if !is_free
+            || self
+                .try_state()
+                .is_none_or(|mut state| self.take_turn(&mut state) > POLLS_BEFORE_YIELDING)
+        {
+            rustix::thread::sched_yield();
+        }
+    }
+
+    /// Returns how many polls in a row have found nothing.
+    fn take_turn(&self, state: &mut Driven) -> u32 {
+        let now = Instant::now();
+        let polls = self.polls.load(Relaxed).wrapping_add(1);
+        self.polls.store(polls, Relaxed);
+        let is_busy_polling =
+            polls.wrapping_sub(self.polls_when_armed.load(Relaxed)) >= POLLS_TO_TAKE_OVER;
+        if !self.standby.load(Relaxed) && is_busy_polling && now >= state.watch_until {
+            self.standby.store(state.thread.is_some(), Relaxed);
+            state.thread.iter().for_each(Thread::ring);
+        }
+        state.posts_since_poll = 0;
+        self.has_batched_posts.store(false, Relaxed);
+
+        let engine = &mut state.engine;
+        engine.resources.now = now;
+        if engine.qps.is_ready() || engine.qps.owe_acks() {
+            engine.transmit(true);
+        }
+        let completed = engine.resources.completed;
+        let had_input = engine.receive();
+        if had_input
+            || engine.qps.is_ready()
+            || engine.qps.is_congested()
+            || !engine.resources.outbox.is_empty()
+        {
+            // The program is likely to answer a completion, and the ACK can ride with that.
+            engine.transmit(engine.resources.completed == completed || !self.standby.load(Relaxed));
+        }
+        state.idle_polls = if had_input {
+            0
+        } else {
+            state.idle_polls.saturating_add(1)
+        };
+        self.wake_if_needed(state);
+        state.idle_polls
+    }
+
+    /// The program is about to wait for an event, so the progress thread must watch the socket.
+    pub fn hand_back(&self) {
+        self.count_polls_afresh();
+        if self.standby.load(Relaxed)
+            && let Ok(locked) = self.lock()
+        {
+            self.standby.store(false, Relaxed);
+            locked.state.thread.iter().for_each(Thread::ring);
+        }
+    }
+
+    pub(super) fn count_polls_afresh(&self) {
+        self.polls_when_armed
+            .store(self.polls.load(Relaxed), Relaxed);
+    }
+
+    fn wake_if_needed(&self, state: &mut Driven) {
+        if self.standby.load(Relaxed) {
+            return;
+        }
+        if let Some(deadline) = state
+            .engine
+            .deadline()
+            .filter(|&at| state.wake_at.is_none_or(|wake| at < wake))
+        {
+            state.wake_at = Some(deadline);
+            state.thread.iter().for_each(Thread::ring);
+        }
+    }
+}
+
+impl Thread {
+    fn ring(&self) {
+        // Only a count near 2⁶⁴ fails.
+        let _ = rustix::io::write(&**self.doorbell, &1u64.to_ne_bytes());
+    }
+}
+
+impl Locked<'_> {
+    /// A held packet may have waited for this.
+    #[inline]
+    pub fn receive_was_posted(&mut self) {
+        let Engine { qps, resources, .. } = &mut self.state.engine;
+        qps.release_held(resources);
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = Engine;
+
+    fn deref(&self) -> &Engine {
+        &self.state.engine
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.state.engine
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.sends_on_drop && !std::thread::panicking() {
+            self.state.engine.transmit(true);
+            self.driver.wake_if_needed(&mut self.state);
+        }
+    }
+}

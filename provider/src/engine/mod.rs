@@ -1,0 +1,160 @@
+//! The engine: all QPs and the link, behind one lock. Whoever holds the lock may take a turn.
+
+mod completions;
+mod driver;
+mod ingress;
+mod progress;
+mod qps;
+mod resources;
+mod schedule;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rxe_rs_packet::Qpn;
+
+use self::qps::Qps;
+use self::resources::Resources;
+use crate::link::{Link, Outbox, Receiver, Senders};
+use crate::sharing::Member;
+use crate::system::Private;
+use crate::{Error, Settings};
+pub(crate) use completions::Completions;
+pub use completions::Notify;
+pub(crate) use driver::{Driver, Locked};
+pub(crate) use resources::{Owner, Srq};
+
+/// The most outboxes that one turn fills, so that it soon looks at what has arrived.
+const TURN_OUTBOXES: usize = 4;
+/// How soon to try again when the socket has no room.
+const FULL_SOCKET_PAUSE: Duration = Duration::from_micros(200);
+/// How long destroy and exit wait for room in the socket.
+const LINGER: Duration = Duration::from_millis(200);
+
+/// What exists from the first QP on.
+struct Network {
+    link: Link,
+    member: Member,
+}
+
+pub(crate) struct Engine {
+    pub qps: Qps,
+    pub resources: Resources,
+    network: Option<Network>,
+}
+
+impl Engine {
+    fn new(settings: &Settings) -> Self {
+        Self {
+            qps: Qps::default(),
+            resources: Resources::new(settings),
+            network: None,
+        }
+    }
+
+    /// Returns the descriptors that show packets and news from other processes.
+    fn join_network(
+        &mut self,
+        settings: &Settings,
+        ifindex: u32,
+    ) -> Result<(Receiver, Private<OwnedFd>), Error> {
+        let senders = Senders::open(settings, ifindex)?;
+        let outbox = Outbox::new(&senders);
+        let (member, receiver) = Member::join(settings)?;
+        let link = Link::new(settings, receiver.clone(), senders)?;
+        self.resources.connect(outbox, receiver.recv_buffer_size()?);
+        self.qps.slot = Some(member.slot());
+        let news = Private::new(member.as_fd().try_clone_to_owned()?);
+        self.network = Some(Network { link, member });
+        Ok((receiver, news))
+    }
+
+    /// Takes in what has arrived and what is due. Returns whether there was anything.
+    fn receive(&mut self) -> bool {
+        let Self {
+            qps,
+            resources,
+            network: Some(Network { link, member }),
+        } = self
+        else {
+            return false;
+        };
+        qps.release_held(resources);
+        let datagrams =
+            link.receive(|datagram| ingress::handle_datagram(datagram, member, qps, resources));
+        member.handle_timer(resources.now);
+        let timers = qps.handle_timers(resources);
+        datagrams + timers != 0
+    }
+
+    fn handle_news(&mut self) {
+        let Self {
+            qps,
+            resources,
+            network: Some(Network { member, .. }),
+        } = self
+        else {
+            return;
+        };
+        member.handle_news(resources.now, |envelope, bytes| {
+            ingress::handle_passed_on(envelope, bytes, qps, resources)
+        });
+    }
+
+    /// Gives each ready QP its turn. An ACK goes last, where it can end a GSO batch.
+    fn transmit(&mut self, with_acks: bool) {
+        let Self {
+            qps,
+            resources,
+            network: Some(Network { link, .. }),
+        } = self
+        else {
+            return;
+        };
+        for _ in 0..TURN_OUTBOXES {
+            qps.transmit(resources);
+            if with_acks {
+                qps.acknowledge(resources);
+            }
+            let is_more = qps.is_ready() || resources.outbox.room() == 0;
+            link.send(&mut resources.outbox);
+            if !is_more || !resources.outbox.is_empty() {
+                break;
+            }
+        }
+    }
+
+    /// When a turn is next needed, if no packet comes.
+    fn deadline(&self) -> Option<Instant> {
+        let now = self.resources.now;
+        if !self.resources.outbox.is_empty() {
+            return Some(now + FULL_SOCKET_PAUSE);
+        }
+        if self.qps.is_ready() || self.qps.owe_acks() {
+            return Some(now);
+        }
+        let member = self
+            .network
+            .as_ref()
+            .and_then(|network| network.member.deadline());
+        self.qps.deadline().into_iter().chain(member).min()
+    }
+
+    /// Sends the ACKs that we owe and all that is already built, as a process may exit next.
+    pub fn drain(&mut self) {
+        let give_up = self.resources.now + LINGER;
+        loop {
+            self.transmit(true);
+            if self.resources.outbox.is_empty() && !self.qps.owe_acks() || Instant::now() > give_up
+            {
+                return;
+            }
+            std::thread::sleep(FULL_SOCKET_PAUSE);
+        }
+    }
+
+    pub fn destroy_qp(&mut self, qpn: Qpn) {
+        self.drain();
+        self.qps.remove(qpn, &mut self.resources);
+    }
+}

@@ -1,0 +1,119 @@
+//! The progress thread, which drives the engine whenever the program does not.
+
+use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::Driver;
+use crate::link::Receiver;
+use crate::system::Private;
+
+const TICK: Duration = Duration::from_millis(1);
+/// Fewer polls in a tick mean that the program has turned to something else.
+const POLLS_PER_TICK: u32 = 2;
+/// A program that stops polling to spin on memory is not trusted again for a time, which doubles.
+const LONGEST_DISTRUST: Duration = Duration::from_millis(512);
+/// Ticks of steady polling that earn the trust back.
+const TICKS_TO_TRUST: u32 = 8;
+
+pub(super) struct Watched {
+    pub doorbell: Arc<Private<OwnedFd>>,
+    pub news: Private<OwnedFd>,
+    pub receiver: Receiver,
+}
+
+struct Progress<'a> {
+    driver: &'a Driver,
+    watched: &'a Watched,
+    timeout: Option<Duration>,
+    stands_by: bool,
+    polls: u32,
+    steady_ticks: u32,
+    distrust: Duration,
+}
+
+pub(super) fn run(driver: &Driver, watched: &Watched) {
+    let timeout = Some(Duration::ZERO);
+    let mut progress = Progress {
+        driver,
+        watched,
+        timeout,
+        stands_by: false,
+        polls: 0,
+        steady_ticks: 0,
+        distrust: TICK,
+    };
+    // One packet's panic must not leave every QP without progress.
+    while catch_unwind(AssertUnwindSafe(|| progress.step())).unwrap_or(true) {}
+}
+
+impl Progress<'_> {
+    /// Waits once, and takes a turn if one is needed. Returns false when the device closes.
+    fn step(&mut self) -> bool {
+        let Watched {
+            doorbell,
+            news,
+            receiver,
+        } = self.watched;
+        let mut fds = [
+            PollFd::new(&***doorbell, PollFlags::IN),
+            PollFd::new(&**news, PollFlags::IN),
+            PollFd::new(&***receiver, PollFlags::IN),
+        ];
+        let timeout = self
+            .timeout
+            .and_then(|timeout| Timespec::try_from(timeout).ok());
+        let _ = poll(
+            &mut fds[..if self.stands_by { 2 } else { 3 }],
+            timeout.as_ref(),
+        );
+        let [was_rung, has_news, _] = fds.map(|fd| !fd.revents().is_empty());
+        if was_rung {
+            let _ = rustix::io::read(&***doorbell, &mut [0; 8]);
+        }
+
+        let is_tick = self.stands_by && !was_rung && !has_news;
+        let polls = self.driver.polls.load(Relaxed);
+        if is_tick
+            && polls.wrapping_sub(std::mem::replace(&mut self.polls, polls)) >= POLLS_PER_TICK
+        {
+            self.steady_ticks = self.steady_ticks.saturating_add(1);
+            return true;
+        }
+        self.take_turn(is_tick, has_news)
+    }
+
+    fn take_turn(&mut self, poller_is_gone: bool, has_news: bool) -> bool {
+        let mut state = self.driver.state();
+        let now = Instant::now();
+        let engine = &mut state.engine;
+        engine.resources.now = now;
+        if has_news {
+            engine.handle_news();
+        }
+        let was_left_waiting = engine.qps.is_ready() | engine.receive();
+        engine.transmit(true);
+        if poller_is_gone {
+            self.driver.standby.store(false, Relaxed);
+            self.driver.count_polls_afresh();
+            if std::mem::take(&mut self.steady_ticks) >= TICKS_TO_TRUST {
+                self.distrust = TICK;
+            } else if was_left_waiting {
+                self.distrust = (self.distrust * 2).min(LONGEST_DISTRUST);
+                state.watch_until = now + self.distrust;
+            }
+        }
+        self.stands_by = self.driver.standby.load(Relaxed);
+        self.polls = self.driver.polls.load(Relaxed);
+        state.wake_at = state.engine.deadline();
+        self.timeout = match self.stands_by {
+            true => Some(TICK),
+            false => state.wake_at.map(|at| at.saturating_duration_since(now)),
+        };
+        state.thread.is_some()
+    }
+}

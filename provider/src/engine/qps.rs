@@ -1,0 +1,257 @@
+//! The table of QPs. Every input to a QP passes here, so that it is scheduled and its events go out.
+
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+use rxe_rs_packet::{Qpn, Service};
+use rxe_rs_transport::{
+    AttributeMask, Attributes, Backlog, Host, QpEvent, QpSpec, QueuePair, Route, State,
+};
+
+use super::ingress::Held;
+use super::schedule::{Listed, Schedule};
+use super::{Owner, Resources};
+use crate::sharing::Slot;
+use crate::{AsyncEventKind, Error, limits, system};
+
+pub(super) struct Entry {
+    pub qp: QueuePair,
+    owner: Owner,
+    route: Option<Route>,
+    listed: Listed,
+}
+
+#[derive(Default)]
+pub(crate) struct Qps {
+    pub(super) slot: Option<Slot>,
+    pub(super) entries: FxHashMap<Qpn, Box<Entry>>,
+    pub(super) held: Held,
+    schedule: Schedule,
+    /// The routes that have waiters.
+    congested: Vec<Route>,
+    last_number: Option<u16>,
+}
+
+impl Entry {
+    #[inline]
+    fn run<R>(
+        &mut self,
+        resources: &mut Resources,
+        input: impl FnOnce(&mut QueuePair, &mut Resources) -> R,
+    ) -> R {
+        let result = input(&mut self.qp, resources);
+        if !resources.raised.is_empty() {
+            self.raise_events(resources);
+        }
+        result
+    }
+
+    #[cold]
+    fn raise_events(&mut self, resources: &mut Resources) {
+        while !resources.raised.is_empty() {
+            for event in std::mem::take(&mut resources.raised) {
+                if event == QpEvent::Fatal {
+                    if self.qp.attributes().state == State::Error {
+                        continue;
+                    }
+                    self.qp.abort(resources);
+                }
+                self.owner.raise(AsyncEventKind::Qp(event));
+            }
+        }
+    }
+
+    /// After a reset.
+    fn detach(&mut self, resources: &mut Resources) {
+        let spec = self.qp.spec();
+        if let Some(route) = self.route.take() {
+            resources.leave_route(route, spec.qpn);
+        }
+        self.listed.waiting = false;
+        for cq in [spec.send_cq, spec.receive_cq] {
+            resources.cqs[cq.0].forget(spec.qpn);
+        }
+    }
+}
+
+impl Qps {
+    /// `spec.qpn` is chosen here. Numbers go round, so a late packet finds no new QP.
+    pub fn create(&mut self, spec: QpSpec, owner: Owner) -> Result<Qpn, Error> {
+        limits::check_room("QPs", self.entries.len(), limits::QPS)?;
+        let slot = self
+            .slot
+            .expect("the device joins the network before it makes a QP");
+        let number = self
+            .last_number
+            .get_or_insert_with(|| system::random() as u16);
+        let qpn = loop {
+            *number = number.wrapping_add(1);
+            if !self.entries.contains_key(&slot.qpn(*number)) {
+                break slot.qpn(*number);
+            }
+        };
+        let qp = QueuePair::new(QpSpec { qpn, ..spec });
+        self.entries.insert(
+            qpn,
+            Box::new(Entry {
+                qp,
+                owner,
+                route: None,
+                listed: Listed::default(),
+            }),
+        );
+        Ok(qpn)
+    }
+
+    pub(super) fn remove(&mut self, qpn: Qpn, resources: &mut Resources) {
+        let Some(mut entry) = self.entries.remove(&qpn) else {
+            return;
+        };
+        entry.qp.reset(resources);
+        entry.detach(resources);
+        entry
+            .owner
+            .withdraw(|kind| matches!(kind, AsyncEventKind::Qp(_)));
+    }
+
+    pub fn modify(
+        &mut self,
+        qpn: Qpn,
+        new: &Attributes,
+        mask: AttributeMask,
+        resources: &mut Resources,
+    ) -> Result<(), Error> {
+        self.with(qpn, resources, |qp, resources| {
+            qp.modify(new, mask, resources)
+        })
+        .transpose()?;
+        let Some(entry) = self.entries.get_mut(&qpn) else {
+            return Ok(());
+        };
+        let attributes = *entry.qp.attributes();
+        if attributes.state == State::Reset {
+            entry.detach(resources);
+        } else if mask.contains(AttributeMask::AV) && entry.qp.spec().service == Service::Rc {
+            let route = resources.join_route(attributes.path.destination, attributes.dest_qp);
+            entry.qp.set_route(route);
+            entry.route = Some(route);
+        }
+        Ok(())
+    }
+
+    /// Gives a QP an input, if it exists.
+    #[inline]
+    pub fn with<R>(
+        &mut self,
+        qpn: Qpn,
+        resources: &mut Resources,
+        input: impl FnOnce(&mut QueuePair, &mut Resources) -> R,
+    ) -> Option<R> {
+        let entry = self.entries.get_mut(&qpn)?;
+        let result = entry.run(resources, input);
+        self.schedule.update(&entry.qp, &mut entry.listed);
+        Some(result)
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        !self.schedule.ready.is_empty()
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        !self.congested.is_empty()
+    }
+
+    pub(super) fn owe_acks(&self) -> bool {
+        !self.schedule.owe_acks.is_empty()
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.schedule
+            .deadline()
+            .into_iter()
+            .chain(self.held.deadline())
+            .min()
+    }
+
+    /// Returns how many timers were due.
+    pub(super) fn handle_timers(&mut self, resources: &mut Resources) -> usize {
+        let mut due = 0;
+        while let Some((at, qpn)) = self.schedule.pop_due(resources.now) {
+            if self
+                .entries
+                .get_mut(&qpn)
+                .and_then(|entry| entry.listed.timer.take_if(|set| *set == at))
+                .is_some()
+            {
+                self.with(qpn, resources, |qp, resources| qp.handle_timer(resources));
+                due += 1;
+            }
+        }
+        due
+    }
+
+    /// Fills the outbox, first from the QPs that have waited for a window.
+    pub(super) fn transmit(&mut self, resources: &mut Resources) {
+        let mut congested = std::mem::take(&mut self.congested);
+        congested.retain(|&route| self.serve_waiters(route, resources));
+        self.congested = congested;
+        // The last place is left for an ACK.
+        while resources.room() > 1 {
+            let Some(qpn) = self.schedule.ready.pop_front() else {
+                break;
+            };
+            let Some(entry) = self.entries.get_mut(&qpn) else {
+                continue;
+            };
+            entry.listed.ready = false;
+            let backlog = entry.run(resources, |qp, resources| qp.transmit(resources));
+            match (backlog, entry.route) {
+                (Backlog::Ready, _) => {
+                    entry.listed.ready = true;
+                    self.schedule.ready.push_back(qpn);
+                }
+                (Backlog::Window, Some(route)) if !entry.listed.waiting => {
+                    entry.listed.waiting = true;
+                    resources.peers[route.0].waiters.push_back(qpn);
+                    if !self.congested.contains(&route) {
+                        self.congested.push(route);
+                    }
+                }
+                _ => {}
+            }
+            self.schedule
+                .update_after_turn(&entry.qp, &mut entry.listed);
+        }
+    }
+
+    /// Moves as many waiters to the front of the ready list as the window may have room for.
+    /// Returns whether any are left.
+    fn serve_waiters(&mut self, route: Route, resources: &mut Resources) -> bool {
+        let Some(peer) = resources.peers.get_mut(route.0) else {
+            return false;
+        };
+        let served = peer.window.free_packets().min(peer.waiters.len());
+        for qpn in peer.waiters.drain(..served).rev() {
+            let Some(entry) = self.entries.get_mut(&qpn) else {
+                continue;
+            };
+            entry.listed.waiting = false;
+            if !std::mem::replace(&mut entry.listed.ready, true) {
+                self.schedule.ready.push_front(qpn);
+            }
+        }
+        !peer.waiters.is_empty()
+    }
+
+    pub(super) fn acknowledge(&mut self, resources: &mut Resources) {
+        while resources.room() != 0 {
+            let Some(qpn) = self.schedule.owe_acks.pop() else {
+                break;
+            };
+            if let Some(entry) = self.entries.get_mut(&qpn) {
+                entry.listed.owes_ack = false;
+                entry.qp.acknowledge(resources);
+            }
+        }
+    }
+}

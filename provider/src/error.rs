@@ -1,0 +1,116 @@
+//! Why the device refused a call.
+
+use std::io;
+
+use rxe_rs_packet::Mtu;
+use rxe_rs_transport::{Fault, ModifyError, PostError};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("{variable} is {value:?}, but must be {expected}")]
+    Setting {
+        variable: &'static str,
+        value: String,
+        expected: &'static str,
+    },
+    #[error("there is no interface {name:?}: give --netdev one of {}", known.join(", "))]
+    NoSuchInterface { name: String, known: Vec<String> },
+    #[error(
+        "UDP port {0} is held by the kernel's rxe, another user or another program: \
+         give both peers another with --udp-port"
+    )]
+    PortHeld(u16),
+    #[error("{0} processes already share the UDP port: give further ones another with --udp-port")]
+    TooManyProcesses(usize),
+    #[error("io_uring is refused here ({0}): use --datapath mmsg")]
+    UringRefused(io::Error),
+    #[error(
+        "the address has no GRH, which RoCE requires: set is_global and a GID index (pingpong's -g 0)"
+    )]
+    NoGrh,
+    #[error(
+        "path MTU {asked} is above the active MTU {active}: ask for less (pingpong's -m {active}), \
+         or raise the interface's MTU to {}",
+        asked.link_mtu()
+    )]
+    MtuAboveActive { asked: Mtu, active: Mtu },
+    #[error("GID index {0} is empty")]
+    NoSuchGid(usize),
+    #[error("the source and destination GIDs are not of one IP version")]
+    MixedFamilies,
+    #[error("{what} must be from {least} to {most}, not {given}")]
+    OutOfRange {
+        what: &'static str,
+        given: u32,
+        least: u32,
+        most: u32,
+    },
+    #[error("the device already has its {most} {what}")]
+    TooMany { what: &'static str, most: u32 },
+    #[error("remote write and atomic access need local write access")]
+    RemoteWithoutLocalWrite,
+    #[error("{0} bytes are more than the machine's memory")]
+    LargerThanMemory(usize),
+    #[error("the range passes the end of the address space")]
+    WrapsAround,
+    #[error("the objects belong to different devices")]
+    OtherDevice,
+    #[error("{0} is not supported")]
+    Unsupported(&'static str),
+    #[error("the CQ has overrun")]
+    Overrun,
+    #[error("the object belongs to the parent process")]
+    Forked,
+    #[error(transparent)]
+    Memory(#[from] Fault),
+    #[error(transparent)]
+    Modify(#[from] ModifyError),
+    #[error(transparent)]
+    Post(#[from] PostError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self::Io(errno.into())
+    }
+}
+
+impl Error {
+    /// The errno that a NIC's driver gives.
+    pub fn errno(&self) -> i32 {
+        match self {
+            Self::NoSuchInterface { .. } => libc::ENODEV,
+            Self::PortHeld(_) => libc::EADDRINUSE,
+            Self::NoSuchGid(_) => libc::ENODATA,
+            Self::TooMany { .. }
+            | Self::TooManyProcesses(_)
+            | Self::LargerThanMemory(_)
+            | Self::Post(PostError::Full(_)) => libc::ENOMEM,
+            Self::Memory(_) => libc::EFAULT,
+            Self::Unsupported(_) => libc::EOPNOTSUPP,
+            Self::Overrun => libc::EOVERFLOW,
+            Self::Forked => libc::EACCES,
+            Self::UringRefused(error) | Self::Io(error) => {
+                error.raw_os_error().unwrap_or(libc::EIO)
+            }
+            _ => libc::EINVAL,
+        }
+    }
+
+    /// Whether the user can mend it from the command line, and so should read it.
+    pub fn has_remedy(&self) -> bool {
+        matches!(
+            self,
+            Self::Setting { .. }
+                | Self::NoSuchInterface { .. }
+                | Self::PortHeld(_)
+                | Self::TooManyProcesses(_)
+                | Self::UringRefused(_)
+                | Self::NoGrh
+                | Self::MtuAboveActive { .. }
+        )
+    }
+}

@@ -1,0 +1,43 @@
+//! The device: its objects as a safe API, and the engine and sockets under them.
+//!
+//! This crate knows nothing of libibverbs. Its `unsafe` is in `memory::guard`, `memory::regions`,
+//! `objects::mr`, `link::{message, mmsg, uring}` and `system`.
+
+mod device;
+mod engine;
+mod error;
+mod events;
+pub mod limits;
+mod link;
+mod memory;
+mod objects;
+mod port;
+mod settings;
+mod sharing;
+mod system;
+
+pub use device::Device;
+pub use engine::Notify;
+pub use error::Error;
+pub use events::{AsyncEvent, AsyncEventKind, EventQueue};
+pub use objects::{
+    CompletionChannel, CompletionQueue, Context, MemoryRegion, ProtectionDomain, QpInit, QueuePair,
+    SendBatch, SharedReceiveQueue,
+};
+pub use port::Port;
+pub use rxe_rs_packet::{Gid, Key, Mtu, Psn, Qpn, RnrTimer, Service};
+pub use rxe_rs_transport::{
+    Access, Action, Atomic, AttributeMask, Attributes, Capacity, Completion, CompletionKind,
+    Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote, SendFlags,
+    SendRequest, Sge, State, Status,
+};
+pub use settings::{Datapath, Settings};
+#[doc(hidden)]
+pub use system::Uncancellable;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic that was caught at the C boundary must not fail every later call.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

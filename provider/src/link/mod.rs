@@ -1,0 +1,100 @@
+//! The UDP sockets, and the two ways to move packets through them.
+
+mod message;
+mod mmsg;
+mod outbox;
+mod sockets;
+mod uring;
+
+use std::io;
+use std::sync::Arc;
+
+use memmap2::MmapMut;
+use rxe_rs_packet::Envelope;
+use socket2::Socket;
+
+use self::message::Outgoing;
+use self::uring::Rings;
+use crate::system::Private;
+use crate::{Datapath, Error, Settings};
+pub(crate) use outbox::Outbox;
+pub(crate) use sockets::{Senders, bind_receiver};
+
+/// How many datagrams one call receives. Each may be a whole GRO batch.
+const BUFFERS: usize = 16;
+/// The longest datagram, after its address and control messages.
+const BUFFER_LEN: usize = (1 << 16) + 4096;
+
+/// The socket on the RoCE port.
+pub(crate) type Receiver = Arc<Private<Socket>>;
+
+/// What the kernel hands over at once: packets of one flow, all but the last of one length.
+pub(crate) struct Datagram<'a> {
+    pub envelope: Envelope,
+    pub segment_len: usize,
+    pub bytes: &'a [u8],
+}
+
+pub(crate) struct Link {
+    /// Dropped first, as the kernel may hold their buffers.
+    rings: Rings,
+    receiver: Receiver,
+    senders: Senders,
+    buffers: MmapMut,
+    outgoing: Vec<Outgoing>,
+    udp_port: u16,
+}
+
+impl Link {
+    pub fn new(settings: &Settings, receiver: Receiver, senders: Senders) -> Result<Self, Error> {
+        let mut buffers = MmapMut::map_anon(BUFFERS * BUFFER_LEN)?;
+        let rings = match settings.datapath {
+            Datapath::Mmsg => Rings::none(),
+            Datapath::Uring => Rings::new(&mut buffers).map_err(Error::UringRefused)?,
+            Datapath::Auto => Rings::new(&mut buffers).unwrap_or_else(|_| Rings::none()),
+        };
+        Ok(Self {
+            rings,
+            receiver,
+            senders,
+            buffers,
+            outgoing: Vec::new(),
+            udp_port: settings.udp_port,
+        })
+    }
+
+    /// Hands over what has arrived, without waiting, and returns how many datagrams that was.
+    pub fn receive(&mut self, mut deliver: impl FnMut(Datagram)) -> usize {
+        let udp_port = self.udp_port;
+        let deliver = |name: &[u8], control: &[u8], bytes: &[u8]| {
+            deliver(message::parse(name, control, bytes, udp_port));
+        };
+        match self.rings.for_this_thread(&mut self.buffers) {
+            Some(ring) => ring.receive(&self.receiver, &mut self.buffers, deliver),
+            None => mmsg::receive(&self.receiver, &mut self.buffers, deliver),
+        }
+    }
+
+    /// Sends without waiting. What the socket has no room for stays in `outbox`.
+    pub fn send(&mut self, outbox: &mut Outbox) {
+        if outbox.is_empty() {
+            return;
+        }
+        self.outgoing.clear();
+        let batches = outbox
+            .batches()
+            .map(|(batch, bytes)| Outgoing::new(batch, bytes, &self.senders));
+        self.outgoing.extend(batches);
+        let on_failure = |index, error: io::Error| match error.raw_os_error() {
+            Some(libc::EAGAIN | libc::ENOBUFS) => outbox.keep(index),
+            Some(libc::EIO) => outbox.keep_unbatched(index),
+            // No route, or no such address any more: lost, as on a wire.
+            _ => {}
+        };
+        match self.rings.for_this_thread(&mut self.buffers) {
+            Some(ring) => ring.send(&mut self.outgoing, on_failure),
+            None => mmsg::send(&mut self.outgoing, on_failure),
+        }
+        outbox.clear_sent();
+    }
+}

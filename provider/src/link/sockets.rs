@@ -1,0 +1,109 @@
+//! Opens the UDP sockets.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
+
+use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_UDP};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rxe_rs_packet::Gid;
+use socket2::Socket;
+
+use crate::system::{Private, enable_option, set_option};
+use crate::{Error, Settings};
+
+/// Makes the system call itself, as the rsockets preload library replaces libc's `socket`.
+fn open(family: AddressFamily) -> io::Result<(Private<Socket>, IpAddr)> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = Socket::from(rustix::net::socket_with(
+        family,
+        SocketType::DGRAM,
+        flags,
+        None,
+    )?);
+    let wildcard = match family {
+        AddressFamily::INET => Ipv4Addr::UNSPECIFIED.into(),
+        _ => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    Ok((Private::new(socket), wildcard))
+}
+
+/// Adds a socket for IPv4 and IPv6 to this user's group on the RoCE port.
+pub(crate) fn bind_receiver(settings: &Settings) -> Result<Private<Socket>, Error> {
+    let (socket, wildcard) = open(AddressFamily::INET6).or_else(|_| open(AddressFamily::INET))?;
+    if wildcard.is_ipv6() {
+        socket.set_only_v6(false)?;
+        for name in [
+            libc::IPV6_RECVPKTINFO,
+            libc::IPV6_RECVHOPLIMIT,
+            libc::IPV6_RECVTCLASS,
+        ] {
+            enable_option(&*socket, IPPROTO_IPV6, name)?;
+        }
+        // RoCE peers send a zero UDP checksum, as the ICRC covers the packet.
+        enable_option(&*socket, IPPROTO_UDP, libc::UDP_NO_CHECK6_RX)?;
+    } else {
+        enable_option(&*socket, IPPROTO_IP, libc::IP_PKTINFO)?;
+    }
+    enable_option(&*socket, IPPROTO_IP, libc::IP_RECVTTL)?;
+    socket.set_recv_tos_v4(true)?;
+    // Without GRO we are only slower.
+    let _ = enable_option(&*socket, IPPROTO_UDP, libc::UDP_GRO);
+    socket.set_reuse_port(true)?;
+    match socket.bind(&SocketAddr::new(wildcard, settings.udp_port).into()) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            Err(Error::PortHeld(settings.udp_port))
+        }
+        bound => Ok(bound.map(|()| socket)?),
+    }
+}
+
+/// The sockets that we send from. They stay unconnected and forbid fragmenting, because the
+/// kernel then numbers a batch's IPv4 packets from 0, and the ICRC covers that number.
+pub(crate) struct Senders {
+    ipv4: Private<Socket>,
+    ipv6: Option<Private<Socket>>,
+    /// The source ports for IPv4 and IPv6.
+    pub ports: [u16; 2],
+    pub udp_port: u16,
+    pub ifindex: u32,
+    pub has_gso: bool,
+}
+
+impl Senders {
+    pub fn open(settings: &Settings, ifindex: u32) -> io::Result<Self> {
+        let bound = |family, level, no_fragments| -> io::Result<_> {
+            let (socket, wildcard) = open(family)?;
+            set_option(&*socket, level, no_fragments, libc::IP_PMTUDISC_DO)?;
+            socket.set_send_buffer_size(settings.socket_buffer as usize)?;
+            // Nothing reads these sockets.
+            socket.set_recv_buffer_size(0)?;
+            socket.bind(&SocketAddr::new(wildcard, 0).into())?;
+            let port = socket
+                .local_addr()?
+                .as_socket()
+                .map_or(0, |address| address.port());
+            Ok((socket, port))
+        };
+        let (ipv4, ipv4_port) = bound(AddressFamily::INET, IPPROTO_IP, libc::IP_MTU_DISCOVER)?;
+        let (ipv6, ipv6_port) = bound(AddressFamily::INET6, IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER)
+            .ok()
+            .unzip();
+        Ok(Self {
+            has_gso: set_option(&*ipv4, IPPROTO_UDP, libc::UDP_SEGMENT, 0).is_ok(),
+            ipv4,
+            ipv6,
+            ports: [ipv4_port, ipv6_port.unwrap_or(0)],
+            udp_port: settings.udp_port,
+            ifindex,
+        })
+    }
+
+    pub fn socket_for(&self, source: Gid) -> RawFd {
+        self.ipv6
+            .as_ref()
+            .filter(|_| !source.is_ipv4())
+            .unwrap_or(&self.ipv4)
+            .as_raw_fd()
+    }
+}

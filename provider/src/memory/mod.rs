@@ -1,0 +1,7 @@
+//! The program's memory. We cannot pin it, so every touch survives its being unmapped.
+
+mod guard;
+mod regions;
+
+pub(crate) use guard::probe;
+pub(crate) use regions::{Region, Regions};

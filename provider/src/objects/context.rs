@@ -1,0 +1,36 @@
+//! One user of the device.
+
+use std::sync::Arc;
+
+use crate::engine::Owner;
+use crate::{AsyncEvent, Device, Error, EventQueue};
+
+#[derive(Clone)]
+pub struct Context {
+    device: Device,
+    events: Arc<EventQueue<AsyncEvent>>,
+}
+
+impl Context {
+    pub(crate) fn new(device: Device) -> Result<Self, Error> {
+        Ok(Self {
+            device,
+            events: Arc::new(EventQueue::new()?),
+        })
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn async_events(&self) -> &EventQueue<AsyncEvent> {
+        &self.events
+    }
+
+    pub(crate) fn owner(&self, tag: u64) -> Owner {
+        Owner {
+            events: self.events.clone(),
+            tag,
+        }
+    }
+}

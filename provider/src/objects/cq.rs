@@ -1,0 +1,108 @@
+//! Completion queues and their channels.
+
+use std::sync::Arc;
+
+use rxe_rs_transport::{Completion, CqId};
+
+use crate::engine::Completions;
+use crate::{AsyncEventKind, Context, Error, EventQueue, Notify, limits};
+
+/// Its events are the tags of the CQs that have a completion.
+pub struct CompletionChannel(Arc<EventQueue<u64>>);
+
+impl CompletionChannel {
+    pub fn new() -> Result<Self, Error> {
+        Ok(Self(Arc::new(EventQueue::new()?)))
+    }
+
+    pub fn events(&self) -> &EventQueue<u64> {
+        &self.0
+    }
+}
+
+pub struct CompletionQueue(pub(super) Arc<Cq>);
+
+pub(super) struct Cq {
+    pub context: Context,
+    pub id: CqId,
+    completions: Arc<Completions>,
+}
+
+impl Context {
+    /// `tag` names the CQ in its events, and must differ from that of other CQs.
+    pub fn create_cq(
+        &self,
+        entries: u32,
+        channel: Option<&CompletionChannel>,
+        tag: u64,
+    ) -> Result<CompletionQueue, Error> {
+        let completions = Arc::new(Completions::new(
+            self.owner(tag),
+            channel.map(|channel| channel.0.clone()),
+        ));
+        completions.resize(entries)?;
+        let cqs = &mut self.device().driver().lock_quietly()?.resources.cqs;
+        limits::check_room("CQs", cqs.len(), limits::CQS)?;
+        let id = CqId(cqs.insert(completions.clone()));
+        Ok(CompletionQueue(Arc::new(Cq {
+            context: self.clone(),
+            id,
+            completions,
+        })))
+    }
+}
+
+impl CompletionQueue {
+    /// Passes up to `most` completions to `take`, and returns how many. It never waits.
+    /// `take` runs under the CQ's lock, and so must not call the device.
+    #[inline]
+    pub fn poll(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
+        let Cq {
+            context,
+            completions,
+            ..
+        } = &*self.0;
+        let driver = context.device().driver();
+        let taken = completions.pop(most, &mut take)?;
+        if taken == 0 {
+            driver.poll();
+            return completions.pop(most, take);
+        }
+        if taken < most && driver.has_batched_posts() {
+            driver.poll();
+        }
+        Ok(taken)
+    }
+
+    /// Asks for one event on the channel.
+    pub fn arm(&self, notify: Notify) {
+        self.0.completions.arm(notify);
+        self.0.context.device().driver().hand_back();
+    }
+
+    /// At least what was asked for.
+    pub fn capacity(&self) -> u32 {
+        self.0.completions.capacity()
+    }
+
+    pub fn resize(&self, entries: u32) -> Result<(), Error> {
+        self.0.completions.resize(entries)
+    }
+
+    /// Whether any QP of it is left.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        if let Ok(mut engine) = self.context.device().driver().lock_quietly() {
+            let Completions { owner, channel, .. } = &*engine.resources.cqs.remove(self.id.0);
+            owner.withdraw(|kind| kind == AsyncEventKind::CqOverrun);
+            channel
+                .iter()
+                .for_each(|channel| channel.withdraw(|&tag| tag == owner.tag));
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The verbs objects. Each keeps alive what it was made from, and is destroyed when dropped.
+
+mod context;
+mod cq;
+mod mr;
+mod pd;
+mod qp;
+mod srq;
+
+pub use context::Context;
+pub use cq::{CompletionChannel, CompletionQueue};
+pub use mr::MemoryRegion;
+pub use pd::ProtectionDomain;
+pub use qp::{QpInit, QueuePair, SendBatch};
+pub use srq::SharedReceiveQueue;

@@ -1,0 +1,200 @@
+//! Queue pairs.
+
+use std::sync::Arc;
+
+use rxe_rs_packet::{Qpn, Service};
+use rxe_rs_transport::{AttributeMask, Attributes, Capacity, QpSpec, SendRequest, Sge};
+
+use super::cq::Cq;
+use super::pd::Pd;
+use super::srq::Srq;
+use crate::engine::{Driver, Engine, Locked};
+use crate::{CompletionQueue, Error, ProtectionDomain, SharedReceiveQueue, limits};
+
+/// NICs always grant some inline space, and programs use it without asking.
+const LEAST_INLINE: u32 = 64;
+
+#[non_exhaustive]
+pub struct QpInit<'a> {
+    pub service: Service,
+    pub send_cq: &'a CompletionQueue,
+    pub receive_cq: &'a CompletionQueue,
+    pub srq: Option<&'a SharedReceiveQueue>,
+    pub capacity: Capacity,
+    pub signal_all: bool,
+    /// Names the QP in its events, and must differ from that of other QPs.
+    pub tag: u64,
+}
+
+impl<'a> QpInit<'a> {
+    pub fn new(service: Service, cq: &'a CompletionQueue, capacity: Capacity, tag: u64) -> Self {
+        Self {
+            service,
+            send_cq: cq,
+            receive_cq: cq,
+            srq: None,
+            capacity,
+            signal_all: false,
+            tag,
+        }
+    }
+
+    fn granted(&self) -> Result<Capacity, Error> {
+        let asked = self.capacity;
+        let grant = |what, given, least: u32, most| {
+            limits::check(what, given, 0, most).map(|()| given.max(least))
+        };
+        let own_receives = |granted| if self.srq.is_some() { Ok(0) } else { granted };
+        Ok(Capacity {
+            sends: grant("send work requests", asked.sends, 0, limits::WORK_REQUESTS)?,
+            send_sges: grant("send SGEs", asked.send_sges, 1, limits::SGES)?,
+            inline: grant(
+                "inline bytes",
+                asked.inline,
+                LEAST_INLINE,
+                limits::INLINE_BYTES,
+            )?,
+            receives: own_receives(grant(
+                "receive work requests",
+                asked.receives,
+                0,
+                limits::WORK_REQUESTS,
+            ))?,
+            receive_sges: own_receives(grant("receive SGEs", asked.receive_sges, 1, limits::SGES))?,
+        })
+    }
+}
+
+pub struct QueuePair {
+    qpn: Qpn,
+    capacity: Capacity,
+    pd: Arc<Pd>,
+    _queues: ([Arc<Cq>; 2], Option<Arc<Srq>>),
+}
+
+impl ProtectionDomain {
+    pub fn create_qp(&self, init: &QpInit) -> Result<QueuePair, Error> {
+        let device = self.context().device();
+        let (cqs, srq) = (
+            [init.send_cq, init.receive_cq].map(|cq| cq.0.clone()),
+            init.srq.map(|srq| srq.0.clone()),
+        );
+        let mut contexts = cqs
+            .iter()
+            .map(|cq| &cq.context)
+            .chain(srq.iter().map(|srq| &srq.pd.context));
+        contexts.try_for_each(|context| device.check_same(context.device()))?;
+        if init.service == Service::Xrc {
+            return Err(Error::Unsupported("XRC"));
+        }
+        let spec = QpSpec {
+            qpn: Qpn::default(),
+            service: init.service,
+            domain: self.0.domain,
+            send_cq: init.send_cq.0.id,
+            receive_cq: init.receive_cq.0.id,
+            srq: srq.as_ref().map(|srq| srq.id),
+            capacity: init.granted()?,
+            signal_all: init.signal_all,
+            port_mtu: device.port().active_mtu,
+        };
+        device.join_network()?;
+        let qpn = device
+            .driver()
+            .lock_quietly()?
+            .qps
+            .create(spec, self.context().owner(init.tag))?;
+        Ok(QueuePair {
+            qpn,
+            capacity: spec.capacity,
+            pd: self.0.clone(),
+            _queues: (cqs, srq),
+        })
+    }
+}
+
+/// Send requests that leave together when this is dropped. It holds the device's lock.
+pub struct SendBatch<'a> {
+    engine: Locked<'a>,
+    qpn: Qpn,
+}
+
+impl SendBatch<'_> {
+    #[inline]
+    pub fn post(&mut self, request: &SendRequest) -> Result<(), Error> {
+        let Engine { qps, resources, .. } = &mut *self.engine;
+        qps.with(self.qpn, resources, |qp, host| qp.post_send(request, host))
+            .transpose()?;
+        Ok(())
+    }
+}
+
+impl QueuePair {
+    pub fn qpn(&self) -> Qpn {
+        self.qpn
+    }
+
+    /// At least what was asked for.
+    pub fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    fn driver(&self) -> &Driver {
+        self.pd.context.device().driver()
+    }
+
+    pub fn attributes(&self) -> Result<Attributes, Error> {
+        let Engine { qps, resources, .. } = &mut *self.driver().lock_quietly()?;
+        Ok(qps
+            .with(self.qpn, resources, |qp, _| *qp.attributes())
+            .unwrap_or_default())
+    }
+
+    /// Takes the attributes that `mask` names. On an error nothing changes.
+    pub fn modify(&self, attributes: &Attributes, mask: AttributeMask) -> Result<(), Error> {
+        let active = self.pd.context.device().port().active_mtu;
+        if mask.contains(AttributeMask::PATH_MTU) && attributes.mtu > active {
+            return Err(Error::MtuAboveActive {
+                asked: attributes.mtu,
+                active,
+            });
+        }
+        let mut engine = self.driver().lock()?;
+        // A NIC would have sent what was posted before this call.
+        engine.drain();
+        let Engine { qps, resources, .. } = &mut *engine;
+        qps.modify(self.qpn, attributes, mask, resources)
+    }
+
+    #[inline]
+    pub fn send_batch(&self) -> Result<SendBatch<'_>, Error> {
+        Ok(SendBatch {
+            engine: self.driver().lock_to_post()?,
+            qpn: self.qpn,
+        })
+    }
+
+    pub fn post_send(&self, request: &SendRequest) -> Result<(), Error> {
+        self.send_batch()?.post(request)
+    }
+
+    #[inline]
+    pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
+        let mut engine = self.driver().lock_quietly()?;
+        let Engine { qps, resources, .. } = &mut *engine;
+        qps.with(self.qpn, resources, |qp, host| {
+            qp.post_receive(id, sges, host)
+        })
+        .transpose()?;
+        engine.receive_was_posted();
+        Ok(())
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        if let Ok(mut engine) = self.driver().lock() {
+            engine.destroy_qp(self.qpn);
+        }
+    }
+}

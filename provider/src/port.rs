@@ -1,0 +1,100 @@
+//! The device's one port: a network interface, seen as GIDs and an MTU.
+
+use std::fs;
+use std::net::IpAddr;
+
+use pnet::datalink::{self, NetworkInterface};
+use rxe_rs_packet::{Gid, Mtu};
+use rxe_rs_transport::Path;
+
+use crate::{Error, limits, system};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Port {
+    pub netdev: String,
+    pub ifindex: u32,
+    pub is_up: bool,
+    pub guid: u64,
+    pub active_mtu: Mtu,
+    /// IPv4 first and link-local last, so that index 0 reaches the most peers.
+    pub gids: Vec<Gid>,
+}
+
+impl Port {
+    /// Reads the named interface, or else the one most likely to reach a peer.
+    pub fn find(netdev: Option<&str>) -> Result<Self, Error> {
+        let interfaces = datalink::interfaces();
+        let named = |name: &str| interfaces.iter().find(|interface| interface.name == name);
+        let usable =
+            |interface: &&NetworkInterface| interface.is_lower_up() && !interface.ips.is_empty();
+        let found = match netdev {
+            Some(name) => named(name),
+            None => (default_route().and_then(|name| named(&name)).filter(usable)).or_else(|| {
+                let rank = |interface: &&NetworkInterface| {
+                    let routable = interface
+                        .ips
+                        .iter()
+                        .any(|network| !is_link_local(network.ip()));
+                    (!(usable(interface) && routable), interface.is_loopback())
+                };
+                interfaces.iter().min_by_key(rank)
+            }),
+        };
+        let interface = found.ok_or_else(|| Error::NoSuchInterface {
+            name: netdev.unwrap_or_default().to_owned(),
+            known: interfaces
+                .iter()
+                .map(|interface| interface.name.clone())
+                .collect(),
+        })?;
+
+        let mut addresses: Vec<IpAddr> = interface.ips.iter().map(|network| network.ip()).collect();
+        addresses.sort_by_key(|&ip| (ip.is_ipv6(), is_link_local(ip)));
+        let [a, b, c, d, e, f] = interface.mac.unwrap_or_default().octets();
+        let mtu = Mtu::fitting(system::interface_mtu(&interface.name)?);
+        Ok(Self {
+            netdev: interface.name.clone(),
+            ifindex: interface.index,
+            is_up: interface.is_lower_up() && mtu.is_some(),
+            guid: u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]),
+            active_mtu: mtu.unwrap_or(Mtu::M256),
+            gids: addresses
+                .into_iter()
+                .take(limits::GIDS)
+                .map(Gid::from)
+                .collect(),
+        })
+    }
+
+    /// The path from one of our GIDs to a peer's.
+    pub fn path(&self, gid_index: usize, destination: Gid) -> Result<Path, Error> {
+        let source = *self
+            .gids
+            .get(gid_index)
+            .ok_or(Error::NoSuchGid(gid_index))?;
+        if source.is_ipv4() != destination.is_ipv4() {
+            return Err(Error::MixedFamilies);
+        }
+        Ok(Path {
+            source,
+            destination,
+            ..Path::default()
+        })
+    }
+}
+
+pub(crate) fn is_link_local(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
+/// The interface of the IPv4 default route with the lowest metric, which the kernel lists first.
+fn default_route() -> Option<String> {
+    let table = fs::read_to_string("/proc/thread-self/net/route").ok()?;
+    table.lines().find_map(
+        |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [name, "00000000", _, _, _, _, _, "00000000", ..] => Some(name.to_owned()),
+            _ => None,
+        },
+    )
+}

@@ -1,0 +1,102 @@
+//! What the user chooses about the device, and the environment variables that carry it.
+
+use std::env;
+use std::num::NonZeroU16;
+use std::str::FromStr;
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Datapath {
+    /// io_uring, or `Mmsg` where that is refused.
+    #[default]
+    Auto,
+    Uring,
+    Mmsg,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// `None` takes the interface of the default route.
+    pub netdev: Option<String>,
+    pub datapath: Datapath,
+    pub udp_port: u16,
+    /// Bytes to ask for in each socket buffer. The kernel caps it at `rmem_max` and `wmem_max`.
+    pub socket_buffer: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            netdev: None,
+            datapath: Datapath::Auto,
+            udp_port: rxe_rs_packet::UDP_PORT,
+            socket_buffer: 4 << 20,
+        }
+    }
+}
+
+impl Settings {
+    /// Reads the `RXE_RS_*` variables. An empty one counts as unset.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::from_variables(|name| Some(env::var_os(name)?.to_string_lossy().into_owned()))
+    }
+
+    /// As [`Self::from_env`], with each variable's value from `lookup`.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        let variables = Variables(lookup);
+        let defaults = Self::default();
+        let datapath = |text: &str| match text {
+            "auto" => Some(Datapath::Auto),
+            "uring" => Some(Datapath::Uring),
+            "mmsg" => Some(Datapath::Mmsg),
+            _ => None,
+        };
+        let port = |text: &str| number(text).map(NonZeroU16::get);
+        let buffer = |text: &str| number(text).filter(|bytes| (1 << 16..=1 << 30).contains(bytes));
+        Ok(Self {
+            netdev: variables.read("RXE_RS_NETDEV", "a name", |name| Some(name.to_owned()))?,
+            datapath: variables
+                .read("RXE_RS_DATAPATH", "auto, uring or mmsg", datapath)?
+                .unwrap_or(defaults.datapath),
+            udp_port: variables
+                .read("RXE_RS_UDP_PORT", "a port from 1 to 65535", port)?
+                .unwrap_or(defaults.udp_port),
+            socket_buffer: variables
+                .read(
+                    "RXE_RS_SOCKET_BUFFER",
+                    "from 65536 to 1073741824 bytes",
+                    buffer,
+                )?
+                .unwrap_or(defaults.socket_buffer),
+        })
+    }
+}
+
+fn number<T: FromStr>(text: &str) -> Option<T> {
+    text.parse().ok()
+}
+
+struct Variables<F>(F);
+
+impl<F: Fn(&str) -> Option<String>> Variables<F> {
+    fn read<T>(
+        &self,
+        variable: &'static str,
+        expected: &'static str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let value = (self.0)(variable).filter(|value| !value.is_empty());
+        value
+            .map(|value| {
+                parse(&value).ok_or(Error::Setting {
+                    variable,
+                    value,
+                    expected,
+                })
+            })
+            .transpose()
+    }
+}

@@ -1,0 +1,370 @@
+//! One process's part in sharing the port: what it tells the others, and what it knows of them.
+
+use std::collections::BTreeMap;
+use std::io::IoSlice;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::RecvFlags;
+use rxe_rs_packet::{Envelope, Gid, Packet};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::Slot;
+use super::mesh::{MAX_MESSAGE_LEN, Mesh, News, PeerId};
+use super::steering::{Search, steer};
+use crate::link::{Receiver, bind_receiver};
+use crate::system::{self, Private};
+use crate::{Error, Settings};
+
+/// How long a newcomer waits for members that may be stopped.
+const GREETING_TIME: Duration = Duration::from_millis(100);
+/// A dead process's sockets close some time after its connections do.
+const SETTLING_TIME: Duration = Duration::from_millis(100);
+const UNKNOWN_INDEX: u8 = u8::MAX;
+
+/// Other releases may be members too, so these numbers never change meaning.
+mod kind {
+    /// A newcomer names its slot.
+    pub const HELLO: u8 = 1;
+    /// Ends the answer to a hello, with the socket that the newcomer's slot had, if any.
+    pub const WELCOME: u8 = 2;
+    /// The sender's index, and the first time also its socket.
+    pub const SEAT: u8 = 3;
+    /// A packet that came to the wrong process, after its envelope.
+    pub const PACKET: u8 = 4;
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    kind: u8,
+    slot: u8,
+    index: u8,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct PassedEnvelope {
+    addresses: [[u8; 16]; 2],
+    source_port: u16,
+    traffic_class: u8,
+    hop_limit: u8,
+}
+
+struct Peer {
+    slot: Slot,
+    index: Option<u8>,
+    has_welcomed: bool,
+}
+
+pub(crate) struct Member {
+    mesh: Mesh,
+    udp_port: u16,
+    /// Missing only while we join.
+    socket: Option<Receiver>,
+    index: Option<u8>,
+    peers: BTreeMap<PeerId, Peer>,
+    /// Other slots' sockets, which we keep open so that ours keeps its index.
+    held: BTreeMap<Slot, Private<OwnedFd>>,
+    search: Search,
+    is_searching: bool,
+    search_at: Option<Instant>,
+}
+
+impl Member {
+    pub fn join(settings: &Settings) -> Result<(Self, Receiver), Error> {
+        let mut member = Self {
+            mesh: Mesh::claim(settings.udp_port)?,
+            udp_port: settings.udp_port,
+            socket: None,
+            index: None,
+            peers: BTreeMap::new(),
+            held: BTreeMap::new(),
+            search: Search {
+                nonce: system::random(),
+            },
+            is_searching: false,
+            search_at: None,
+        };
+        let is_alone = member.greet()?;
+        let socket = match member.held.remove(&member.slot()) {
+            Some(inherited) => Private::new(inherited.try_clone()?.into()),
+            None => bind_receiver(settings)?,
+        };
+        socket.set_recv_buffer_size(settings.socket_buffer as usize)?;
+        let socket = Arc::new(socket);
+        member.socket = Some(socket.clone());
+        member.steer();
+        member.index = member.find_first_index(&socket, is_alone);
+        member.steer();
+        for &peer in member.peers.keys() {
+            member.tell(peer, kind::SEAT, Some(socket.as_fd()));
+        }
+        Ok((member, socket))
+    }
+
+    /// Returns whether nobody else is there.
+    fn greet(&mut self) -> Result<bool, Error> {
+        for (peer, slot) in self.mesh.connect_to_all()? {
+            self.peers.insert(
+                peer,
+                Peer {
+                    slot,
+                    index: None,
+                    has_welcomed: false,
+                },
+            );
+            self.tell(peer, kind::HELLO, None);
+        }
+        let is_alone = self.peers.is_empty();
+        let deadline = Instant::now() + GREETING_TIME;
+        while self.peers.values().any(|peer| !peer.has_welcomed) {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                break;
+            };
+            let _ = poll(
+                &mut [PollFd::new(&self.mesh, PollFlags::IN)],
+                Timespec::try_from(left).ok().as_ref(),
+            );
+            self.handle_news(Instant::now(), |_, _| {});
+        }
+        Ok(is_alone)
+    }
+
+    /// Loopback delivers during the send, so each probe is looked for at once, and none goes
+    /// astray. Whatever else is in the socket was for the slot's last owner.
+    fn find_first_index(&mut self, socket: &Receiver, is_alone: bool) -> Option<u8> {
+        if is_alone {
+            return Some(0);
+        }
+        let mut buffer = [0; 64];
+        let mut drain = |search: Search| {
+            let arrivals = std::iter::from_fn(|| {
+                let (len, _) =
+                    rustix::net::recv(&***socket, &mut buffer, RecvFlags::DONTWAIT).ok()?;
+                Some(
+                    Packet::parse(&buffer[..len])
+                        .ok()
+                        .and_then(|packet| search.found(&packet)),
+                )
+            });
+            arrivals.take(1 << 16).flatten().min()
+        };
+        drain(self.search);
+        for index in 0..UNKNOWN_INDEX {
+            self.search.send_probe(socket, self.udp_port, index).ok()?;
+            if let Some(found) = drain(self.search) {
+                return Some(found);
+            }
+        }
+        None
+    }
+
+    pub fn slot(&self) -> Slot {
+        self.mesh.slot
+    }
+
+    fn header(&self, kind: u8) -> Header {
+        Header {
+            kind,
+            slot: self.slot().0,
+            index: self.index.unwrap_or(UNKNOWN_INDEX),
+        }
+    }
+
+    fn tell(&self, peer: PeerId, kind: u8, fd: Option<BorrowedFd>) {
+        let header = self.header(kind);
+        let parts = [IoSlice::new(header.as_bytes())];
+        // The kernel limits a user's descriptors in flight, and the words matter more.
+        if !self.mesh.send(peer, &parts, fd) && fd.is_some() {
+            self.mesh.send(peer, &parts, None);
+        }
+    }
+
+    /// Every member writes the whole program on each change, so the last to write knows the most.
+    fn steer(&self) {
+        let Some(socket) = &self.socket else { return };
+        let known = || {
+            let peers = self
+                .peers
+                .values()
+                .filter_map(|peer| Some((peer.slot, peer.index?)));
+            self.index
+                .map(|index| (self.slot(), index))
+                .into_iter()
+                .chain(peers)
+        };
+        // Without a program, packets are passed on instead.
+        let _ = steer(socket, known(), known().next().map(|(_, index)| index));
+    }
+
+    /// Takes a bounded amount of news, and hands over the packets that were passed on to us.
+    pub fn handle_news(&mut self, now: Instant, mut deliver: impl FnMut(&Envelope, &[u8])) {
+        let mut buffer = [0; MAX_MESSAGE_LEN];
+        for _ in 0..256 {
+            match self.mesh.next_news(&mut buffer) {
+                None => break,
+                Some(News::Left(peer)) => {
+                    self.peers.remove(&peer);
+                    self.steer();
+                    self.doubt_index(now + SETTLING_TIME);
+                }
+                Some(News::Message { from, len, fd }) => {
+                    let Ok((header, body)) = Header::read_from_prefix(&buffer[..len]) else {
+                        continue;
+                    };
+                    match (header.kind, PassedEnvelope::read_from_prefix(body)) {
+                        (kind::PACKET, Ok((passed, packet))) => {
+                            self.doubt_index(now + SETTLING_TIME);
+                            deliver(&passed.open(self.udp_port), packet);
+                        }
+                        _ => self.handle_message(from, &header, fd.map(Private::new), now),
+                    }
+                }
+            }
+        }
+    }
+
+    fn handle_message(
+        &mut self,
+        from: PeerId,
+        header: &Header,
+        socket: Option<Private<OwnedFd>>,
+        now: Instant,
+    ) {
+        let slot = Slot(header.slot);
+        let peer = self.peers.entry(from).or_insert(Peer {
+            slot,
+            index: None,
+            has_welcomed: true,
+        });
+        match header.kind {
+            kind::HELLO => {
+                if let Some(own) = &self.socket {
+                    self.tell(from, kind::SEAT, Some(own.as_fd()));
+                }
+                self.tell(
+                    from,
+                    kind::WELCOME,
+                    self.held.get(&slot).map(|held| held.as_fd()),
+                );
+            }
+            kind::WELCOME => {
+                peer.has_welcomed = true;
+                if let Some(inherited) = socket.filter(|_| self.socket.is_none()) {
+                    self.held.insert(self.slot(), inherited);
+                }
+            }
+            kind::SEAT => {
+                peer.index = Some(header.index).filter(|&index| index != UNKNOWN_INDEX);
+                let inode =
+                    |socket: &OwnedFd| rustix::fs::fstat(socket).map(|status| status.st_ino);
+                let new = socket.as_deref().map(inode);
+                let old = socket.and_then(|socket| self.held.insert(slot, socket));
+                if old.is_some_and(|old| Some(inode(&old)) != new) {
+                    self.doubt_index(now + SETTLING_TIME);
+                }
+                self.steer();
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a packet for a slot that is not ours. Returns whether it had somewhere to go.
+    pub fn pass_on(&mut self, envelope: &Envelope, packet: &Packet, bytes: &[u8]) -> bool {
+        let slot = Slot::of(packet.bth.dest_qp());
+        if slot == Slot::PROBE {
+            if let Some(index) = self.search.found(packet).filter(|_| self.is_searching) {
+                self.is_searching = false;
+                self.move_to(index);
+            }
+            return true;
+        }
+        let Some((&owner, _)) = self.peers.iter().find(|(_, peer)| peer.slot == slot) else {
+            return false;
+        };
+        let (header, passed) = (self.header(kind::PACKET), PassedEnvelope::new(envelope));
+        self.mesh.send(
+            owner,
+            &[header.as_bytes(), passed.as_bytes(), bytes].map(IoSlice::new),
+            None,
+        )
+    }
+
+    fn move_to(&mut self, index: u8) {
+        if self.index.replace(index) != Some(index) {
+            self.peers
+                .keys()
+                .for_each(|&peer| self.tell(peer, kind::SEAT, None));
+        }
+        self.steer();
+    }
+
+    fn doubt_index(&mut self, at: Instant) {
+        self.search_at.get_or_insert(at);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.search_at
+    }
+
+    pub fn handle_timer(&mut self, now: Instant) {
+        let (Some(socket), Some(_)) = (&self.socket, self.search_at.take_if(|at| *at <= now))
+        else {
+            return;
+        };
+        self.search.nonce = self.search.nonce.wrapping_add(1);
+        self.is_searching = true;
+        // An index only ever falls.
+        let highest = self.index.unwrap_or(UNKNOWN_INDEX - 1);
+        let _ = (0..=highest)
+            .try_for_each(|index| self.search.send_probe(socket, self.udp_port, index));
+    }
+}
+
+/// Readable when there is news.
+impl AsFd for Member {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.mesh.as_fd()
+    }
+}
+
+impl PassedEnvelope {
+    fn new(envelope: &Envelope) -> Self {
+        let Envelope {
+            source,
+            destination,
+            source_port,
+            traffic_class,
+            hop_limit,
+            ..
+        } = *envelope;
+        Self {
+            addresses: [source.0, destination.0],
+            source_port,
+            traffic_class,
+            hop_limit,
+        }
+    }
+
+    fn open(self, destination_port: u16) -> Envelope {
+        let Self {
+            addresses,
+            source_port,
+            traffic_class,
+            hop_limit,
+        } = self;
+        let [source, destination] = addresses.map(Gid);
+        Envelope {
+            source,
+            destination,
+            source_port,
+            destination_port,
+            traffic_class,
+            hop_limit,
+            id: 0,
+        }
+    }
+}
