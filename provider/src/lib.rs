@@ -21,8 +21,8 @@ pub use engine::Notify;
 pub use error::Error;
 pub use events::{AsyncEvent, AsyncEventKind, EventQueue};
 pub use objects::{
-    CompletionChannel, CompletionQueue, Context, MemoryRegion, ProtectionDomain, QpInit, QueuePair,
-    SendBatch, SharedReceiveQueue,
+    AddressHandle, CompletionChannel, CompletionQueue, Context, MemoryRegion, ProtectionDomain,
+    QpInit, QueuePair, SendBatch, SharedReceiveQueue,
 };
 pub use port::Port;
 pub use rxe_rs_packet::{Gid, Key, Mtu, Psn, Qpn, RnrTimer, Service};

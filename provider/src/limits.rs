@@ -11,6 +11,8 @@ pub const PDS: u32 = 1 << 16;
 pub const MRS: u32 = 1 << 20;
 pub const CQ_ENTRIES: u32 = (1 << 22) - 1;
 pub const GIDS: usize = 32;
+/// An ACK may take 4.096 µs times two to this power, as our process may have to wait for a core.
+pub const ACK_DELAY: u8 = 14;
 
 pub(crate) fn check(what: &'static str, given: u32, least: u32, most: u32) -> Result<(), Error> {
     match (least..=most).contains(&given) {

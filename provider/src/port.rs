@@ -57,7 +57,8 @@ impl Port {
             netdev: interface.name.clone(),
             ifindex: interface.index,
             is_up: interface.is_lower_up() && mtu.is_some(),
-            guid: u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]),
+            // Not the usual ff:fe, which would be the GUID of a kernel device on the interface.
+            guid: u64::from_be_bytes([a ^ 2, b, c, 0x47, 0x91, d, e, f]),
             active_mtu: mtu.unwrap_or(Mtu::M256),
             gids: addresses
                 .into_iter()

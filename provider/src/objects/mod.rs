@@ -1,5 +1,6 @@
 //! The verbs objects. Each keeps alive what it was made from, and is destroyed when dropped.
 
+mod ah;
 mod context;
 mod cq;
 mod mr;
@@ -7,6 +8,7 @@ mod pd;
 mod qp;
 mod srq;
 
+pub use ah::AddressHandle;
 pub use context::Context;
 pub use cq::{CompletionChannel, CompletionQueue};
 pub use mr::MemoryRegion;

@@ -30,7 +30,7 @@ impl ProtectionDomain {
         &self.0.context
     }
 
-    /// Whether any MR, QP or SRQ of it is left.
+    /// Whether any MR, QP, SRQ or AH of it is left.
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }

@@ -1,0 +1,9 @@
+//! Stands in for the kernel's RDMA files. Every other call passes through untouched.
+
+pub mod descriptors;
+mod interpose;
+mod netlink;
+mod paths;
+mod sysfs;
+mod tree;
+mod uverbs;

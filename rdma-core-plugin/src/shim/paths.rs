@@ -1,0 +1,100 @@
+//! Which paths are ours, and what opening or looking at each one finds.
+
+use std::ffi::{c_char, c_int};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{MemfdFlags, Mode, OFlags};
+
+use super::descriptors::{self, Descriptor};
+use super::{sysfs, tree};
+use crate::boundary::{Errno, INVALID, Result, require};
+use crate::device;
+use crate::verbs::library::Missing;
+use crate::verbs::registration;
+
+/// libibverbs checks that a node is a character device, and falls back from `ioctl` on ENOTTY.
+const STAND_IN_NODE: &str = "/dev/null";
+
+/// Holds a redirected path on the stack, as nothing may need dropping in an interposed call.
+pub type PathBuffer = MaybeUninit<[u8; 512]>;
+
+/// The quick test that every path of the program passes through.
+#[inline]
+pub fn may_be_ours(path: &[u8]) -> bool {
+    path.starts_with(b"/sys/class/infiniband") || path.starts_with(b"/dev/infiniband/")
+}
+
+enum Place<'a> {
+    Node,
+    /// A directory that lists our entry beside the kernel's.
+    Class(&'a Path),
+    /// Relative to `/sys`.
+    Attribute(&'a Path),
+}
+
+fn classify(path: &str) -> Option<Place<'_>> {
+    let path = Path::new(path);
+    if path == Path::new("/dev/infiniband").join(device::NODE) {
+        return Some(Place::Node);
+    }
+    let relative = path.strip_prefix("/sys").ok()?;
+    if sysfs::CLASSES
+        .iter()
+        .any(|class| relative == Path::new(class))
+    {
+        return Some(Place::Class(relative));
+    }
+    sysfs::is_ours(relative).then_some(Place::Attribute(relative))
+}
+
+/// Without a working device or a known libibverbs, the program sees the kernel's files alone.
+pub fn is_device_present() -> bool {
+    device::get().is_ok() && !matches!(registration::register(), Err(Missing::UnknownLayout))
+}
+
+/// The path to use in place of `path`, if there is one.
+pub fn redirect(path: &str, buffer: &mut PathBuffer) -> Result<Option<*const c_char>> {
+    let target: PathBuf = match classify(path).filter(|_| is_device_present()) {
+        None => return Ok(None),
+        Some(Place::Node) => STAND_IN_NODE.into(),
+        Some(Place::Class(class)) => tree::merged_with_kernel(class)?,
+        Some(Place::Attribute(relative)) => tree::root()?.join(relative),
+    };
+    let (target, buffer) = (target.as_os_str().as_bytes(), buffer.write([0; _]));
+    require(target.len() < buffer.len(), Errno(libc::ENAMETOOLONG))?;
+    buffer[..target.len()].copy_from_slice(target);
+    Ok(Some(buffer.as_ptr().cast()))
+}
+
+/// Opens a node, or a file whose text depends on this process.
+pub fn open(path: &str, flags: c_int) -> Result<Option<OwnedFd>> {
+    let flags = OFlags::from_bits_retain(flags as u32);
+    match classify(path).filter(|_| is_device_present()) {
+        Some(Place::Node) => {
+            let node = rustix::fs::open(STAND_IN_NODE, flags, Mode::empty())?;
+            descriptors::list(node, Descriptor::Commands).map(Some)
+        }
+        Some(Place::Attribute(relative)) => {
+            require(
+                !flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE),
+                Errno(libc::EACCES),
+            )?;
+            let attributes = sysfs::attributes(&device::get()?);
+            let Some((_, text)) = attributes.iter().find(|(name, _)| name == relative) else {
+                return Ok(None);
+            };
+            let close_on_exec = if flags.contains(OFlags::CLOEXEC) {
+                MemfdFlags::CLOEXEC
+            } else {
+                MemfdFlags::empty()
+            };
+            let file = rustix::fs::memfd_create(device::NAME, close_on_exec)?;
+            rustix::io::pwrite(&file, text.as_ref().ok_or(INVALID)?.as_bytes(), 0)?;
+            Ok(Some(file))
+        }
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,56 @@
+//! Address handles, and the address attributes that QPs share with them.
+
+use std::ffi::c_int;
+
+use rxe_rs_provider::{AddressHandle, Device, Error, Gid, Path};
+use rxe_rs_verbs_abi::verbs::*;
+
+use super::memory::Pd;
+use super::object::Object;
+use crate::boundary::{INVALID, Result, input, pointer, require, status};
+use crate::device;
+
+pub type Ah = Object<ibv_ah, AddressHandle>;
+
+pub fn path(device: &Device, address: &ibv_ah_attr) -> Result<Path> {
+    if address.is_global == 0 {
+        return Err(Error::NoGrh.into());
+    }
+    require(address.port_num == device::PORT, INVALID)?;
+    let ibv_global_route {
+        dgid,
+        sgid_index,
+        hop_limit,
+        traffic_class,
+        ..
+    } = address.grh;
+    let path = device.port().path(sgid_index.into(), Gid(dgid))?;
+    Ok(Path {
+        hop_limit,
+        traffic_class,
+        ..path
+    })
+}
+
+pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr) -> *mut ibv_ah {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        let (context, domain) = Pd::with_context(pd)?;
+        let path = path(domain.context().device(), &input(address)?)?;
+        Ah::create(context, |_, _| {
+            Ok((
+                ibv_ah {
+                    context,
+                    pd,
+                    handle: 0,
+                },
+                domain.create_ah(path),
+            ))
+        })
+    })
+}
+
+pub unsafe extern "C" fn destroy_ah(ah: *mut ibv_ah) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe { Ah::destroy(ah, drop) })
+}

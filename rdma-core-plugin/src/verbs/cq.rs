@@ -1,0 +1,107 @@
+//! Completion queues.
+
+use std::ffi::c_int;
+
+use rxe_rs_provider::{Completion, CompletionQueue, Notify};
+use rxe_rs_verbs_abi::verbs::*;
+use zerocopy::FromZeros;
+
+use super::object::{Object, wait_until};
+use crate::boundary::{BUSY, Errno, INVALID, contain, pointer, require, status};
+use crate::shim::descriptors::{self, Descriptor};
+
+pub type Cq = Object<ibv_cq, CompletionQueue>;
+
+pub unsafe extern "C" fn create_cq(
+    context: *mut ibv_context,
+    entries: u32,
+    channel: *mut ibv_comp_channel,
+    vector: c_int,
+) -> *mut ibv_cq {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        require(vector == 0, INVALID)?;
+        let channel = match channel.as_ref().map(|channel| descriptors::get(channel.fd)) {
+            None => None,
+            Some(Some(Descriptor::CompletionEvents(channel))) => Some(channel),
+            Some(_) => return Err(Errno(libc::EBADF)),
+        };
+        Cq::create(context, |state, tag| {
+            let queue = state.rust.create_cq(entries, channel.as_deref(), tag)?;
+            Ok((
+                ibv_cq {
+                    context,
+                    cqe: queue.capacity(),
+                    ..FromZeros::new_zeroed()
+                },
+                queue,
+            ))
+        })
+    })
+}
+
+pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, entries: u32) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        let queue = Cq::get(cq)?;
+        queue.resize(entries)?;
+        (*cq).cqe = queue.capacity();
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        require(!Cq::get(cq)?.is_in_use(), BUSY)?;
+        let acknowledged = || {
+            (*cq)
+                .comp_events_completed
+                .wrapping_add((*cq).async_events_completed)
+        };
+        Cq::destroy(cq, |read| {
+            wait_until(&raw mut (*cq).mutex, &raw mut (*cq).cond, || {
+                acknowledged() == read
+            })
+        })
+    })
+}
+
+pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
+    let notify = if solicited_only == 0 {
+        Notify::Any
+    } else {
+        Notify::Solicited
+    };
+    // SAFETY: the verbs contract.
+    status(|| unsafe { Cq::get(cq).map(|queue| queue.arm(notify)) })
+}
+
+pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut out: *mut ibv_wc) -> c_int {
+    // SAFETY: the verbs contract. `out` has room for `most`.
+    let polled = contain(|| unsafe {
+        let most = usize::try_from(most).map_err(|_| INVALID)?;
+        require(most == 0 || !out.is_null(), INVALID)?;
+        Ok(Cq::get(cq)?.poll(most, |completion| {
+            out.write(work_completion(completion));
+            out = out.add(1);
+        })?)
+    });
+    polled.map_or_else(|errno| -errno.0, |count| count as c_int)
+}
+
+fn work_completion(completion: &Completion) -> ibv_wc {
+    let flag = |is_set: bool, flag| if is_set { flag } else { 0 };
+    ibv_wc {
+        wr_id: completion.id,
+        status: completion.status as u32,
+        opcode: completion.kind as u32,
+        byte_len: completion.len,
+        imm_data: completion.immediate.unwrap_or(0).to_be(),
+        qp_num: completion.qpn.get(),
+        src_qp: completion.source_qp.unwrap_or_default().get(),
+        wc_flags: flag(completion.source_qp.is_some(), IBV_WC_GRH)
+            | flag(completion.immediate.is_some(), IBV_WC_WITH_IMM),
+        ..FromZeros::new_zeroed()
+    }
+}

@@ -1,0 +1,18 @@
+//! The provider that libibverbs calls.
+//!
+//! Each `extern` function here relies on the verbs contract: an object pointer is null or one of
+//! ours that has not been destroyed, and any other pointer is null or valid for the call.
+
+#![allow(unsafe_code)]
+
+mod address;
+mod context;
+mod cq;
+pub mod events;
+pub mod library;
+mod memory;
+mod object;
+mod post;
+mod qp;
+pub mod registration;
+mod srq;

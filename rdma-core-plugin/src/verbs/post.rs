@@ -1,0 +1,199 @@
+//! Posting lists of work requests.
+
+use std::ffi::c_int;
+use std::mem::offset_of;
+use std::{ptr, slice};
+
+use rxe_rs_provider::{
+    Action, Atomic, Key, Payload, Qpn, Remote, SendFlags, SendRequest, Service, Sge, limits,
+};
+use rxe_rs_verbs_abi::verbs::*;
+
+use super::address::Ah;
+use super::qp::Qp;
+use super::srq::Srq;
+use crate::boundary::{INVALID, Result, UNSUPPORTED, contain, require};
+
+const _: () = assert!(
+    size_of::<Sge>() == size_of::<ibv_sge>()
+        && offset_of!(Sge, len) == offset_of!(ibv_sge, length)
+        && offset_of!(Sge, key) == offset_of!(ibv_sge, lkey)
+);
+
+/// Runs `post` with a cursor, and reports where that stands if it fails.
+#[inline]
+unsafe fn post_list<W>(
+    mut cursor: *mut W,
+    bad: *mut *mut W,
+    post: impl FnOnce(&mut *mut W) -> Result<()>,
+) -> c_int {
+    let Err(errno) = contain(|| post(&mut cursor)) else {
+        return 0;
+    };
+    // SAFETY: the verbs contract.
+    if let Some(bad) = unsafe { bad.as_mut() } {
+        *bad = cursor;
+    }
+    errno.set();
+    errno.0
+}
+
+#[inline]
+unsafe fn sges<'a>(list: *const ibv_sge, count: c_int) -> Result<&'a [Sge]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    require(!list.is_null() && count as u32 <= limits::SGES, INVALID)?;
+    // SAFETY: the verbs contract, and the layouts are the same.
+    Ok(unsafe { slice::from_raw_parts(list.cast(), count as usize) })
+}
+
+#[inline]
+unsafe fn post_receives(
+    cursor: &mut *mut ibv_recv_wr,
+    post: impl Fn(u64, &[Sge]) -> Result<()>,
+) -> Result<()> {
+    // SAFETY: the verbs contract.
+    unsafe {
+        while let Some(request) = cursor.as_ref() {
+            post(request.wr_id, sges(request.sg_list, request.num_sge)?)?;
+            *cursor = request.next;
+        }
+    }
+    Ok(())
+}
+
+pub unsafe extern "C" fn post_recv(
+    qp: *mut ibv_qp,
+    first: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: the verbs contract.
+    unsafe {
+        post_list(first, bad, |cursor| {
+            post_receives(cursor, |id, sges| {
+                Ok(Qp::get(qp)?.pair.post_receive(id, sges)?)
+            })
+        })
+    }
+}
+
+pub unsafe extern "C" fn post_srq_recv(
+    srq: *mut ibv_srq,
+    first: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: the verbs contract.
+    unsafe {
+        post_list(first, bad, |cursor| {
+            post_receives(cursor, |id, sges| Ok(Srq::get(srq)?.post(id, sges)?))
+        })
+    }
+}
+
+pub unsafe extern "C" fn post_send(
+    qp: *mut ibv_qp,
+    first: *mut ibv_send_wr,
+    bad: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: the verbs contract, by which inline data is readable.
+    let post = |cursor: &mut *mut ibv_send_wr| unsafe {
+        let qp = Qp::get(qp)?;
+        let mut batch = qp.pair.send_batch()?;
+        let mut gathered = Vec::new();
+        while let Some(request) = cursor.as_ref() {
+            let action = action(request, qp.service)?;
+            let sges = sges(request.sg_list, request.num_sge)?;
+            // NICs ignore the flag where there is nothing to send.
+            let is_inline = request.send_flags & IBV_SEND_INLINE != 0
+                && !matches!(action, Action::Read { .. } | Action::Atomic { .. });
+            let payload = if is_inline {
+                Payload::Inline(inline_data(sges, &mut gathered)?)
+            } else {
+                Payload::Registered(sges)
+            };
+            let flags = SendFlags::from_bits_truncate(request.send_flags as u8);
+            batch.post(&SendRequest {
+                id: request.wr_id,
+                action,
+                flags,
+                payload,
+            })?;
+            *cursor = request.next;
+        }
+        Ok(())
+    };
+    // SAFETY: the verbs contract.
+    unsafe { post_list(first, bad, post) }
+}
+
+unsafe fn inline_data<'a>(sges: &[Sge], gathered: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+    let total: u64 = sges.iter().map(|sge| u64::from(sge.len)).sum();
+    require(
+        total <= limits::INLINE_BYTES.into()
+            && sges.iter().all(|sge| sge.len == 0 || sge.address != 0),
+        INVALID,
+    )?;
+    let bytes = |sge: &Sge| match sge.len {
+        0 => &[][..],
+        // SAFETY: the caller's.
+        len => unsafe {
+            slice::from_raw_parts(
+                ptr::with_exposed_provenance(sge.address as usize),
+                len as usize,
+            )
+        },
+    };
+    if let [only] = sges {
+        return Ok(bytes(only));
+    }
+    gathered.clear();
+    sges.iter()
+        .for_each(|sge| gathered.extend_from_slice(bytes(sge)));
+    Ok(gathered)
+}
+
+/// Reads only the fields that the opcode uses.
+#[inline]
+unsafe fn action(request: &ibv_send_wr, service: Service) -> Result<Action> {
+    let has_immediate = matches!(
+        request.opcode,
+        IBV_WR_SEND_WITH_IMM | IBV_WR_RDMA_WRITE_WITH_IMM
+    );
+    let immediate = has_immediate.then(|| u32::from_be(request.imm_data));
+    let remote = |address, rkey| Remote {
+        address,
+        key: Key(rkey),
+    };
+    // SAFETY: the verbs contract, by which the opcode says which member of the union is set.
+    unsafe {
+        let wr = &request.wr;
+        Ok(match request.opcode {
+            IBV_WR_SEND | IBV_WR_SEND_WITH_IMM if service == Service::Ud => {
+                let to =
+                    Ah::get(wr.ud.ah)?.destination(Qpn::new(wr.ud.remote_qpn), wr.ud.remote_qkey);
+                Action::Datagram { to, immediate }
+            }
+            IBV_WR_SEND | IBV_WR_SEND_WITH_IMM => Action::Send { immediate },
+            IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM => Action::Write {
+                to: remote(wr.rdma.remote_addr, wr.rdma.rkey),
+                immediate,
+            },
+            IBV_WR_RDMA_READ => Action::Read {
+                from: remote(wr.rdma.remote_addr, wr.rdma.rkey),
+            },
+            IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD => Action::Atomic {
+                target: remote(wr.atomic.remote_addr, wr.atomic.rkey),
+                atomic: match request.opcode {
+                    IBV_WR_ATOMIC_FETCH_AND_ADD => Atomic::FetchAdd(wr.atomic.compare_add),
+                    _ => Atomic::CompareSwap {
+                        compare: wr.atomic.compare_add,
+                        swap: wr.atomic.swap,
+                    },
+                },
+            },
+            IBV_WR_LOCAL_INV..=IBV_WR_ATOMIC_WRITE => return Err(UNSUPPORTED),
+            _ => return Err(INVALID),
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! Registers the provider with libibverbs, and gives it our operations in its release's order.
+
+use std::ffi::CStr;
+use std::ptr;
+use std::sync::Once;
+
+use rxe_rs_verbs_abi::driver::{context_ops, verbs_device, verbs_device_ops, verbs_sysfs_dev};
+use zerocopy::FromZeros;
+
+use super::library::{Library, Missing};
+use super::{address, context, cq, memory, post, qp, srq};
+use crate::device;
+
+/// Call it while libibverbs lists devices. That is before it loads other providers, which
+/// matters because the kernel rxe's provider takes every device whose name starts with "rxe".
+pub fn register() -> Result<(), Missing> {
+    static REGISTERED: Once = Once::new();
+    let library = Library::get()?;
+    REGISTERED.call_once(|| {
+        let ops = Box::leak(Box::new(verbs_device_ops {
+            name: c"rxe-rs".as_ptr(),
+            match_min_abi_version: 0,
+            match_max_abi_version: u32::MAX,
+            match_table: ptr::null(),
+            static_providers: ptr::null(),
+            match_device,
+            alloc_context: context::alloc_context,
+            import_context: ptr::null(),
+            alloc_device,
+            uninit_device,
+        }));
+        // SAFETY: the table has the release's layout, and lives for ever.
+        unsafe { (library.register_driver)(ops) };
+    });
+    Ok(())
+}
+
+unsafe extern "C" fn match_device(found: *const verbs_sysfs_dev) -> bool {
+    // SAFETY: libibverbs passes a device that it has found.
+    let name = unsafe { &(*found).sysfs_name };
+    CStr::from_bytes_until_nul(name).is_ok_and(|name| name.to_bytes() == device::NODE.as_bytes())
+}
+
+extern "C" fn alloc_device(_: *const verbs_sysfs_dev) -> *mut verbs_device {
+    Box::into_raw(Box::new(verbs_device::new_zeroed()))
+}
+
+unsafe extern "C" fn uninit_device(device: *mut verbs_device) {
+    // SAFETY: `alloc_device` made it, and libibverbs is done with it.
+    drop(unsafe { Box::from_raw(device) });
+}
+
+/// A null entry keeps libibverbs' own, which returns EOPNOTSUPP.
+pub(super) fn ops_table(release: u32) -> Vec<usize> {
+    macro_rules! by_name {
+        ($name:expr, $($module:ident::{$($op:ident),*}),*) => {
+            match $name {
+                $($(stringify!($op) => $module::$op as *const () as usize,)*)*
+                _ => 0,
+            }
+        };
+    }
+    let address_of = |name| {
+        by_name!(
+            name,
+            address::{create_ah, destroy_ah},
+            context::{free_context, query_device_ex, query_port},
+            cq::{create_cq, destroy_cq, poll_cq, req_notify_cq, resize_cq},
+            memory::{alloc_pd, dealloc_pd, reg_mr, dereg_mr},
+            post::{post_send, post_recv, post_srq_recv},
+            qp::{create_qp, destroy_qp, modify_qp, query_qp},
+            srq::{create_srq, destroy_srq, modify_srq, query_srq}
+        )
+    };
+    context_ops(release).into_iter().map(address_of).collect()
+}

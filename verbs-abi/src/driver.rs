@@ -1,0 +1,107 @@
+//! rdma-core's private interface to providers. Distributions install no header for it, so only
+//! running against a release tests this.
+
+use core::ffi::{c_char, c_int, c_void};
+use core::ops::RangeInclusive;
+
+use zerocopy::FromZeros;
+
+use crate::verbs::{ibv_device, ibv_mr, ibv_qp};
+
+/// The releases whose layouts are known, each with the number in its private symbols.
+pub const RELEASES: [(RangeInclusive<u32>, u32); 5] = [
+    (34..=56, 34),
+    (57..=58, 57),
+    (59..=63, 59),
+    (64..=64, 64),
+    (65..=65, 65),
+];
+
+/// The members of `verbs_context_ops` in release 34, which are in alphabetical order.
+const FIRST_OPS: &str = "advise_mr alloc_dm alloc_mw alloc_null_mr alloc_parent_domain alloc_pd \
+    alloc_td async_event attach_counters_point_flow attach_mcast bind_mw close_xrcd cq_event \
+    create_ah create_counters create_cq create_cq_ex create_flow create_flow_action_esp create_qp \
+    create_qp_ex create_rwq_ind_table create_srq create_srq_ex create_wq dealloc_mw dealloc_pd \
+    dealloc_td dereg_mr destroy_ah destroy_counters destroy_cq destroy_flow destroy_flow_action \
+    destroy_qp destroy_rwq_ind_table destroy_srq destroy_wq detach_mcast free_context free_dm \
+    get_srq_num import_mr import_pd modify_cq modify_flow_action_esp modify_qp \
+    modify_qp_rate_limit modify_srq modify_wq open_qp open_xrcd poll_cq post_recv post_send \
+    post_srq_ops post_srq_recv query_device_ex query_ece query_port query_qp query_rt_values \
+    query_srq read_counters reg_dm_mr reg_dmabuf_mr reg_mr req_notify_cq rereg_mr resize_cq \
+    set_ece unimport_mr unimport_pd";
+
+/// Later releases put these in their alphabetical places.
+const ADDED_OPS: [(u32, &str); 6] = [
+    (35, "import_dm unimport_dm"),
+    (36, "query_qp_data_in_order"),
+    (59, "alloc_dmah dealloc_dmah reg_mr_ex"),
+    (62, "dm_export_dmabuf_fd query_port_speed"),
+    (64, "alloc_buf free_buf"),
+    (
+        65,
+        "create_comp_cntr destroy_comp_cntr inc_comp_cntr inc_err_comp_cntr qp_attach_comp_cntr \
+          query_comp_cntr_caps read_comp_cntr read_err_comp_cntr set_comp_cntr set_err_comp_cntr",
+    ),
+];
+
+/// The members of a release's `verbs_context_ops`, in order. Each is one function pointer.
+pub fn context_ops(release: u32) -> Vec<&'static str> {
+    let added = ADDED_OPS
+        .iter()
+        .filter(|(since, _)| *since <= release)
+        .map(|(_, names)| *names);
+    let mut ops: Vec<_> = added
+        .chain([FIRST_OPS])
+        .flat_map(str::split_whitespace)
+        .collect();
+    ops.sort_unstable();
+    ops
+}
+
+#[repr(C)]
+pub struct verbs_device_ops {
+    pub name: *const c_char,
+    pub match_min_abi_version: u32,
+    pub match_max_abi_version: u32,
+    pub match_table: *const c_void,
+    pub static_providers: *const c_void,
+    pub match_device: unsafe extern "C" fn(*const verbs_sysfs_dev) -> bool,
+    /// Returns a `verbs_context`, which grows at its front and ends in the `ibv_context`.
+    pub alloc_context: unsafe extern "C" fn(*mut ibv_device, c_int, *mut c_void) -> *mut c_void,
+    pub import_context: *const c_void,
+    pub alloc_device: unsafe extern "C" fn(*const verbs_sysfs_dev) -> *mut verbs_device,
+    pub uninit_device: unsafe extern "C" fn(*mut verbs_device),
+}
+
+/// Only its start.
+#[repr(C)]
+pub struct verbs_sysfs_dev {
+    pub entry: [usize; 2],
+    pub provider_data: *mut c_void,
+    pub matched: *const c_void,
+    pub flags: u32,
+    pub sysfs_name: [u8; 64],
+}
+
+/// What follows a public struct is the library's own, and needs only to start as zeroes.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Extended<Public, const WORDS: usize> {
+    pub public: Public,
+    private: [usize; WORDS],
+}
+
+pub type verbs_device = Extended<ibv_device, 16>;
+pub type verbs_mr = Extended<ibv_mr, 2>;
+pub type verbs_qp = Extended<ibv_qp, 48>;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_release_has_its_number_of_ops() {
+        let counts = [34, 35, 36, 58, 59, 62, 64, 65].map(|release| context_ops(release).len());
+        assert_eq!(counts, [73, 75, 76, 76, 79, 81, 83, 93]);
+    }
+}

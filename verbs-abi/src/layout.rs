@@ -1,0 +1,43 @@
+//! Declares C items together with a description, which a test checks against the C headers.
+
+pub struct Layout {
+    /// A C type name or `__typeof__` expression.
+    pub c_type: &'static str,
+    pub size: usize,
+    /// Later releases append fields.
+    pub may_grow: bool,
+    /// Name, offset and size. A name that starts with `_` is not the header's.
+    pub fields: &'static [(&'static str, usize, usize)],
+}
+
+/// `struct name = "C type", may_grow { fields }`. The C type defaults to `struct name`.
+macro_rules! c_structs {
+    (@type $name:ident) => { concat!("struct ", stringify!($name)) };
+    (@type $name:ident $c_type:literal) => { $c_type };
+    ($(
+        $(#[$attribute:meta])*
+        $keyword:ident $name:ident $(= $c_type:literal)? $(, $may_grow:ident)? { $($field:ident: $type:ty),* $(,)? }
+    )*) => {
+        $(
+            $(#[$attribute])*
+            #[derive(Clone, Copy, zerocopy::FromZeros)]
+            #[repr(C)]
+            pub $keyword $name { $(pub $field: $type),* }
+        )*
+
+        pub const LAYOUTS: &[$crate::layout::Layout] = &[$($crate::layout::Layout {
+            c_type: c_structs!(@type $name $($c_type)?),
+            size: size_of::<$name>(),
+            may_grow: !stringify!($($may_grow)?).is_empty(),
+            fields: &[$((stringify!($field), core::mem::offset_of!($name, $field), size_of::<$type>())),*],
+        }),*];
+    };
+}
+
+macro_rules! c_constants {
+    ($($name:ident: $type:ty = $value:expr;)*) => {
+        $(pub const $name: $type = $value;)*
+
+        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($name), $name as i64)),*];
+    };
+}

@@ -1,0 +1,11 @@
+//! The C layouts and constants of rdma-core and the kernel's RDMA interfaces, and nothing else.
+
+#![allow(non_camel_case_types)]
+#![forbid(unsafe_code)]
+
+#[macro_use]
+pub mod layout;
+
+pub mod driver;
+pub mod uverbs;
+pub mod verbs;

@@ -1,0 +1,31 @@
+//! `<rdma/ib_user_verbs.h>` and `<rdma/rdma_netlink.h>`: what libibverbs says to the kernel
+//! without asking a provider.
+
+use zerocopy::{Immutable, IntoBytes};
+
+c_structs! {
+    struct ib_uverbs_cmd_hdr { command: u32, in_words: u16, out_words: u16 }
+
+    struct ib_uverbs_create_comp_channel { response: u64 }
+
+    struct ib_uverbs_create_comp_channel_resp { fd: u32 }
+
+    #[derive(IntoBytes, Immutable)]
+    struct ib_uverbs_comp_event_desc { cq_handle: u64 }
+
+    #[derive(IntoBytes, Immutable)]
+    struct ib_uverbs_async_event_desc { element: u64, event_type: u32, reserved: u32 }
+}
+
+c_constants! {
+    IB_USER_VERBS_ABI_VERSION: u32 = 6;
+    IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL: u32 = 17;
+
+    RDMA_NL_NLDEV: i32 = 5;
+    RDMA_NLDEV_CMD_GET: i32 = 1;
+    RDMA_NLDEV_ATTR_DEV_INDEX: u16 = 1;
+    RDMA_NLDEV_ATTR_DEV_NAME: u16 = 2;
+    RDMA_NLDEV_ATTR_PORT_INDEX: u16 = 3;
+    RDMA_NLDEV_ATTR_NODE_GUID: u16 = 6;
+    RDMA_NLDEV_ATTR_DEV_NODE_TYPE: u16 = 14;
+}
