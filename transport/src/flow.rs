@@ -38,6 +38,10 @@ impl Window {
         }
     }
 
+    pub fn in_flight(&self) -> u64 {
+        self.in_flight
+    }
+
     /// How many full packets it has room for. An empty window has room for some.
     pub fn free_packets(&self) -> usize {
         (self.size.saturating_sub(self.in_flight) / cost(1, Mtu::M4096.bytes() as u64)) as usize

@@ -1,0 +1,203 @@
+//! One end of a connection: a QP in a host made of vectors, on a clock that the caller moves.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::time::Instant;
+
+use rxe_rs_packet::{Envelope, Headers, Key, Packet, Qpn, Service};
+use rxe_rs_transport::*;
+
+pub const KEY: Key = Key(0x1234_5678);
+pub const DEPTH: u32 = 256;
+pub const SEND_CQ: CqId = CqId(0);
+pub const RECEIVE_CQ: CqId = CqId(1);
+
+/// One region with every right, whose addresses start at 0.
+pub struct Region(pub RefCell<Vec<u8>>);
+
+impl Region {
+    fn locate(&self, range: Sge) -> Result<Range<usize>, Fault> {
+        let start = range.address as usize;
+        let end = start + range.len as usize;
+        match (range.key == KEY, end <= self.0.borrow().len()) {
+            (false, _) => Err(Fault::UnknownKey),
+            (_, false) => Err(Fault::OutOfRange),
+            _ => Ok(start..end),
+        }
+    }
+}
+
+impl Memory for Region {
+    fn check(&self, _: Domain, range: Sge, _: Access) -> Result<(), Fault> {
+        self.locate(range).map(drop)
+    }
+
+    fn read(&self, _: Domain, from: Sge, _: Access, to: &mut [u8]) -> Result<(), Fault> {
+        self.locate(from)
+            .map(|range| to.copy_from_slice(&self.0.borrow()[range]))
+    }
+
+    fn write(&self, _: Domain, to: Sge, _: Access, from: &[u8]) -> Result<(), Fault> {
+        self.locate(to)
+            .map(|range| self.0.borrow_mut()[range].copy_from_slice(from))
+    }
+
+    fn atomic(&self, domain: Domain, target: Sge, atomic: Atomic) -> Result<u64, Fault> {
+        let mut word = [0; 8];
+        self.read(domain, target, Access::empty(), &mut word)?;
+        let original = u64::from_ne_bytes(word);
+        let new = match atomic {
+            Atomic::FetchAdd(add) => original.wrapping_add(add),
+            Atomic::CompareSwap { compare, swap } if compare == original => swap,
+            Atomic::CompareSwap { .. } => original,
+        };
+        self.write(domain, target, Access::empty(), &new.to_ne_bytes())?;
+        Ok(original)
+    }
+}
+
+pub struct VectorHost {
+    pub now: Instant,
+    pub region: Region,
+    pub outbox: Vec<Vec<u8>>,
+    /// By CQ. Each counts as polled at once.
+    pub completions: [Vec<Completion>; 2],
+    pub events: Vec<QpEvent>,
+    pub counters: [u64; Counter::NAMES.len()],
+    pub window: Window,
+    pacer: Pacer,
+}
+
+impl Host for VectorHost {
+    type Memory = Region;
+
+    fn now(&self) -> Instant {
+        self.now
+    }
+
+    fn memory(&self) -> &Region {
+        &self.region
+    }
+
+    fn room(&self) -> usize {
+        50 - self.outbox.len()
+    }
+
+    fn send(
+        &mut self,
+        _: &Path,
+        headers: &Headers,
+        fill: impl FnOnce(&Region, &mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        assert_ne!(self.room(), 0, "sent with no room");
+        let mut packet = vec![0; headers.packet_len()];
+        fill(&self.region, headers.emit(&mut packet))?;
+        self.outbox.push(packet);
+        Ok(())
+    }
+
+    fn window(&mut self, _: Route) -> &mut Window {
+        &mut self.window
+    }
+
+    fn pacer(&mut self) -> &mut Pacer {
+        &mut self.pacer
+    }
+
+    fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {
+        self.completions[cq.0].push(*completion);
+        self.polled(cq) - 1
+    }
+
+    fn polled(&self, cq: CqId) -> u64 {
+        self.completions[cq.0].len() as u64
+    }
+
+    fn shared_queue(&mut self, _: SrqId) -> &mut ReceiveQueue {
+        unreachable!("the QP has no SRQ")
+    }
+
+    fn raise(&mut self, event: QpEvent) {
+        self.events.push(event);
+    }
+
+    fn count(&mut self, counter: Counter) {
+        self.counters[counter as usize] += 1;
+    }
+}
+
+pub struct Node {
+    pub qp: QueuePair,
+    pub host: VectorHost,
+}
+
+impl Node {
+    /// A QP in RTS. Both ends can use the same attributes.
+    pub fn new(
+        service: Service,
+        mut attributes: Attributes,
+        memory: Vec<u8>,
+        socket_buffer: usize,
+        now: Instant,
+    ) -> Self {
+        let mut qp = QueuePair::new(QpSpec {
+            qpn: Qpn::default(),
+            service,
+            domain: Domain::default(),
+            send_cq: SEND_CQ,
+            receive_cq: RECEIVE_CQ,
+            srq: None,
+            capacity: Capacity {
+                sends: DEPTH,
+                receives: DEPTH,
+                send_sges: 3,
+                receive_sges: 3,
+                inline: 64,
+            },
+            signal_all: true,
+            port_mtu: attributes.mtu,
+        });
+        let mut host = VectorHost {
+            now,
+            region: Region(memory.into()),
+            outbox: Vec::new(),
+            completions: Default::default(),
+            events: Vec::new(),
+            counters: [0; _],
+            window: Window::new(socket_buffer),
+            pacer: Pacer::new(socket_buffer, now),
+        };
+        attributes.access = Access::all();
+        for state in [State::Init, State::ReadyToReceive, State::ReadyToSend] {
+            attributes.state = state;
+            let mut mask = AttributeMask::STATE;
+            if let Err(ModifyError::Missing(required)) = qp.modify(&attributes, mask, &mut host) {
+                mask |= required;
+                qp.modify(&attributes, mask, &mut host).unwrap();
+            }
+        }
+        assert_eq!(qp.attributes().state, State::ReadyToSend);
+        Self { qp, host }
+    }
+
+    pub fn receive(&mut self, bytes: &[u8]) {
+        self.qp.handle_packet(
+            &Packet::parse(bytes).unwrap(),
+            &Envelope::default(),
+            &mut self.host,
+        );
+    }
+
+    /// All that the QP can send now.
+    pub fn transmit(&mut self) -> Vec<Vec<u8>> {
+        let mut packets = Vec::new();
+        loop {
+            let backlog = self.qp.transmit(&mut self.host);
+            self.qp.acknowledge(&mut self.host);
+            packets.append(&mut self.host.outbox);
+            if backlog != Backlog::Ready && !self.qp.owes_acknowledgement() {
+                return packets;
+            }
+        }
+    }
+}
