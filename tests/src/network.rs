@@ -5,6 +5,7 @@ use std::fmt;
 use crate::host::Host;
 use crate::pair::{Pair, RENDEZVOUS_PORT};
 use crate::process::Output;
+use crate::wait::wait_until;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Offloads {
@@ -138,8 +139,9 @@ fn linked_hosts(mtu: u32, offloads: Offloads) -> Vec<Host> {
         host.administer(&bring_up(number, mtu));
     }
     for host in &hosts {
-        crate::wait_until("the link is up", || {
-            host.administer("cat /sys/class/net/net0/operstate") == "up\n"
+        // Unlike a read of sysfs, this makes the kernel catch up with the carrier at once.
+        wait_until("the link is up", || {
+            host.administer("ip link show net0").contains("state UP")
         });
     }
     hosts
