@@ -101,8 +101,12 @@ static bool matches(const struct arena *arena)
 void wait_for_expected_image(const struct arena *arena)
 {
     double deadline = seconds_now() + PATIENCE_SECONDS;
-    while (!matches(arena) && seconds_now() < deadline)
-        sched_yield();
+    /* Not memcmp: it may report a match when a differing byte changes under it. */
+    const volatile uint8_t *memory = arena->memory;
+    for (size_t i = 0; i < arena->used; i++) {
+        while (memory[i] != arena->expected[i] && seconds_now() < deadline)
+            sched_yield();
+    }
     check_expected_image(arena);
 }
 

@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::RangeFrom;
 
-use rxe_rs_tests::{Datapath, Network, Pair, Signal, Suite, Topology};
+use rxe_rs_tests::{Datapath, Machine, Network, Pair, Signal, Suite, Topology, wait_until};
 
 const SURVIVORS: usize = 16;
 const VICTIMS: usize = 4;
-const KILLS: usize = 24;
 
 pub fn register(suite: &mut Suite) {
     let topologies = [Topology::OneHost, Topology::ETHERNET];
@@ -44,10 +43,27 @@ impl Launcher {
         }
     }
 
-    fn start(&mut self, program: &str) -> Pair {
+    fn next_line(&mut self, program: &str) -> (String, u16) {
         let port = self.ports.next().expect("ports do not run out");
         let line = self.datapath.line(&format!("{program} -p {port}"));
-        self.network.start_pair(&format!("stdbuf -oL {line}"), port)
+        (format!("stdbuf -oL {line}"), port)
+    }
+
+    fn start(&mut self, program: &str) -> Pair {
+        let (line, port) = self.next_line(program);
+        self.network.start_pair(&line, port)
+    }
+
+    /// Both sides have their QPs, and go on when the server gets SIGCONT.
+    fn start_held_pingpong(&mut self) -> Pair {
+        let (line, port) = self.next_line("ibv_rc_pingpong -g 0 -e -n 2500");
+        let (host, address) = (self.network.server(), self.network.server_address());
+        let mut server = host.spawn(&line);
+        server.wait_until("it listens", |_| host.is_listening(port));
+        server.signal(Signal::STOP);
+        let mut client = self.network.client().spawn(&format!("{line} {address}"));
+        client.wait_for_stdout("local address");
+        Pair { server, client }
     }
 
     /// Returns once its QPs are connected.
@@ -59,34 +75,25 @@ impl Launcher {
 }
 
 fn sixteen_pairs_finish_while_others_are_killed(topology: Topology, datapath: Datapath) {
-    const SURVIVOR: &str = "ibv_rc_pingpong -g 0 -e -n 3000";
     let mut launcher = Launcher::new(topology, datapath);
-    // The first victims are the first to bind the port.
-    let mut victims: VecDeque<_> = (0..VICTIMS)
-        .map(|_| launcher.start_endless_pingpong())
-        .collect();
-    let mut survivors: Vec<_> = (0..SURVIVORS).map(|_| launcher.start(SURVIVOR)).collect();
+    // Victims bind the port both before and after the survivors.
+    let mut victims = VecDeque::from([launcher.start_endless_pingpong()]);
+    let mut survivors = [(); SURVIVORS].map(|()| launcher.start_held_pingpong());
+    victims.extend((1..VICTIMS).map(|_| launcher.start_endless_pingpong()));
+    for survivor in &survivors {
+        survivor.server.signal(Signal::CONT);
+    }
 
-    for _ in 0..KILLS {
-        // Replacing those that have finished keeps the count up on a machine of any speed.
-        for survivor in &mut survivors {
-            if survivor.is_over() {
-                let finished = std::mem::replace(survivor, launcher.start(SURVIVOR));
-                finished.succeed().assert_prints("3000 iters in");
-            }
-        }
+    wait_until("the survivors end", || {
         let mut victim = victims.pop_front().expect("each victim is replaced");
         let lived = !victim.is_over();
         let (server, client) = (victim.server.stop(), victim.client.stop());
-        assert!(
-            lived,
-            "a pair failed before it was killed\n{server}\n{client}"
-        );
+        assert!(lived, "a pair failed by itself\n{server}\n{client}");
         victims.push_back(launcher.start_endless_pingpong());
-    }
-    drop(victims);
+        survivors.iter_mut().all(Pair::is_over)
+    });
     for survivor in survivors {
-        survivor.succeed().assert_prints("3000 iters in");
+        survivor.succeed().assert_prints("2500 iters in");
     }
 }
 

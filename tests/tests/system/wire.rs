@@ -39,8 +39,11 @@ fn capture_every_opcode(family: &str, datapath: Datapath) -> Network {
 fn tshark_decodes_every_opcode(family: &str, datapath: Datapath) {
     let network = capture_every_opcode(family, datapath);
     let fields = "-e infiniband.bth.opcode -e ip.version -e udp.checksum.status -e _ws.malformed";
+    // tshark guesses at what a random payload holds, and blames the packet if it guessed wrong.
+    let options = "--disable-protocol rpcordma --disable-heuristic eth_over_ib \
+                   --disable-heuristic mellanox_eoib -o udp.check_checksum:TRUE";
     let output = network.client().run(&format!(
-        "tshark -n -r {} -o udp.check_checksum:TRUE -Y 'udp.dstport != 9' -T fields {fields}",
+        "tshark -n -r {} {options} -Y 'udp.dstport != 9' -T fields {fields}",
         Capture::FILE
     ));
 
