@@ -10,6 +10,7 @@ mod builder;
 mod extension;
 mod grh;
 pub mod icrc;
+pub mod mad;
 mod numbers;
 mod opcode;
 mod psn;
@@ -32,6 +33,9 @@ pub const UDP_PORT: u16 = 4791;
 
 /// The full-member default partition key, which is the only one a RoCE port has.
 pub const DEFAULT_PKEY: u16 = 0xffff;
+
+/// The destination QP of every multicast datagram.
+pub const MULTICAST_QP: Qpn = Qpn::new(0xff_ffff);
 
 /// The longest UDP payload that a RoCEv2 packet can be.
 pub const MAX_PACKET_LEN: usize = builder::MAX_HEADERS_LEN + Mtu::M4096.bytes() + icrc::LEN;

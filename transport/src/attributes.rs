@@ -155,6 +155,19 @@ impl Attributes {
     }
 }
 
+impl AttributeMask {
+    /// What a QP needs for the step that brings it to INIT, RTR or RTS.
+    pub fn to_reach(service: Service, state: State) -> Option<Self> {
+        let from = match state {
+            State::Init => State::Reset,
+            State::ReadyToReceive => State::Init,
+            State::ReadyToSend => State::ReadyToReceive,
+            _ => return None,
+        };
+        transition(service, from, state).map(|(required, _)| required | Self::STATE)
+    }
+}
+
 /// The required and the optional attributes, if the transition exists.
 fn transition(service: Service, from: State, to: State) -> Option<(AttributeMask, AttributeMask)> {
     use {AttributeMask as M, State::*};

@@ -45,11 +45,16 @@ pub enum Counter {
     RnrSent,
     /// A UC or UD message had no receive request or no access.
     Undeliverable,
+    MalformedMad,
+    /// A CM message for no connection, or for one that cannot take it.
+    UnexpectedMad,
+    /// A connection request that a full backlog left unanswered.
+    BacklogDrop,
 }
 
 impl Counter {
     /// Each counter's name, in the order of the discriminants. The kernel's rxe shares most.
-    pub const NAMES: [&str; 12] = [
+    pub const NAMES: [&str; 15] = [
         "sent_pkts",
         "rcvd_pkts",
         "malformed_pkts",
@@ -62,6 +67,9 @@ impl Counter {
         "rcvd_rnr_err",
         "send_rnr_err",
         "undeliverable_msgs",
+        "malformed_mads",
+        "unexpected_mads",
+        "cm_backlog_drops",
     ];
 }
 

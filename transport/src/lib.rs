@@ -1,10 +1,11 @@
-//! The RDMA transport as state machines: queue pairs, their work queues, and RC, UC and UD.
+//! The RDMA transport as state machines: queue pairs, RC, UC and UD, and the connection manager.
 //!
 //! It has no socket, clock or `unsafe`. Time, memory and the wire come through [`Host`].
 
 #![forbid(unsafe_code)]
 
 mod attributes;
+pub mod cm;
 mod completion;
 mod flow;
 mod host;

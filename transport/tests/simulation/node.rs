@@ -170,13 +170,9 @@ impl Node {
         attributes.access = Access::all();
         for state in [State::Init, State::ReadyToReceive, State::ReadyToSend] {
             attributes.state = state;
-            let mut mask = AttributeMask::STATE;
-            if let Err(ModifyError::Missing(required)) = qp.modify(&attributes, mask, &mut host) {
-                mask |= required;
-                qp.modify(&attributes, mask, &mut host).unwrap();
-            }
+            let mask = AttributeMask::to_reach(service, state).unwrap();
+            qp.modify(&attributes, mask, &mut host).unwrap();
         }
-        assert_eq!(qp.attributes().state, State::ReadyToSend);
         Self { qp, host }
     }
 

@@ -1,0 +1,58 @@
+//! The attributes that take a connection's QP to each state.
+
+use rxe_rs_packet::Service;
+
+use super::{CmError, Connection, Phase};
+use crate::{Access, AttributeMask, Attributes, State, limits};
+
+impl Connection {
+    /// The READs and atomics that our QP takes, and those that it may send.
+    fn read_depths(&self) -> (u8, u8) {
+        let (takes, sends) = match (self.phase, self.is_active) {
+            (Phase::ReqSent, _) => (self.ours.responder_resources, self.ours.initiator_depth),
+            (Phase::ReqReceived, _) | (_, true) => {
+                (self.theirs.initiator_depth, self.theirs.responder_resources)
+            }
+            (_, false) => (self.ours.responder_resources, self.ours.initiator_depth),
+        };
+        (takes.min(limits::READS), sends.min(limits::READS))
+    }
+
+    /// For an RC or UC connection.
+    pub fn qp_attributes(&self, state: State) -> Result<(Attributes, AttributeMask), CmError> {
+        let knows_peer = !matches!(
+            self.phase,
+            Phase::ReqSent | Phase::DreqSent | Phase::DreqReceived
+        );
+        let is_possible = state == State::Init || knows_peer;
+        let mask = AttributeMask::to_reach(self.target.service, state)
+            .filter(|_| is_possible && !self.is_over());
+        let (max_dest_rd_atomic, max_rd_atomic) = self.read_depths();
+        let is_read = max_dest_rd_atomic != 0 && self.target.service == Service::Rc;
+        let attributes = Attributes {
+            state,
+            access: Access::REMOTE_WRITE
+                | if is_read {
+                    Access::REMOTE_READ | Access::REMOTE_ATOMIC
+                } else {
+                    Access::empty()
+                },
+            path: self.target.path,
+            mtu: self.target.mtu,
+            dest_qp: self.theirs.qpn,
+            receive_psn: self.receive_psn,
+            send_psn: self.send_psn,
+            timeout: self.target.ack_timeout,
+            retries: if self.is_active {
+                self.ours.retries
+            } else {
+                self.theirs.retries
+            },
+            rnr_retries: self.theirs.rnr_retries,
+            max_rd_atomic,
+            max_dest_rd_atomic,
+            ..Attributes::default()
+        };
+        Ok((attributes, mask.ok_or(CmError::WrongState)?))
+    }
+}
