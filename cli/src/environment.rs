@@ -27,6 +27,12 @@ pub struct Options {
     /// The socket buffer to ask for, which the kernel caps at rmem_max [default: 4194304]
     #[arg(long, env = "RXE_RS_SOCKET_BUFFER", value_name = "BYTES")]
     socket_buffer: Option<String>,
+    /// What to trace on stderr: cm=debug shows each CM message and state change [default: off]
+    #[arg(long, env = "RXE_RS_LOG", value_name = "[TOPIC=]LEVEL")]
+    log: Option<String>,
+    /// Wait 4.096 µs times 2 to this power for a CM answer, 16 times over [default: 20]
+    #[arg(long, env = "RXE_RS_CM_RESPONSE_TIMEOUT", value_name = "EXPONENT")]
+    cm_response_timeout: Option<String>,
 }
 
 impl Options {
@@ -36,6 +42,8 @@ impl Options {
             ("RXE_RS_DATAPATH", &self.datapath),
             ("RXE_RS_UDP_PORT", &self.udp_port),
             ("RXE_RS_SOCKET_BUFFER", &self.socket_buffer),
+            ("RXE_RS_LOG", &self.log),
+            ("RXE_RS_CM_RESPONSE_TIMEOUT", &self.cm_response_timeout),
         ];
         all.into_iter()
             .filter_map(|(name, value)| Some((name, value.as_ref()?)))

@@ -7,14 +7,14 @@ use rxe_rs_transport::Counter;
 use crate::engine::Driver;
 use crate::{Context, Error, Port, Settings, lock};
 
-/// It opens its sockets and starts its thread with its first QP, and ends them when the last
+/// It opens its sockets and starts its thread with its first QP or CM port, and ends them when the last
 /// handle and object are dropped.
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 
 struct Shared {
     settings: Settings,
-    port: Mutex<Arc<Port>>,
+    port: Arc<Mutex<Arc<Port>>>,
     driver: Arc<Driver>,
 }
 
@@ -23,9 +23,11 @@ impl Device {
     pub const COUNTERS: &[&str] = &Counter::NAMES;
 
     pub fn open(settings: Settings) -> Result<Self, Error> {
-        let port = Mutex::new(Arc::new(Port::find(settings.netdev.as_deref())?));
+        let port = Arc::new(Mutex::new(Arc::new(Port::find(
+            settings.netdev.as_deref(),
+        )?)));
         Ok(Self(Arc::new(Shared {
-            driver: Arc::new(Driver::new(&settings)),
+            driver: Arc::new(Driver::new(&settings, port.clone())),
             port,
             settings,
         })))
@@ -56,9 +58,13 @@ impl Device {
         Ok(self.driver().lock_quietly()?.resources.counters.into())
     }
 
-    /// Sends the ACKs that peers are owed. Call it before exiting with QPs still open.
-    pub fn flush(&self) {
+    /// Sends the ACKs that peers are owed, and ends every CM connection.
+    /// Call it before exiting with objects still open.
+    pub fn prepare_for_exit(&self) {
         if let Ok(mut engine) = self.driver().lock() {
+            engine.drain();
+            let now = engine.resources.now;
+            engine.cm.abandon_all(now);
             engine.drain();
         }
     }

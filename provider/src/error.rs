@@ -1,8 +1,10 @@
 //! Why the device refused a call.
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 
-use rxe_rs_packet::Mtu;
+use rxe_rs_packet::{Gid, Mtu};
+use rxe_rs_transport::cm::CmError;
 use rxe_rs_transport::{Fault, ModifyError, PostError};
 
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +60,20 @@ pub enum Error {
     OtherDevice,
     #[error("{0} is not supported")]
     Unsupported(&'static str),
+    #[error("{0} is in use")]
+    AddressInUse(SocketAddr),
+    #[error("{0} is not an address of the device")]
+    NotOurAddress(IpAddr),
+    #[error(
+        "the way to {destination} does not start at {netdev}: name its interface with --netdev"
+    )]
+    OtherInterface { destination: IpAddr, netdev: String },
+    #[error("{0} is not a multicast group that the QP can join or has joined")]
+    Group(Gid),
+    #[error("the CM needs /proc")]
+    NoProc,
+    #[error(transparent)]
+    Cm(#[from] CmError),
     #[error("the CQ has overrun")]
     Overrun,
     #[error("the object belongs to the parent process")]
@@ -82,8 +98,13 @@ impl Error {
     /// The errno that a NIC's driver gives.
     pub fn errno(&self) -> i32 {
         match self {
-            Self::NoSuchInterface { .. } => libc::ENODEV,
-            Self::PortHeld(_) => libc::EADDRINUSE,
+            Self::NoSuchInterface { .. } | Self::OtherInterface { .. } | Self::NoProc => {
+                libc::ENODEV
+            }
+            Self::PortHeld(_) | Self::AddressInUse(_) => libc::EADDRINUSE,
+            Self::NotOurAddress(_) => libc::EADDRNOTAVAIL,
+            Self::Cm(CmError::ServiceTaken) => libc::EBUSY,
+            Self::Cm(CmError::AlreadyConnected) => libc::EISCONN,
             Self::NoSuchGid(_) => libc::ENODATA,
             Self::TooMany { .. }
             | Self::TooManyProcesses(_)
@@ -110,7 +131,18 @@ impl Error {
                 | Self::TooManyProcesses(_)
                 | Self::UringRefused(_)
                 | Self::NoGrh
+                | Self::OtherInterface { .. }
+                | Self::NoProc
                 | Self::MtuAboveActive { .. }
         )
     }
+}
+
+/// Writes one line to stderr, in one call, so that it stays whole among other threads' output.
+#[doc(hidden)]
+pub fn tell_user(message: impl std::fmt::Display) {
+    let _ = rustix::io::write(
+        rustix::stdio::stderr(),
+        format!("rxe-rs: {message}\n").as_bytes(),
+    );
 }

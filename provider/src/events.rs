@@ -51,18 +51,17 @@ impl<T> EventQueue<T> {
     }
 
     /// Takes back the events of an object that is going away.
-    pub(crate) fn withdraw(&self, mut unwanted: impl FnMut(&T) -> bool) {
-        lock(&self.events).retain(|event| {
-            let gone = unwanted(event);
-            if gone {
-                // If a waiter has just taken the count, it finds no event and waits again.
-                let mut count = [0; 8];
-                let buffers = &mut [IoSliceMut::new(&mut count)];
-                let _ =
-                    rustix::io::preadv2(&self.semaphore, buffers, u64::MAX, ReadWriteFlags::NOWAIT);
-            }
-            !gone
-        });
+    pub(crate) fn withdraw(&self, unwanted: impl FnMut(&T) -> bool) -> VecDeque<T> {
+        let mut events = lock(&self.events);
+        let withdrawn;
+        (withdrawn, *events) = events.drain(..).partition(unwanted);
+        for _ in &withdrawn {
+            // If a waiter has just taken the count, it finds no event and waits again.
+            let mut count = [0; 8];
+            let buffers = &mut [IoSliceMut::new(&mut count)];
+            let _ = rustix::io::preadv2(&self.semaphore, buffers, u64::MAX, ReadWriteFlags::NOWAIT);
+        }
+        withdrawn
     }
 
     /// Blocks for the next event, unless the descriptor has `O_NONBLOCK`.

@@ -3,6 +3,7 @@
 //! This crate knows nothing of libibverbs. Its `unsafe` is in `memory::guard`, `memory::regions`,
 //! `objects::mr`, `link::{message, mmsg, uring}` and `system`.
 
+mod cm;
 mod device;
 mod engine;
 mod error;
@@ -16,9 +17,12 @@ mod settings;
 mod sharing;
 mod system;
 
+pub use cm::{CmChannel, CmEvent, CmEventKind, CmId, CmOption, CmRoute, PortSpace};
 pub use device::Device;
 pub use engine::Notify;
 pub use error::Error;
+#[doc(hidden)]
+pub use error::tell_user;
 pub use events::{AsyncEvent, AsyncEventKind, EventQueue};
 pub use objects::{
     AddressHandle, CompletionChannel, CompletionQueue, Context, MemoryRegion, ProtectionDomain,
@@ -26,6 +30,7 @@ pub use objects::{
 };
 pub use port::Port;
 pub use rxe_rs_packet::{Gid, Key, Mtu, Psn, Qpn, RnrTimer, Service};
+pub use rxe_rs_transport::cm::{CmError, Terms};
 pub use rxe_rs_transport::{
     Access, Action, Atomic, AttributeMask, Attributes, Capacity, Completion, CompletionKind,
     Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote, SendFlags,

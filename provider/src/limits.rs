@@ -10,6 +10,10 @@ pub const SRQS: u32 = 1 << 16;
 pub const PDS: u32 = 1 << 16;
 pub const MRS: u32 = 1 << 20;
 pub const CQ_ENTRIES: u32 = (1 << 22) - 1;
+pub const CM_IDS: u32 = 1 << 16;
+/// A listener's unread requests. Backlog 0 means this.
+pub const BACKLOG: u32 = 1024;
+pub const MULTICAST_GROUPS: u32 = 256;
 pub const GIDS: usize = 32;
 /// An ACK may take 4.096 µs times two to this power, as our process may have to wait for a core.
 pub const ACK_DELAY: u8 = 14;

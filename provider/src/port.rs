@@ -9,6 +9,9 @@ use rxe_rs_transport::Path;
 
 use crate::{Error, limits, system};
 
+/// It stands where a kernel device on the same interface has ff:fe, and so tells ours apart.
+const GUID_MARK: u64 = 0x4791 << 24;
+
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Port {
@@ -57,8 +60,7 @@ impl Port {
             netdev: interface.name.clone(),
             ifindex: interface.index,
             is_up: interface.is_lower_up() && mtu.is_some(),
-            // Not the usual ff:fe, which would be the GUID of a kernel device on the interface.
-            guid: u64::from_be_bytes([a ^ 2, b, c, 0x47, 0x91, d, e, f]),
+            guid: u64::from_be_bytes([a ^ 2, b, c, 0, 0, d, e, f]) | GUID_MARK,
             active_mtu: mtu.unwrap_or(Mtu::M256),
             gids: addresses
                 .into_iter()
@@ -83,6 +85,10 @@ impl Port {
             ..Path::default()
         })
     }
+}
+
+pub(crate) fn is_rxe_rs(guid: u64) -> bool {
+    guid & 0xffff << 24 == GUID_MARK
 }
 
 pub(crate) fn is_link_local(ip: IpAddr) -> bool {

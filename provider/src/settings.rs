@@ -25,6 +25,10 @@ pub struct Settings {
     pub udp_port: u16,
     /// Bytes to ask for in each socket buffer. The kernel caps it at `rmem_max` and `wmem_max`.
     pub socket_buffer: u32,
+    /// Prints each CM message and state change to stderr.
+    pub trace_cm: bool,
+    /// A CM message is sent again after 4.096 µs times two to this power, at the latest.
+    pub cm_response_timeout: u8,
 }
 
 impl Default for Settings {
@@ -34,6 +38,8 @@ impl Default for Settings {
             datapath: Datapath::Auto,
             udp_port: rxe_rs_packet::UDP_PORT,
             socket_buffer: 4 << 20,
+            trace_cm: false,
+            cm_response_timeout: 20,
         }
     }
 }
@@ -56,6 +62,7 @@ impl Settings {
         };
         let port = |text: &str| number(text).map(NonZeroU16::get);
         let buffer = |text: &str| number(text).filter(|bytes| (1 << 16..=1 << 30).contains(bytes));
+        let exponent = |text: &str| number(text).filter(|exponent| (8..=31).contains(exponent));
         Ok(Self {
             netdev: variables.read("RXE_RS_NETDEV", "a name", |name| Some(name.to_owned()))?,
             datapath: variables
@@ -71,8 +78,29 @@ impl Settings {
                     buffer,
                 )?
                 .unwrap_or(defaults.socket_buffer),
+            trace_cm: variables
+                .read("RXE_RS_LOG", "debug, off, cm=debug or cm=off", traces_cm)?
+                .unwrap_or(defaults.trace_cm),
+            cm_response_timeout: variables
+                .read(
+                    "RXE_RS_CM_RESPONSE_TIMEOUT",
+                    "an exponent from 8 to 31",
+                    exponent,
+                )?
+                .unwrap_or(defaults.cm_response_timeout),
         })
     }
+}
+
+/// A list of `[topic=]level`, in which a later item wins.
+fn traces_cm(list: &str) -> Option<bool> {
+    list.split(',').try_fold(false, |_, item| {
+        match item.strip_prefix("cm=").unwrap_or(item) {
+            "debug" => Some(true),
+            "off" => Some(false),
+            _ => None,
+        }
+    })
 }
 
 fn number<T: FromStr>(text: &str) -> Option<T> {

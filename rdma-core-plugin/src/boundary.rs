@@ -3,11 +3,10 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{io, ptr};
 
-use rxe_rs_provider::{Error, Uncancellable};
+use rxe_rs_provider::{Error, Uncancellable, tell_user};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub c_int);
@@ -44,14 +43,6 @@ impl From<rustix::io::Errno> for Errno {
     fn from(errno: rustix::io::Errno) -> Self {
         Self(errno.raw_os_error())
     }
-}
-
-/// One write, so that the line stays whole among other threads' output.
-pub fn tell_user(message: impl Display) {
-    let _ = rustix::io::write(
-        rustix::stdio::stderr(),
-        format!("rxe-rs: {message}\n").as_bytes(),
-    );
 }
 
 pub fn require(condition: bool, otherwise: Errno) -> Result<()> {

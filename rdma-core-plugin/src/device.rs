@@ -29,11 +29,11 @@ pub fn get() -> Result<Device> {
         .clone()
 }
 
-/// Programs exit right after their last completion, when the peer may still wait for its ACK.
-pub fn flush() {
+/// Programs exit right after their last completion, when the peer may still wait for its ACK or DREQ.
+pub fn prepare_for_exit() {
     // A lock that is held now may never be let go: this could be a signal handler or a fork.
     let device = DEVICE.try_lock().ok().and_then(|device| device.clone());
     if let Some(Ok(device)) = device {
-        device.flush();
+        device.prepare_for_exit();
     }
 }

@@ -10,17 +10,19 @@ pub struct Layout {
     pub fields: &'static [(&'static str, usize, usize)],
 }
 
-/// `struct name = "C type", may_grow { fields }`. The C type defaults to `struct name`.
+/// The traits to derive, then each `struct name = "C type", may_grow { fields }`.
+/// The C type defaults to `struct name`.
 macro_rules! c_structs {
     (@type $name:ident) => { concat!("struct ", stringify!($name)) };
     (@type $name:ident $c_type:literal) => { $c_type };
-    ($(
+    (derive $traits:tt; $(
         $(#[$attribute:meta])*
         $keyword:ident $name:ident $(= $c_type:literal)? $(, $may_grow:ident)? { $($field:ident: $type:ty),* $(,)? }
     )*) => {
         $(
             $(#[$attribute])*
-            #[derive(Clone, Copy, zerocopy::FromZeros)]
+            #[derive(Clone, Copy)]
+            #[derive $traits]
             #[repr(C)]
             pub $keyword $name { $(pub $field: $type),* }
         )*

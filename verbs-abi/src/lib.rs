@@ -7,5 +7,6 @@
 pub mod layout;
 
 pub mod driver;
+pub mod ucma;
 pub mod uverbs;
 pub mod verbs;

@@ -6,6 +6,8 @@ type Mutex = [u64; size_of::<libc::pthread_mutex_t>() / 8];
 type Condition = [u64; size_of::<libc::pthread_cond_t>() / 8];
 
 c_structs! {
+    derive (zerocopy::FromZeros);
+
     struct ibv_device {
         _ops: [usize; 2],
         node_type: c_int,
@@ -274,7 +276,6 @@ c_structs! {
 }
 
 c_constants! {
-    IBV_DEVICE_CURR_QP_STATE_MOD: u32 = 1 << 7;
     IBV_DEVICE_SYS_IMAGE_GUID: u32 = 1 << 11;
     IBV_DEVICE_RC_RNR_NAK_GEN: u32 = 1 << 12;
     IBV_ATOMIC_HCA: u32 = 1;

@@ -3,18 +3,12 @@
 use std::process::{Command, Output};
 
 use rxe_rs_verbs_abi::layout::Layout;
-use rxe_rs_verbs_abi::{uverbs, verbs};
+use rxe_rs_verbs_abi::{ucma, uverbs, verbs};
 
-const HEADERS: [&str; 4] = [
-    "stddef.h",
-    "infiniband/verbs.h",
-    "rdma/ib_user_verbs.h",
-    "rdma/rdma_netlink.h",
-];
-
-fn compile(claims: impl Iterator<Item = String>) -> Output {
-    let includes = HEADERS
+fn compile(headers: &[&str], claims: impl Iterator<Item = String>) -> Output {
+    let includes = ["stddef.h"]
         .iter()
+        .chain(headers)
         .map(|header| format!("#include <{header}>\n"));
     let assertions = claims.map(|claim| format!("_Static_assert({claim}, \"{claim}\");\n"));
     let source = tempfile::NamedTempFile::with_suffix(".c").unwrap();
@@ -34,6 +28,7 @@ fn layout_claims(layout: &Layout) -> impl Iterator<Item = String> {
         fields,
     } = *layout;
     let fields = fields.iter().filter(|(name, ..)| !name.starts_with('_')).map(move |(name, offset, size)| {
+ let name = name.trim_start_matches("r#");
         format!("offsetof({c_type}, {name}) == {offset} && sizeof((({c_type} *)0)->{name}) == {size}")
     });
     fields.chain([format!(
@@ -42,20 +37,31 @@ fn layout_claims(layout: &Layout) -> impl Iterator<Item = String> {
     )])
 }
 
-#[test]
-fn layouts_and_constants_match_the_headers() {
-    let layouts = [verbs::LAYOUTS, uverbs::LAYOUTS]
-        .into_iter()
-        .flatten()
-        .flat_map(layout_claims);
-    let constants = [verbs::CONSTANTS, uverbs::CONSTANTS].into_iter().flatten();
-    let output =
-        compile(layouts.chain(constants.map(|(name, value)| format!("{name} == {value}"))));
+fn check(headers: &[&str], layouts: &[Layout], constants: &[(&str, i64)]) {
+    let constants = constants
+        .iter()
+        .map(|(name, value)| format!("{name} == {value}"));
+    let output = compile(
+        headers,
+        layouts.iter().flat_map(layout_claims).chain(constants),
+    );
     assert!(
         output.status.success(),
         "{}",
         String::from_utf8_lossy(&output.stderr)
     );
+}
+
+#[test]
+fn layouts_and_constants_match_the_headers() {
+    check(&["infiniband/verbs.h"], verbs::LAYOUTS, verbs::CONSTANTS);
+    check(
+        &["rdma/ib_user_verbs.h", "rdma/rdma_netlink.h"],
+        uverbs::LAYOUTS,
+        uverbs::CONSTANTS,
+    );
+    check(&["rdma/rdma_user_cm.h"], ucma::LAYOUTS, ucma::CONSTANTS);
+    check(&["rdma/rdma_cma.h"], &[], ucma::events::CONSTANTS);
 }
 
 #[test]
@@ -66,7 +72,7 @@ fn a_wrong_offset_is_caught() {
         may_grow: false,
         fields: &[("lkey", 8, 4)],
     };
-    let output = compile(layout_claims(&wrong));
+    let output = compile(&["infiniband/verbs.h"], layout_claims(&wrong));
     assert!(String::from_utf8_lossy(&output.stderr).contains("lkey) == 8"));
     assert!(!output.status.success());
 }

@@ -15,7 +15,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::{Engine, progress};
 use crate::system::{self, Private};
-use crate::{Error, Settings, lock};
+use crate::{Error, Port, Settings, lock};
 
 /// A program that waits for events polls a few times after each, and that is not busy polling.
 const POLLS_TO_TAKE_OVER: u32 = 32;
@@ -60,8 +60,8 @@ pub(crate) struct Locked<'a> {
 }
 
 impl Driver {
-    pub fn new(settings: &Settings) -> Self {
-        let engine = Engine::new(settings);
+    pub fn new(settings: &Settings, port: Arc<Mutex<Arc<Port>>>) -> Self {
+        let engine = Engine::new(settings, port);
         let watch_until = engine.resources.now;
         Self {
             state: Mutex::new(Driven {
@@ -205,11 +205,7 @@ impl Driver {
         }
         let completed = engine.resources.completed;
         let had_input = engine.receive();
-        if had_input
-            || engine.qps.is_ready()
-            || engine.qps.is_congested()
-            || !engine.resources.outbox.is_empty()
-        {
+        if had_input || engine.has_output() {
             // The program is likely to answer a completion, and the ACK can ride with that.
             engine.transmit(engine.resources.completed == completed || !self.standby.load(Relaxed));
         }

@@ -2,23 +2,29 @@
 
 mod completions;
 mod driver;
+mod groups;
+mod held;
 mod ingress;
+mod management;
 mod progress;
 mod qps;
 mod resources;
 mod schedule;
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rxe_rs_packet::Qpn;
 
+use self::ingress::Ingress;
 use self::qps::Qps;
 use self::resources::Resources;
-use crate::link::{Link, Outbox, Receiver, Senders};
-use crate::sharing::Member;
+use crate::cm::Cm;
+use crate::link::{Link, Outbox, Prober, Receiver, Senders};
+use crate::sharing::{Member, Tidings};
 use crate::system::Private;
-use crate::{Error, Settings};
+use crate::{Error, Port, Settings};
 pub(crate) use completions::Completions;
 pub use completions::Notify;
 pub(crate) use driver::{Driver, Locked};
@@ -35,19 +41,23 @@ const LINGER: Duration = Duration::from_millis(200);
 struct Network {
     link: Link,
     member: Member,
+    /// Opened for the first connection that needs watching.
+    prober: Option<Prober>,
 }
 
 pub(crate) struct Engine {
     pub qps: Qps,
     pub resources: Resources,
+    pub cm: Cm,
     network: Option<Network>,
 }
 
 impl Engine {
-    fn new(settings: &Settings) -> Self {
+    fn new(settings: &Settings, port: Arc<Mutex<Arc<Port>>>) -> Self {
         Self {
             qps: Qps::default(),
             resources: Resources::new(settings),
+            cm: Cm::new(settings, port),
             network: None,
         }
     }
@@ -58,14 +68,18 @@ impl Engine {
         settings: &Settings,
         ifindex: u32,
     ) -> Result<(Receiver, Private<OwnedFd>), Error> {
-        let senders = Senders::open(settings, ifindex)?;
+        let senders = Senders::open(settings.udp_port, settings.socket_buffer, ifindex)?;
         let outbox = Outbox::new(&senders);
         let (member, receiver) = Member::join(settings)?;
         let link = Link::new(settings, receiver.clone(), senders)?;
         self.resources.connect(outbox, receiver.recv_buffer_size()?);
         self.qps.slot = Some(member.slot());
         let news = Private::new(member.as_fd().try_clone_to_owned()?);
-        self.network = Some(Network { link, member });
+        self.network = Some(Network {
+            link,
+            member,
+            prober: None,
+        });
         Ok((receiver, news))
     }
 
@@ -74,15 +88,31 @@ impl Engine {
         let Self {
             qps,
             resources,
-            network: Some(Network { link, member }),
+            cm,
+            network:
+                Some(Network {
+                    link,
+                    member,
+                    prober,
+                }),
         } = self
         else {
             return false;
         };
         qps.release_held(resources);
-        let datagrams =
-            link.receive(|datagram| ingress::handle_datagram(datagram, member, qps, resources));
+        let datagrams = link.receive(|datagram| {
+            Ingress {
+                qps,
+                resources,
+                cm,
+                member,
+            }
+            .handle_datagram(datagram)
+        });
         member.handle_timer(resources.now);
+        if cm.deadline().is_some_and(|at| at <= resources.now) {
+            management::handle_timers(cm, link, prober, resources.now);
+        }
         let timers = qps.handle_timers(resources);
         datagrams + timers != 0
     }
@@ -91,14 +121,30 @@ impl Engine {
         let Self {
             qps,
             resources,
+            cm,
             network: Some(Network { member, .. }),
         } = self
         else {
             return;
         };
-        member.handle_news(resources.now, |envelope, bytes| {
-            ingress::handle_passed_on(envelope, bytes, qps, resources)
+        member.handle_news(resources.now, |member, tidings| match tidings {
+            Tidings::Packet(envelope, bytes) => Ingress {
+                qps,
+                resources,
+                cm,
+                member,
+            }
+            .handle_passed_on(envelope, bytes),
+            Tidings::Left(slot) => cm.suspect_neighbour(slot),
         });
+    }
+
+    /// Whether `transmit` may have anything to do, ACKs aside.
+    fn has_output(&self) -> bool {
+        self.qps.is_ready()
+            || self.qps.is_congested()
+            || self.cm.has_output()
+            || !self.resources.outbox.is_empty()
     }
 
     /// Gives each ready QP its turn. An ACK goes last, where it can end a GSO batch.
@@ -106,12 +152,14 @@ impl Engine {
         let Self {
             qps,
             resources,
+            cm,
             network: Some(Network { link, .. }),
         } = self
         else {
             return;
         };
         for _ in 0..TURN_OUTBOXES {
+            management::transmit(cm, resources);
             qps.transmit(resources);
             if with_acks {
                 qps.acknowledge(resources);
@@ -124,20 +172,39 @@ impl Engine {
         }
     }
 
+    /// Runs a CM call. One that needs ports comes after the device has joined the network.
+    pub fn call_cm<R>(
+        &mut self,
+        call: impl FnOnce(&mut Cm, Option<&mut Member>, Instant) -> R,
+    ) -> R {
+        let result = call(
+            &mut self.cm,
+            self.network.as_mut().map(|network| &mut network.member),
+            self.resources.now,
+        );
+        self.cm.take_outputs(self.resources.now);
+        result
+    }
+
     /// When a turn is next needed, if no packet comes.
     fn deadline(&self) -> Option<Instant> {
         let now = self.resources.now;
         if !self.resources.outbox.is_empty() {
             return Some(now + FULL_SOCKET_PAUSE);
         }
-        if self.qps.is_ready() || self.qps.owe_acks() {
+        if self.qps.is_ready() || self.qps.owe_acks() || self.cm.has_output() {
             return Some(now);
         }
         let member = self
             .network
             .as_ref()
             .and_then(|network| network.member.deadline());
-        self.qps.deadline().into_iter().chain(member).min()
+        self.qps
+            .deadline()
+            .into_iter()
+            .chain(member)
+            .chain(self.cm.deadline())
+            .min()
     }
 
     /// Sends the ACKs that we owe and all that is already built, as a process may exit next.
@@ -145,7 +212,8 @@ impl Engine {
         let give_up = self.resources.now + LINGER;
         loop {
             self.transmit(true);
-            if self.resources.outbox.is_empty() && !self.qps.owe_acks() || Instant::now() > give_up
+            if self.resources.outbox.is_empty() && !self.qps.owe_acks() && !self.cm.has_output()
+                || Instant::now() > give_up
             {
                 return;
             }

@@ -8,7 +8,8 @@ use rxe_rs_transport::{
     AttributeMask, Attributes, Backlog, Host, QpEvent, QpSpec, QueuePair, Route, State,
 };
 
-use super::ingress::Held;
+use super::groups::Groups;
+use super::held::Held;
 use super::schedule::{Listed, Schedule};
 use super::{Owner, Resources};
 use crate::sharing::Slot;
@@ -26,6 +27,7 @@ pub(crate) struct Qps {
     pub(super) slot: Option<Slot>,
     pub(super) entries: FxHashMap<Qpn, Box<Entry>>,
     pub(super) held: Held,
+    pub groups: Groups,
     schedule: Schedule,
     /// The routes that have waiters.
     congested: Vec<Route>,
@@ -107,6 +109,7 @@ impl Qps {
         let Some(mut entry) = self.entries.remove(&qpn) else {
             return;
         };
+        self.groups.detach_from_all(qpn);
         entry.qp.reset(resources);
         entry.detach(resources);
         entry

@@ -49,7 +49,8 @@ pub(super) fn empty_header() -> libc::msghdr {
 impl Outgoing {
     pub fn new(batch: &Batch, packets: &[u8], senders: &Senders) -> Self {
         let path = &batch.path;
-        let scope = if is_link_local(path.source.ip()) || is_link_local(path.destination.ip()) {
+        let is_scoped = |gid: Gid| is_link_local(gid.ip()) || gid.ip().is_multicast();
+        let scope = if is_scoped(path.source) || is_scoped(path.destination) {
             senders.ifindex
         } else {
             0
@@ -70,7 +71,11 @@ impl Outgoing {
         };
         let (level, class, hops) = match path.source.ip() {
             IpAddr::V4(ip) => {
-                message.add(IPPROTO_IP, libc::IP_PKTINFO, &[[0; 4], ip.octets(), [0; 4]]);
+                message.add(
+                    IPPROTO_IP,
+                    libc::IP_PKTINFO,
+                    &[scope.to_ne_bytes(), ip.octets(), [0; 4]],
+                );
                 (IPPROTO_IP, libc::IP_TOS, libc::IP_TTL)
             }
             IpAddr::V6(ip) => {
@@ -133,7 +138,7 @@ pub(super) fn parse<'a>(
         destination_port: udp_port,
         ..Envelope::default()
     };
-    let mut segment_len = bytes.len();
+    let (mut segment_len, mut errno) = (bytes.len(), 0);
     while let Ok((header, data)) = ControlHeader::read_from_prefix(control) {
         match (header.level, header.kind) {
             (IPPROTO_UDP, libc::UDP_GRO) => segment_len = field::<u32>(data, 0) as usize,
@@ -148,6 +153,9 @@ pub(super) fn parse<'a>(
             (IPPROTO_IP, libc::IP_TTL) | (IPPROTO_IPV6, libc::IPV6_HOPLIMIT) => {
                 envelope.hop_limit = field::<u32>(data, 0) as u8
             }
+            (IPPROTO_IP, libc::IP_RECVERR) | (IPPROTO_IPV6, libc::IPV6_RECVERR) => {
+                errno = field(data, 0)
+            }
             _ => {}
         }
         let step = header
@@ -159,6 +167,7 @@ pub(super) fn parse<'a>(
     Datagram {
         envelope,
         segment_len: segment_len.max(1),
+        errno,
         bytes,
     }
 }

@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::{array, io, ptr};
@@ -18,6 +19,7 @@ const PREFIX_LEN: usize = NAME_LEN + CONTROL_LEN;
 
 pub(super) fn receive(
     socket: &Socket,
+    flags: c_int,
     buffers: &mut [u8],
     mut deliver: impl FnMut(&[u8], &[u8], &[u8]),
 ) -> usize {
@@ -47,7 +49,7 @@ pub(super) fn receive(
             socket.as_raw_fd(),
             messages.as_mut_ptr(),
             BUFFERS,
-            libc::MSG_DONTWAIT,
+            flags | libc::MSG_DONTWAIT,
             no_timeout,
         )
     };

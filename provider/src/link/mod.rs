@@ -3,6 +3,7 @@
 mod message;
 mod mmsg;
 mod outbox;
+mod prober;
 mod sockets;
 mod uring;
 
@@ -18,7 +19,8 @@ use self::uring::Rings;
 use crate::system::Private;
 use crate::{Datapath, Error, Settings};
 pub(crate) use outbox::Outbox;
-pub(crate) use sockets::{Senders, bind_receiver};
+pub(crate) use prober::Prober;
+pub(crate) use sockets::{Senders, bind_receiver, join_group, route_source};
 
 /// How many datagrams one call receives. Each may be a whole GRO batch.
 const BUFFERS: usize = 16;
@@ -32,6 +34,8 @@ pub(crate) type Receiver = Arc<Private<Socket>>;
 pub(crate) struct Datagram<'a> {
     pub envelope: Envelope,
     pub segment_len: usize,
+    /// Set in an error queue, where the source is whom we had sent to.
+    errno: i32,
     pub bytes: &'a [u8],
 }
 
@@ -71,7 +75,7 @@ impl Link {
         };
         match self.rings.for_this_thread(&mut self.buffers) {
             Some(ring) => ring.receive(&self.receiver, &mut self.buffers, deliver),
-            None => mmsg::receive(&self.receiver, &mut self.buffers, deliver),
+            None => mmsg::receive(&self.receiver, 0, &mut self.buffers, deliver),
         }
     }
 

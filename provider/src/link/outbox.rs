@@ -1,5 +1,6 @@
 //! Packets on their way out, built side by side so that a run of them is one GSO batch.
 
+use rxe_rs_packet::mad::QP1;
 use rxe_rs_packet::{Envelope, Headers, MAX_PACKET_LEN, icrc};
 use rxe_rs_transport::{Fault, Path};
 
@@ -16,8 +17,8 @@ const MAX_BATCH_LEN: usize = 65_535 - 40 - 8;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Batch {
     pub path: Path,
-    /// The receiving host steers a whole batch by its first packet.
-    slot: Slot,
+    /// The receiving host steers a whole batch by its first packet. Each MAD may be for another slot.
+    slot: Option<Slot>,
     start: usize,
     len: usize,
     pub segment_len: usize,
@@ -66,14 +67,16 @@ impl Outbox {
     ) -> Result<(), Fault> {
         let len = headers.packet_len();
         fill(headers.emit(&mut self.bytes[self.len..][..len]))?;
-        self.seal(path, Slot::of(headers.dest_qp()), len);
+        let dest_qp = headers.dest_qp();
+        self.seal(path, (dest_qp != QP1).then(|| Slot::of(dest_qp)), len);
         Ok(())
     }
 
     /// Puts the packet that lies at the end into a batch, whose place for it decides its ICRC.
-    fn seal(&mut self, path: &Path, slot: Slot, len: usize) {
+    fn seal(&mut self, path: &Path, slot: Option<Slot>, len: usize) {
         let open = self.batches.last_mut().filter(|batch| {
             self.has_gso
+                && slot.is_some()
                 && len <= batch.segment_len
                 && batch.len == batch.segment_len * usize::from(batch.segments)
                 && batch.segments < MAX_SEGMENTS

@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_UDP};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rxe_rs_packet::Gid;
-use socket2::Socket;
+use socket2::{InterfaceIndexOrAddress, Socket};
 
 use crate::system::{Private, enable_option, set_option};
 use crate::{Error, Settings};
@@ -71,12 +71,12 @@ pub(crate) struct Senders {
 }
 
 impl Senders {
-    pub fn open(settings: &Settings, ifindex: u32) -> io::Result<Self> {
+    pub fn open(udp_port: u16, send_buffer: u32, ifindex: u32) -> io::Result<Self> {
         let bound = |family, level, no_fragments| -> io::Result<_> {
             let (socket, wildcard) = open(family)?;
             set_option(&*socket, level, no_fragments, libc::IP_PMTUDISC_DO)?;
-            socket.set_send_buffer_size(settings.socket_buffer as usize)?;
-            // Nothing reads these sockets.
+            socket.set_send_buffer_size(send_buffer as usize)?;
+            // No packet should come to these sockets.
             socket.set_recv_buffer_size(0)?;
             socket.bind(&SocketAddr::new(wildcard, 0).into())?;
             let port = socket
@@ -94,9 +94,30 @@ impl Senders {
             ipv4,
             ipv6,
             ports: [ipv4_port, ipv6_port.unwrap_or(0)],
-            udp_port: settings.udp_port,
+            udp_port,
             ifindex,
         })
+    }
+
+    /// Makes the sockets keep ICMP errors. Each error also fails one later send.
+    pub(super) fn keep_errors(&self) -> io::Result<()> {
+        let options = [
+            (IPPROTO_IP, libc::IP_RECVERR),
+            (IPPROTO_IPV6, libc::IPV6_RECVERR),
+        ];
+        self.sockets()
+            .zip(options)
+            .try_for_each(|(socket, (level, name))| {
+                socket.set_recv_buffer_size(1 << 16)?;
+                enable_option(socket, level, name)
+            })
+    }
+
+    pub(super) fn sockets(&self) -> impl Iterator<Item = &Socket> {
+        [&self.ipv4]
+            .into_iter()
+            .chain(&self.ipv6)
+            .map(|socket| &**socket)
     }
 
     pub fn socket_for(&self, source: Gid) -> RawFd {
@@ -106,4 +127,36 @@ impl Senders {
             .unwrap_or(&self.ipv4)
             .as_raw_fd()
     }
+}
+
+fn open_for(ip: IpAddr) -> io::Result<Private<Socket>> {
+    Ok(open(if ip.is_ipv4() {
+        AddressFamily::INET
+    } else {
+        AddressFamily::INET6
+    })?
+    .0)
+}
+
+/// While the result lives, the group's packets reach every socket on the RoCE port.
+pub(crate) fn join_group(group: IpAddr, ifindex: u32) -> io::Result<Private<Socket>> {
+    let socket = open_for(group)?;
+    match group {
+        IpAddr::V4(group) => {
+            socket.join_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(ifindex))?
+        }
+        IpAddr::V6(group) => socket.join_multicast_v6(&group, ifindex)?,
+    }
+    Ok(socket)
+}
+
+/// The address that the kernel would send from. Nothing is sent.
+pub(crate) fn route_source(destination: SocketAddr) -> io::Result<IpAddr> {
+    let socket = open_for(destination.ip())?;
+    rustix::net::connect(&*socket, &destination)?;
+    Ok(socket
+        .local_addr()?
+        .as_socket()
+        .ok_or(io::ErrorKind::AddrNotAvailable)?
+        .ip())
 }

@@ -100,9 +100,9 @@ impl Drop for Cq {
         if let Ok(mut engine) = self.context.device().driver().lock_quietly() {
             let Completions { owner, channel, .. } = &*engine.resources.cqs.remove(self.id.0);
             owner.withdraw(|kind| kind == AsyncEventKind::CqOverrun);
-            channel
-                .iter()
-                .for_each(|channel| channel.withdraw(|&tag| tag == owner.tag));
+            if let Some(channel) = channel {
+                channel.withdraw(|&tag| tag == owner.tag);
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rxe_rs_packet::{Qpn, Service};
+use rxe_rs_packet::{Gid, Qpn, Service};
 use rxe_rs_transport::{AttributeMask, Attributes, Capacity, QpSpec, SendRequest, Sge};
 
 use super::cq::Cq;
@@ -67,6 +67,7 @@ impl<'a> QpInit<'a> {
 
 pub struct QueuePair {
     qpn: Qpn,
+    service: Service,
     capacity: Capacity,
     pd: Arc<Pd>,
     _queues: ([Arc<Cq>; 2], Option<Arc<Srq>>),
@@ -106,6 +107,7 @@ impl ProtectionDomain {
             .create(spec, self.context().owner(init.tag))?;
         Ok(QueuePair {
             qpn,
+            service: spec.service,
             capacity: spec.capacity,
             pd: self.0.clone(),
             _queues: (cqs, srq),
@@ -132,6 +134,10 @@ impl SendBatch<'_> {
 impl QueuePair {
     pub fn qpn(&self) -> Qpn {
         self.qpn
+    }
+
+    pub fn service(&self) -> Service {
+        self.service
     }
 
     /// At least what was asked for.
@@ -164,6 +170,34 @@ impl QueuePair {
         engine.drain();
         let Engine { qps, resources, .. } = &mut *engine;
         qps.modify(self.qpn, attributes, mask, resources)
+    }
+
+    /// Makes a UD QP receive a multicast group's datagrams. Attaching twice changes nothing.
+    pub fn attach_multicast(&self, group: Gid) -> Result<(), Error> {
+        if self.service != Service::Ud || !group.ip().is_multicast() {
+            return Err(Error::Group(group));
+        }
+        let ifindex = self.pd.context.device().port().ifindex;
+        self.driver()
+            .lock_quietly()?
+            .qps
+            .groups
+            .attach(group, self.qpn, ifindex)
+    }
+
+    pub fn detach_multicast(&self, group: Gid) -> Result<(), Error> {
+        self.driver()
+            .lock_quietly()?
+            .qps
+            .groups
+            .detach(group, self.qpn)
+    }
+
+    /// Whether it is attached to a multicast group.
+    pub fn is_attached(&self) -> bool {
+        self.driver()
+            .lock_quietly()
+            .is_ok_and(|engine| engine.qps.groups.has(self.qpn))
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! One process's part in sharing the port: what it tells the others, and what it knows of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::IoSlice;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use rustix::net::RecvFlags;
 use rxe_rs_packet::{Envelope, Gid, Packet};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::Slot;
 use super::mesh::{MAX_MESSAGE_LEN, Mesh, News, PeerId};
-use super::steering::{Search, steer};
+use super::steering::{MOST_LISTENERS, Search, steer};
+use super::{Ports, Slot};
 use crate::link::{Receiver, bind_receiver};
 use crate::system::{self, Private};
 use crate::{Error, Settings};
@@ -59,7 +59,15 @@ struct Peer {
     has_welcomed: bool,
 }
 
+/// What the engine must hear of.
+pub(crate) enum Tidings<'a> {
+    Packet(Envelope, &'a [u8]),
+    Left(Slot),
+}
+
 pub(crate) struct Member {
+    /// Only the CM needs it, and it needs `/proc`.
+    pub ports: Option<Ports>,
     mesh: Mesh,
     udp_port: u16,
     /// Missing only while we join.
@@ -75,8 +83,10 @@ pub(crate) struct Member {
 
 impl Member {
     pub fn join(settings: &Settings) -> Result<(Self, Receiver), Error> {
+        let mesh = Mesh::claim(settings.udp_port)?;
         let mut member = Self {
-            mesh: Mesh::claim(settings.udp_port)?,
+            ports: Ports::open(settings.udp_port, mesh.slot).ok(),
+            mesh,
             udp_port: settings.udp_port,
             socket: None,
             index: None,
@@ -196,19 +206,30 @@ impl Member {
                 .into_iter()
                 .chain(peers)
         };
+        let listeners = self
+            .ports
+            .as_ref()
+            .map_or(Vec::new(), |ports| ports.listeners(MOST_LISTENERS));
         // Without a program, packets are passed on instead.
-        let _ = steer(socket, known(), known().next().map(|(_, index)| index));
+        let _ = steer(
+            socket,
+            known(),
+            &listeners,
+            known().next().map(|(_, index)| index),
+        );
     }
 
-    /// Takes a bounded amount of news, and hands over the packets that were passed on to us.
-    pub fn handle_news(&mut self, now: Instant, mut deliver: impl FnMut(&Envelope, &[u8])) {
+    /// Takes a bounded amount of news.
+    pub fn handle_news(&mut self, now: Instant, mut deliver: impl FnMut(&mut Self, Tidings)) {
         let mut buffer = [0; MAX_MESSAGE_LEN];
         for _ in 0..256 {
             match self.mesh.next_news(&mut buffer) {
                 None => break,
                 Some(News::Left(peer)) => {
-                    self.peers.remove(&peer);
+                    let left = self.peers.remove(&peer);
                     self.steer();
+                    left.into_iter()
+                        .for_each(|peer| deliver(self, Tidings::Left(peer.slot)));
                     self.doubt_index(now + SETTLING_TIME);
                 }
                 Some(News::Message { from, len, fd }) => {
@@ -218,7 +239,7 @@ impl Member {
                     match (header.kind, PassedEnvelope::read_from_prefix(body)) {
                         (kind::PACKET, Ok((passed, packet))) => {
                             self.doubt_index(now + SETTLING_TIME);
-                            deliver(&passed.open(self.udp_port), packet);
+                            deliver(self, Tidings::Packet(passed.open(self.udp_port), packet));
                         }
                         _ => self.handle_message(from, &header, fd.map(Private::new), now),
                     }
@@ -272,16 +293,20 @@ impl Member {
         }
     }
 
-    /// Takes a packet for a slot that is not ours. Returns whether it had somewhere to go.
-    pub fn pass_on(&mut self, envelope: &Envelope, packet: &Packet, bytes: &[u8]) -> bool {
-        let slot = Slot::of(packet.bth.dest_qp());
-        if slot == Slot::PROBE {
-            if let Some(index) = self.search.found(packet).filter(|_| self.is_searching) {
-                self.is_searching = false;
-                self.move_to(index);
+    /// Returns whether the packet is a probe, ours or another's.
+    pub fn handle_probe(&mut self, packet: &Packet) -> bool {
+        if let Some(index) = self.search.found(packet).filter(|_| self.is_searching) {
+            self.is_searching = false;
+            match self.index.replace(index) == Some(index) {
+                true => self.steer(),
+                false => self.announce(),
             }
-            return true;
         }
+        Slot::of(packet.bth.dest_qp()) == Slot::PROBE
+    }
+
+    /// Returns whether another process has the slot. One that is stopped may lose the packet.
+    pub fn pass_on(&self, slot: Slot, envelope: &Envelope, bytes: &[u8]) -> bool {
         let Some((&owner, _)) = self.peers.iter().find(|(_, peer)| peer.slot == slot) else {
             return false;
         };
@@ -290,16 +315,20 @@ impl Member {
             owner,
             &[header.as_bytes(), passed.as_bytes(), bytes].map(IoSlice::new),
             None,
-        )
+        );
+        true
     }
 
-    fn move_to(&mut self, index: u8) {
-        if self.index.replace(index) != Some(index) {
-            self.peers
-                .keys()
-                .for_each(|&peer| self.tell(peer, kind::SEAT, None));
-        }
+    pub fn other_slots(&self) -> BTreeSet<Slot> {
+        self.peers.values().map(|peer| peer.slot).collect()
+    }
+
+    /// Our index or our listeners have changed.
+    pub fn announce(&self) {
         self.steer();
+        self.peers
+            .keys()
+            .for_each(|&peer| self.tell(peer, kind::SEAT, None));
     }
 
     fn doubt_index(&mut self, at: Instant) {

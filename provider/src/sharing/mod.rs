@@ -8,11 +8,13 @@
 
 mod member;
 mod mesh;
+mod ports;
 mod steering;
 
 use rxe_rs_packet::Qpn;
 
-pub(crate) use member::Member;
+pub(crate) use member::{Member, Tidings};
+pub(crate) use ports::{Claim, Ports};
 
 /// The top byte of a QP number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,6 +27,15 @@ impl Slot {
 
     pub fn of(qpn: Qpn) -> Self {
         Self((qpn.get() >> 16) as u8)
+    }
+
+    /// A communication ID has its slot in the top byte too.
+    pub fn of_comm_id(id: u32) -> Self {
+        Self((id >> 24) as u8)
+    }
+
+    pub fn comm_id(self, low: u32) -> u32 {
+        u32::from(self.0) << 24 | low & 0xff_ffff
     }
 
     pub fn qpn(self, low: u16) -> Qpn {

@@ -1,11 +1,17 @@
 //! The BPF program that picks a socket for each packet, and the probes that find a socket's index.
 
 use std::io;
+use std::mem::offset_of;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::AsRawFd;
 
-use libc::{BPF_A, BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET};
+use libc::{
+    BPF_A, BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_JA, BPF_JEQ, BPF_JMP, BPF_K,
+    BPF_LD, BPF_RET, BPF_W,
+};
 use rustix::net::SendFlags;
+use rxe_rs_packet::mad::cm::{Req, SidrRep, SidrReq};
+use rxe_rs_packet::mad::{Mad, QP1};
 use rxe_rs_packet::{Bth, Deth, Headers, Opcode, Operation, Packet, Position, Psn, Service};
 use socket2::Socket;
 
@@ -15,6 +21,13 @@ use crate::system;
 /// The three bytes of the destination QP follow a reserved one.
 const SLOT_OFFSET: u32 = Bth::DEST_QP_OFFSET as u32 + 1;
 const PROBED_INDEX_OFFSET: u32 = SLOT_OFFSET + 2;
+const MAD_OFFSET: usize = Bth::LEN + size_of::<Deth>();
+const ATTRIBUTE_OFFSET: u32 = (MAD_OFFSET + offset_of!(Mad, attribute)) as u32;
+const MAD_DATA_OFFSET: u32 = (MAD_OFFSET + offset_of!(Mad, data)) as u32;
+const REMOTE_ID_OFFSET: u32 = MAD_DATA_OFFSET + 4;
+const SERVICE_ID_LOW_OFFSET: u32 = MAD_DATA_OFFSET + 12;
+/// The kernel limits a program's size. Requests for further listeners are passed on.
+pub(super) const MOST_LISTENERS: usize = 200;
 
 fn instruction(code: u32, k: u32) -> libc::sock_filter {
     libc::sock_filter {
@@ -22,6 +35,14 @@ fn instruction(code: u32, k: u32) -> libc::sock_filter {
         jt: 0,
         jf: 0,
         k,
+    }
+}
+
+/// Skips `skip` instructions if the accumulator is `value`.
+fn if_equal(value: u32, skip: u8) -> libc::sock_filter {
+    libc::sock_filter {
+        jt: skip,
+        ..instruction(BPF_JMP | BPF_JEQ | BPF_K, value)
     }
 }
 
@@ -33,21 +54,51 @@ fn unless_equal(value: u32, skip: u8) -> libc::sock_filter {
     }
 }
 
-/// Sets the whole group's program. Packets of other slots go to `fallback`, or else anywhere.
+/// Sets the whole group's program. A CM request goes to the slot of its service's listener, and
+/// another CM message to that of its connection. Packets of unknown slots go to `fallback`, or
+/// else anywhere.
 pub(super) fn steer(
     socket: &Socket,
     indices: impl Iterator<Item = (Slot, u8)>,
+    listeners: &[(u64, Slot)],
     fallback: Option<u8>,
 ) -> io::Result<()> {
-    let load_byte = |offset| instruction(BPF_LD | BPF_B | BPF_ABS, offset);
+    let load = |size, offset| instruction(BPF_LD | size | BPF_ABS, offset);
+    let set = |slot: Slot| instruction(BPF_LD | BPF_IMM, slot.0.into());
     let choose = |index| instruction(BPF_RET | BPF_K, index);
-    let mut program = vec![load_byte(SLOT_OFFSET)];
+    let skip = |count: usize| instruction(BPF_JMP | BPF_JA, count as u32);
+
+    // Each part leaves a slot in the accumulator, and skips the parts after it.
+    let mut by_service = vec![load(BPF_W, SERVICE_ID_LOW_OFFSET)];
+    for (place, &(service_id, slot)) in listeners.iter().enumerate() {
+        let later = 3 * (listeners.len() - place - 1) + 1;
+        by_service.extend([unless_equal(service_id as u32, 2), set(slot), skip(later)]);
+    }
+    by_service.push(set(Slot(0)));
+    let by_attribute = [
+        load(BPF_H, ATTRIBUTE_OFFSET),
+        if_equal(Req::ATTRIBUTE.into(), 6),
+        if_equal(SidrReq::ATTRIBUTE.into(), 5),
+        unless_equal(SidrRep::ATTRIBUTE.into(), 2),
+        load(BPF_B, MAD_DATA_OFFSET),
+        skip(2 + by_service.len()),
+        load(BPF_B, REMOTE_ID_OFFSET),
+        skip(by_service.len()),
+    ];
+    let mut program = vec![
+        load(BPF_W, Bth::DEST_QP_OFFSET as u32),
+        instruction(BPF_ALU | BPF_AND | BPF_K, 0xff_ffff),
+        if_equal(QP1.get(), 2),
+        load(BPF_B, SLOT_OFFSET),
+        skip(by_attribute.len() + by_service.len()),
+    ];
+    program.extend(by_attribute.into_iter().chain(by_service));
     for (slot, index) in indices {
         program.extend([unless_equal(slot.0.into(), 1), choose(index.into())]);
     }
     program.extend([
         unless_equal(Slot::PROBE.0.into(), 2),
-        load_byte(PROBED_INDEX_OFFSET),
+        load(BPF_B, PROBED_INDEX_OFFSET),
         instruction(BPF_RET | BPF_A, 0),
         choose(fallback.map_or(u32::MAX, u32::from)),
     ]);

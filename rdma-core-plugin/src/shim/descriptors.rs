@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rxe_rs_provider::{CompletionChannel, Context};
 
-use super::interpose;
+use super::{interpose, ucma};
 use crate::boundary::{Errno, Result};
 use crate::lock;
 
@@ -18,6 +18,7 @@ pub enum Descriptor {
     Commands,
     AsyncEvents(Context),
     CompletionEvents(Arc<CompletionChannel>),
+    Cm(Arc<ucma::Channel>),
 }
 
 /// The device and inode, which show most reuses of a number that was closed behind our back.

@@ -6,4 +6,5 @@ mod netlink;
 mod paths;
 mod sysfs;
 mod tree;
+mod ucma;
 mod uverbs;

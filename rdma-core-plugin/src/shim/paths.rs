@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
 use super::descriptors::{self, Descriptor};
-use super::{sysfs, tree};
+use super::{sysfs, tree, ucma};
 use crate::boundary::{Errno, INVALID, Result, require};
 use crate::device;
 use crate::verbs::library::Missing;
@@ -24,11 +24,14 @@ pub type PathBuffer = MaybeUninit<[u8; 512]>;
 /// The quick test that every path of the program passes through.
 #[inline]
 pub fn may_be_ours(path: &[u8]) -> bool {
-    path.starts_with(b"/sys/class/infiniband") || path.starts_with(b"/dev/infiniband/")
+    path.starts_with(b"/sys/class/infiniband")
+        || path.starts_with(b"/dev/infiniband/")
+        || path.starts_with(b"/sys/class/misc/rdma_cm/")
 }
 
 enum Place<'a> {
     Node,
+    CmNode,
     /// A directory that lists our entry beside the kernel's.
     Class(&'a Path),
     /// Relative to `/sys`.
@@ -39,6 +42,9 @@ fn classify(path: &str) -> Option<Place<'_>> {
     let path = Path::new(path);
     if path == Path::new("/dev/infiniband").join(device::NODE) {
         return Some(Place::Node);
+    }
+    if path == Path::new("/dev/infiniband/rdma_cm") {
+        return Some(Place::CmNode);
     }
     let relative = path.strip_prefix("/sys").ok()?;
     if sysfs::CLASSES
@@ -59,7 +65,7 @@ pub fn is_device_present() -> bool {
 pub fn redirect(path: &str, buffer: &mut PathBuffer) -> Result<Option<*const c_char>> {
     let target: PathBuf = match classify(path).filter(|_| is_device_present()) {
         None => return Ok(None),
-        Some(Place::Node) => STAND_IN_NODE.into(),
+        Some(Place::Node | Place::CmNode) => STAND_IN_NODE.into(),
         Some(Place::Class(class)) => tree::merged_with_kernel(class)?,
         Some(Place::Attribute(relative)) => tree::root()?.join(relative),
     };
@@ -77,6 +83,7 @@ pub fn open(path: &str, flags: c_int) -> Result<Option<OwnedFd>> {
             let node = rustix::fs::open(STAND_IN_NODE, flags, Mode::empty())?;
             descriptors::list(node, Descriptor::Commands).map(Some)
         }
+        Some(Place::CmNode) => ucma::open(flags).map(Some),
         Some(Place::Attribute(relative)) => {
             require(
                 !flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE),

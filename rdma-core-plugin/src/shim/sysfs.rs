@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use rxe_rs_provider::{Device, Gid, limits};
+use rxe_rs_verbs_abi::ucma::RDMA_USER_CM_ABI_VERSION;
 use rxe_rs_verbs_abi::uverbs::IB_USER_VERBS_ABI_VERSION;
 
 use crate::device::{NAME, NODE, PORT};
 
 pub const CLASSES: [&str; 2] = ["class/infiniband", "class/infiniband_verbs"];
+const CM_ABI_VERSION: &str = "class/misc/rdma_cm/abi_version";
 
 /// A path below `/sys`, and its text. Reading one without text fails with EINVAL.
 pub type Attribute = (PathBuf, Option<String>);
@@ -17,6 +19,7 @@ pub fn is_ours(path: &Path) -> bool {
     path.starts_with(devices.join(NAME))
         || path.starts_with(nodes.join(NODE))
         || path == nodes.join("abi_version")
+        || path == Path::new(CM_ABI_VERSION)
 }
 
 fn attribute(path: String, text: Option<impl std::fmt::Display>) -> Attribute {
@@ -30,6 +33,10 @@ pub fn constant_attributes() -> Vec<Attribute> {
         format!("{nodes}/abi_version"),
         Some(IB_USER_VERBS_ABI_VERSION),
     )];
+    all.push(attribute(
+        CM_ABI_VERSION.into(),
+        Some(RDMA_USER_CM_ABI_VERSION),
+    ));
     for node in [
         format!("{nodes}/{NODE}"),
         format!("{devices}/{NAME}/device/infiniband_verbs/{NODE}"),

@@ -12,9 +12,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use rustix::fs::{Dir, Mode, OFlags};
+use rxe_rs_provider::tell_user;
 
 use super::sysfs;
-use crate::boundary::{Errno, Result, tell_user};
+use crate::boundary::{Errno, Result};
 use crate::device;
 
 pub fn root() -> Result<&'static Path> {

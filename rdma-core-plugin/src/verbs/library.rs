@@ -5,10 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 use std::{fs, mem, ptr};
 
+use rxe_rs_provider::tell_user;
 use rxe_rs_verbs_abi::driver::{RELEASES, verbs_device_ops};
 use rxe_rs_verbs_abi::verbs::ibv_device;
-
-use crate::boundary::tell_user;
 
 pub struct Library {
     pub release: u32,

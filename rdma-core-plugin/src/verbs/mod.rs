@@ -13,6 +13,6 @@ pub mod library;
 mod memory;
 mod object;
 mod post;
-mod qp;
+pub mod qp;
 pub mod registration;
 mod srq;

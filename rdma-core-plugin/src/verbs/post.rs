@@ -102,7 +102,7 @@ pub unsafe extern "C" fn post_send(
         let mut batch = qp.pair.send_batch()?;
         let mut gathered = Vec::new();
         while let Some(request) = cursor.as_ref() {
-            let action = action(request, qp.service)?;
+            let action = action(request, qp.pair.service())?;
             let sges = sges(request.sg_list, request.num_sge)?;
             // NICs ignore the flag where there is nothing to send.
             let is_inline = request.send_flags & IBV_SEND_INLINE != 0

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::Mutex;
 
 use rxe_rs_provider::{
-    Access, AttributeMask, Attributes, Capacity, Device, Mtu, Psn, QpInit, Qpn, QueuePair,
+    Access, AttributeMask, Attributes, Capacity, Device, Gid, Mtu, Psn, QpInit, Qpn, QueuePair,
     RnrTimer, Service, State,
 };
 use rxe_rs_verbs_abi::driver::verbs_qp;
@@ -16,14 +16,15 @@ use super::cq::Cq;
 use super::memory::Pd;
 use super::object::{Object, wait_until};
 use super::srq::Srq;
-use crate::boundary::{INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status};
+use crate::boundary::{
+    BUSY, INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status,
+};
 use crate::{device, lock};
 
 pub type Qp = Object<verbs_qp, QpState>;
 
 pub struct QpState {
     pub pair: QueuePair,
-    pub service: Service,
     device: Device,
     /// These two are kept only to answer queries.
     init: ibv_qp_init_attr,
@@ -43,12 +44,7 @@ pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr)
             qp_type,
             sq_sig_all,
         } = *init;
-        let service = match qp_type {
-            IBV_QPT_RC => Service::Rc,
-            IBV_QPT_UC => Service::Uc,
-            IBV_QPT_UD => Service::Ud,
-            _ => return Err(UNSUPPORTED),
-        };
+        let service = service(qp_type)?;
         let asked = Capacity {
             sends: cap.max_send_wr,
             receives: cap.max_recv_wr,
@@ -88,7 +84,6 @@ pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr)
                 c,
                 QpState {
                     pair,
-                    service,
                     device,
                     init: *init,
                     address: Mutex::new(FromZeros::new_zeroed()),
@@ -149,7 +144,16 @@ fn translate(given: &ibv_qp_attr, mask: AttributeMask, device: &Device) -> Resul
     Ok(new)
 }
 
-fn state(code: u32) -> Result<State> {
+pub fn service(qp_type: u32) -> Result<Service> {
+    match qp_type {
+        IBV_QPT_RC => Ok(Service::Rc),
+        IBV_QPT_UC => Ok(Service::Uc),
+        IBV_QPT_UD => Ok(Service::Ud),
+        _ => Err(UNSUPPORTED),
+    }
+}
+
+pub fn state(code: u32) -> Result<State> {
     Ok(match code {
         IBV_QPS_RESET => State::Reset,
         IBV_QPS_INIT => State::Init,
@@ -200,10 +204,21 @@ pub unsafe extern "C" fn query_qp(
 pub unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
+        require(!Qp::get(qp)?.pair.is_attached(), BUSY)?;
         Qp::destroy(qp, |read| {
             wait_until(&raw mut (*qp).mutex, &raw mut (*qp).cond, || {
                 (*qp).events_completed == read
             })
         })
     })
+}
+
+pub unsafe extern "C" fn attach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe { Ok(Qp::get(qp)?.pair.attach_multicast(Gid(input(group)?))?) })
+}
+
+pub unsafe extern "C" fn detach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe { Ok(Qp::get(qp)?.pair.detach_multicast(Gid(input(group)?))?) })
 }

@@ -68,7 +68,7 @@ pub(super) fn ops_table(release: u32) -> Vec<usize> {
             cq::{create_cq, destroy_cq, poll_cq, req_notify_cq, resize_cq},
             memory::{alloc_pd, dealloc_pd, reg_mr, dereg_mr},
             post::{post_send, post_recv, post_srq_recv},
-            qp::{create_qp, destroy_qp, modify_qp, query_qp},
+            qp::{create_qp, destroy_qp, modify_qp, query_qp, attach_mcast, detach_mcast},
             srq::{create_srq, destroy_srq, modify_srq, query_srq}
         )
     };

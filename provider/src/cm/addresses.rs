@@ -1,0 +1,293 @@
+//! Binding ids to addresses and ports, and finding the path to a peer.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::ops::RangeInclusive;
+
+use rxe_rs_packet::{Gid, UDP_PORT};
+use rxe_rs_transport::Path;
+use rxe_rs_transport::cm::{CmError, ServiceRange};
+
+use super::{Cm, CmEventKind, HOP_LIMIT, Stage};
+use crate::port::is_link_local;
+use crate::sharing::{Claim, Member, Ports};
+use crate::{Error, Port, limits, link, system, tell_user};
+
+/// Linux's default range.
+const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=60_999;
+
+pub(super) fn ports(member: &mut Member) -> Result<&mut Ports, Error> {
+    member.ports.as_mut().ok_or(Error::NoProc)
+}
+
+fn wildcard_like(ip: IpAddr) -> IpAddr {
+    if ip.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    }
+}
+
+impl Port {
+    pub(super) fn has(&self, ip: IpAddr) -> bool {
+        self.gids.contains(&ip.into())
+    }
+
+    /// Loopback addresses stand for this host, whichever interface the device is on.
+    fn gid_for_own(&self, ip: IpAddr) -> Option<Gid> {
+        if self.has(ip) {
+            Some(ip.into())
+        } else {
+            self.gids
+                .first()
+                .copied()
+                .filter(|_| ip.to_canonical().is_loopback())
+        }
+    }
+
+    /// Our address, and the path to `destination`.
+    pub(super) fn route(
+        &self,
+        bound: Option<IpAddr>,
+        destination: IpAddr,
+    ) -> Result<(IpAddr, Path), Error> {
+        let destination = destination.to_canonical();
+        let elsewhere = || Error::OtherInterface {
+            destination,
+            netdev: self.netdev.clone(),
+        };
+        let bound = bound
+            .map(|ip| ip.to_canonical())
+            .filter(|ip| !ip.is_unspecified());
+        let path = |source, destination| Path {
+            source,
+            destination,
+            hop_limit: HOP_LIMIT,
+            traffic_class: 0,
+        };
+        if let Some(own) = self.gid_for_own(destination) {
+            let source = bound
+                .filter(|&ip| self.has(ip) && ip.is_ipv4() == own.is_ipv4())
+                .map_or(own, Gid::from);
+            return Ok((bound.unwrap_or(destination), path(source, own)));
+        }
+        let source = match (bound, destination) {
+            (Some(ip), _) => ip,
+            (None, group) if group.is_multicast() => self
+                .gids
+                .iter()
+                .map(|gid| gid.ip())
+                .find(|ip| ip.is_ipv4() == group.is_ipv4())
+                .ok_or_else(elsewhere)?,
+            (None, IpAddr::V6(ip)) if is_link_local(destination) => {
+                link::route_source(SocketAddrV6::new(ip, UDP_PORT, 0, self.ifindex).into())?
+            }
+            (None, _) => link::route_source(SocketAddr::new(destination, UDP_PORT))?,
+        };
+        if source.is_ipv4() != destination.is_ipv4() {
+            return Err(Error::MixedFamilies);
+        }
+        self.has(source)
+            .then(|| (source, path(source.into(), destination.into())))
+            .ok_or_else(elsewhere)
+    }
+}
+
+impl Cm {
+    pub(super) fn require(
+        &mut self,
+        key: u64,
+        allowed: impl Fn(Stage) -> bool,
+    ) -> Result<(), Error> {
+        if allowed(self.id(key).stage) {
+            Ok(())
+        } else {
+            Err(CmError::WrongState.into())
+        }
+    }
+
+    /// Port 0 takes a free one.
+    pub(super) fn bind(
+        &mut self,
+        key: u64,
+        address: SocketAddr,
+        member: &mut Member,
+    ) -> Result<(), Error> {
+        self.require(key, |stage| stage == Stage::Idle)?;
+        let (ip, port) = (address.ip().to_canonical(), self.port());
+        if !ip.is_unspecified() && port.gid_for_own(ip).is_none() {
+            return Err(Error::NotOurAddress(ip));
+        }
+        let id = self.id(key);
+        let is_v6_only = || {
+            std::fs::read("/proc/sys/net/ipv6/bindv6only").is_ok_and(|text| text.starts_with(b"1"))
+        };
+        let one_family = ip.is_ipv4() || id.one_family.unwrap_or_else(is_v6_only);
+        let mut claim = Claim {
+            space: id.space,
+            address,
+            one_family,
+            is_reusable: id.reuses_address,
+            is_listening: false,
+        };
+        let ports = ports(member)?;
+        if address.port() == 0 {
+            let start = system::random() as usize % EPHEMERAL_PORTS.len();
+            let mut candidates = EPHEMERAL_PORTS
+                .cycle()
+                .skip(start)
+                .take(EPHEMERAL_PORTS.len());
+            let found = candidates.find(|&port| {
+                claim.address.set_port(port);
+                ports
+                    .claim(
+                        key,
+                        Claim {
+                            is_reusable: false,
+                            ..claim
+                        },
+                    )
+                    .is_ok()
+            });
+            found.ok_or(Error::NotOurAddress(ip))?;
+        }
+        if address.port() != 0 || claim.is_reusable {
+            ports.claim(key, claim)?;
+        }
+        (id.claim, id.route.local) = (Some(claim), Some(claim.address));
+        id.route.path = port.has(ip).then(|| Path {
+            source: ip.into(),
+            ..Path::default()
+        });
+        self.enter(key, Stage::Bound);
+        Ok(())
+    }
+
+    /// A failure to find the way comes as an event.
+    pub(super) fn resolve_address(
+        &mut self,
+        key: u64,
+        source: Option<SocketAddr>,
+        mut peer: SocketAddr,
+        member: &mut Member,
+    ) -> Result<(), Error> {
+        if self.id(key).stage == Stage::Idle {
+            self.bind(
+                key,
+                source.unwrap_or(SocketAddr::new(wildcard_like(peer.ip()), 0)),
+                member,
+            )?;
+        }
+        self.require(key, |stage| stage == Stage::Bound)?;
+        let port = self.port();
+        let id = self.id(key);
+        let mut local = id
+            .route
+            .local
+            .filter(|local| local.is_ipv4() == peer.is_ipv4())
+            .ok_or(Error::MixedFamilies)?;
+        if peer.ip().is_unspecified() {
+            peer.set_ip(if peer.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        match port.route(Some(local.ip()), peer.ip()) {
+            Ok((ip, path)) => {
+                local.set_ip(if local.is_ipv6() {
+                    Ipv6Addr::from(Gid::from(ip).0).into()
+                } else {
+                    ip
+                });
+                (id.route.local, id.route.peer, id.route.path) =
+                    (Some(local), Some(peer), Some(path));
+                self.enter(key, Stage::AddressResolved);
+                self.raise(key, CmEventKind::AddressResolved, Vec::new());
+            }
+            Err(error) => {
+                if error.has_remedy() {
+                    tell_user(&error);
+                }
+                self.raise(key, CmEventKind::AddressError(error.errno()), Vec::new());
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn resolve_route(&mut self, key: u64) -> Result<(), Error> {
+        self.require(key, |stage| stage == Stage::AddressResolved)?;
+        let mtu = self.port().active_mtu;
+        let id = self.id(key);
+        id.route.mtu = Some(mtu);
+        id.route
+            .path
+            .iter_mut()
+            .for_each(|path| path.traffic_class = id.type_of_service.unwrap_or(0));
+        self.enter(key, Stage::RouteResolved);
+        self.raise(key, CmEventKind::RouteResolved, Vec::new());
+        Ok(())
+    }
+
+    pub(super) fn listen(
+        &mut self,
+        key: u64,
+        backlog: u32,
+        member: &mut Member,
+    ) -> Result<(), Error> {
+        if self.id(key).stage == Stage::Idle {
+            self.bind(key, SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)), member)?;
+        }
+        self.require(key, |stage| stage == Stage::Bound)?;
+        let claim = Claim {
+            is_listening: true,
+            ..self.id(key).claim.ok_or(CmError::WrongState)?
+        };
+        if self
+            .services
+            .overlapping(ServiceRange::new(
+                claim.space.service_id(claim.address.port()),
+                0,
+            ))
+            .is_some()
+        {
+            return Err(Error::AddressInUse(claim.address));
+        }
+        ports(member)?.claim(key, claim)?;
+        member.announce();
+        self.id(key).claim = Some(claim);
+        self.enter(key, listening(backlog));
+        Ok(())
+    }
+
+    pub(super) fn listen_for_services(
+        &mut self,
+        key: u64,
+        range: ServiceRange,
+        backlog: u32,
+        member: &mut Member,
+    ) -> Result<(), Error> {
+        self.require(key, |stage| stage == Stage::Idle)?;
+        let ports = ports(member)?;
+        if ports
+            .own_service_ids()
+            .any(|id| range.overlaps(ServiceRange::new(id, 0)))
+        {
+            return Err(CmError::ServiceTaken.into());
+        }
+        ports.set_listens_by_service_id(true)?;
+        self.services.insert(range, key)?;
+        self.enter(key, listening(backlog));
+        Ok(())
+    }
+}
+
+fn listening(backlog: u32) -> Stage {
+    Stage::Listening {
+        backlog: if (1..limits::BACKLOG).contains(&backlog) {
+            backlog
+        } else {
+            limits::BACKLOG
+        },
+        unread: 0,
+    }
+}

@@ -1,0 +1,248 @@
+//! The handles by which a program uses the CM.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rxe_rs_packet::Service;
+use rxe_rs_packet::mad::cm::reason;
+use rxe_rs_transport::cm::{CmError, CommId, Manager, ServiceRange, Terms};
+use rxe_rs_transport::{AttributeMask, Attributes, State};
+
+use super::{Cm, CmEvent, CmEventKind, CmOption, CmRoute, Id, PortSpace};
+use crate::sharing::Member;
+use crate::{Device, Error, EventQueue, limits};
+
+pub struct CmChannel {
+    device: Device,
+    events: Arc<EventQueue<CmEvent>>,
+}
+
+impl Device {
+    pub fn create_cm_channel(&self) -> Result<CmChannel, Error> {
+        Ok(CmChannel {
+            device: self.clone(),
+            events: Arc::new(EventQueue::new()?),
+        })
+    }
+}
+
+impl CmChannel {
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn events(&self) -> &EventQueue<CmEvent> {
+        &self.events
+    }
+
+    pub fn create_id(&self, space: PortSpace, service: Service) -> Result<CmId, Error> {
+        if service == Service::Xrc {
+            return Err(Error::Unsupported("XRC"));
+        }
+        let cm = &mut self.device.driver().lock_quietly()?.cm;
+        limits::check_room("CM ids", cm.ids.len(), limits::CM_IDS)?;
+        Ok(CmId {
+            key: cm.insert(Id::new(self.events.clone(), space, service)),
+            device: self.device.clone(),
+        })
+    }
+}
+
+/// One end of a connection, or a listener. Dropping it frees its port and tells its peer.
+pub struct CmId {
+    device: Device,
+    key: u64,
+}
+
+impl CmId {
+    /// Names the id in events. No other id of the device ever has it.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
+    fn call<R>(&self, call: impl FnOnce(&mut Cm, Instant) -> Result<R, Error>) -> Result<R, Error> {
+        self.device
+            .driver()
+            .lock()?
+            .call_cm(|cm, _, now| call(cm, now))
+    }
+
+    fn call_joined(
+        &self,
+        call: impl FnOnce(&mut Cm, &mut Member, Instant) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.device.join_network()?;
+        self.device
+            .driver()
+            .lock()?
+            .call_cm(|cm, member, now| call(cm, member.ok_or(CmError::WrongState)?, now))
+    }
+
+    fn call_connected(
+        &self,
+        call: impl FnOnce(&mut Manager, CommId, Instant) -> Result<(), CmError>,
+    ) -> Result<(), Error> {
+        self.call(|cm, now| {
+            Ok(cm
+                .comm(self.key)
+                .and_then(|comm| call(&mut cm.manager, comm, now))?)
+        })
+    }
+
+    pub fn set_option(&self, option: CmOption) -> Result<(), Error> {
+        self.call(|cm, _| cm.set_option(self.key, option))
+    }
+
+    pub fn route(&self) -> Result<CmRoute, Error> {
+        self.call(|cm, _| Ok(cm.id(self.key).route))
+    }
+
+    /// Port 0 takes a free one. Ports are shared by all processes on the host.
+    pub fn bind(&self, address: SocketAddr) -> Result<(), Error> {
+        self.call_joined(|cm, member, _| cm.bind(self.key, address, member))
+    }
+
+    /// Binds the id first, if need be. The outcome is an event.
+    pub fn resolve_address(
+        &self,
+        source: Option<SocketAddr>,
+        peer: SocketAddr,
+    ) -> Result<(), Error> {
+        self.call_joined(|cm, member, _| cm.resolve_address(self.key, source, peer, member))
+    }
+
+    pub fn resolve_route(&self) -> Result<(), Error> {
+        self.call(|cm, _| cm.resolve_route(self.key))
+    }
+
+    /// Backlog 0 means the largest.
+    pub fn listen(&self, backlog: u32) -> Result<(), Error> {
+        self.call_joined(|cm, member, _| cm.listen(self.key, backlog, member))
+    }
+
+    /// Listens, with no address, for the service IDs that equal `service_id` in the bits of
+    /// `mask`. Mask 0 means an exact match. No two listeners of a device may overlap.
+    pub fn listen_for_services(
+        &self,
+        service_id: u64,
+        mask: u64,
+        backlog: u32,
+    ) -> Result<(), Error> {
+        self.call_joined(|cm, member, _| {
+            cm.listen_for_services(
+                self.key,
+                ServiceRange::new(service_id, mask),
+                backlog,
+                member,
+            )
+        })
+    }
+
+    /// The id of one of this listener's [`CmEventKind::ConnectRequest`]s. Until it is taken, the
+    /// request counts against the backlog.
+    pub fn take_request(&self, new: u64) -> Result<Self, Error> {
+        self.call(|cm, _| cm.take_request(self.key, new))?;
+        Ok(Self {
+            device: self.device.clone(),
+            key: new,
+        })
+    }
+
+    pub fn connect(&self, terms: Terms, private_data: &[u8]) -> Result<(), Error> {
+        self.call_joined(|cm, member, now| {
+            cm.connect(self.key, None, terms, private_data, member, now)
+        })
+    }
+
+    /// Connects to a listener by service ID, on the host whose route is resolved.
+    pub fn connect_to_service(
+        &self,
+        service_id: u64,
+        terms: Terms,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        self.call_joined(|cm, member, now| {
+            cm.connect(self.key, Some(service_id), terms, private_data, member, now)
+        })
+    }
+
+    /// What [`QueuePair::modify`](crate::QueuePair::modify) needs to bring this id's QP to `state`.
+    pub fn qp_attributes(&self, state: State) -> Result<(Attributes, AttributeMask), Error> {
+        self.call(|cm, _| cm.qp_attributes(self.key, state))
+    }
+
+    pub fn accept(&self, terms: Terms, private_data: &[u8]) -> Result<(), Error> {
+        self.call(|cm, now| cm.accept(self.key, terms, private_data, now))
+    }
+
+    pub fn reject(&self, private_data: &[u8]) -> Result<(), Error> {
+        self.reject_for(reason::CONSUMER, private_data)
+    }
+
+    pub fn reject_for(&self, reason: u16, private_data: &[u8]) -> Result<(), Error> {
+        self.call_connected(|manager, comm, now| manager.reject(comm, reason, private_data, now))
+    }
+
+    /// Ends the handshake on the connecting side.
+    pub fn establish(&self) -> Result<(), Error> {
+        self.call_connected(Manager::establish)
+    }
+
+    /// Ends the handshake on the accepting side, when data has come before the RTU.
+    pub fn notify(&self) -> Result<(), Error> {
+        self.call_connected(Manager::notify)
+    }
+
+    /// Both sides call it: one to start, the other on its event.
+    pub fn disconnect(&self) -> Result<(), Error> {
+        self.call_connected(Manager::disconnect)
+    }
+
+    /// The event, which carries `tag`, says where to send. A QP that is to receive attaches itself.
+    pub fn join_multicast(&self, group: IpAddr, tag: u64) -> Result<(), Error> {
+        self.call(|cm, _| cm.join_multicast(self.key, group, tag))
+    }
+
+    /// Takes back the join's event if it is unread.
+    pub fn leave_multicast(&self, tag: u64) -> Result<(), Error> {
+        let is_its_event = |event: &CmEvent| {
+            event.id == self.key
+                && matches!(event.kind, CmEventKind::MulticastJoined { tag: joined, .. } if joined == tag)
+        };
+        self.call(|cm, _| Ok(cm.id(self.key).channel.withdraw(is_its_event)))
+            .map(drop)
+    }
+
+    pub fn write_event(&self, code: u32, status: u32, argument: u64) -> Result<(), Error> {
+        self.call(|cm, _| {
+            cm.raise(
+                self.key,
+                CmEventKind::User {
+                    code,
+                    status,
+                    argument,
+                },
+                Vec::new(),
+            );
+            Ok(())
+        })
+    }
+
+    /// Later events go to `channel`, and so do those that are unread.
+    pub fn migrate(&self, channel: &CmChannel) -> Result<(), Error> {
+        self.device.check_same(&channel.device)?;
+        self.call(|cm, _| {
+            cm.migrate(self.key, &channel.events);
+            Ok(())
+        })
+    }
+}
+
+impl Drop for CmId {
+    fn drop(&mut self) {
+        if let Ok(mut engine) = self.device.driver().lock() {
+            engine.call_cm(|cm, member, now| cm.destroy(self.key, member, now));
+        }
+    }
+}

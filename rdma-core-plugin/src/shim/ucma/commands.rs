@@ -1,0 +1,264 @@
+//! Each command, as a call on an id.
+
+use rxe_rs_provider::{CmOption, PortSpace, Qpn, Service, Terms};
+use rxe_rs_verbs_abi::ucma::*;
+use rxe_rs_verbs_abi::verbs::IBV_EVENT_COMM_EST;
+
+use super::request::Request;
+use super::table::{self, Id, Join, Table};
+use super::{Channel, encode};
+use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, require};
+use crate::shim::descriptors::{self, Descriptor};
+use crate::verbs::qp;
+
+const VENDOR_OPTION_NOT_SUPPORTED: u8 = 35;
+const CONSUMER_DEFINED: u8 = 28;
+
+pub fn run(channel: &Channel, request: &Request) -> Result<()> {
+    if request.command == RDMA_USER_CM_CMD_MIGRATE_ID {
+        return migrate(channel, request);
+    }
+    let table = &mut *table::lock();
+    match request.command {
+        RDMA_USER_CM_CMD_CREATE_ID => create(table, channel, request)?,
+        RDMA_USER_CM_CMD_DESTROY_ID => {
+            let rdma_ucm_destroy_id { response, id, .. } = request.body()?;
+            request.respond(response, &table.get(channel, id)?.events_read)?;
+            table.remove(channel, id)?;
+        }
+        RDMA_USER_CM_CMD_BIND_IP => {
+            let rdma_ucm_bind_ip { addr, id, .. } = request.body()?;
+            table
+                .get(channel, id)?
+                .rust
+                .bind(encode::parse_address(addr).ok_or(INVALID)?)?;
+        }
+        RDMA_USER_CM_CMD_RESOLVE_IP => {
+            let rdma_ucm_resolve_ip {
+                src_addr,
+                dst_addr,
+                id,
+                ..
+            } = request.body()?;
+            let peer = encode::parse_address(dst_addr).ok_or(INVALID)?;
+            table
+                .get(channel, id)?
+                .rust
+                .resolve_address(encode::parse_address(src_addr), peer)?;
+        }
+        RDMA_USER_CM_CMD_RESOLVE_ROUTE => {
+            let rdma_ucm_resolve_route { id, .. } = request.body()?;
+            table.get(channel, id)?.rust.resolve_route()?;
+        }
+        RDMA_USER_CM_CMD_QUERY_ROUTE => {
+            let rdma_ucm_query { response, id, .. } = request.body()?;
+            let route = table.get(channel, id)?.rust.route()?;
+            request.respond(response, &encode::route(&route, &channel.0.device().port()))?;
+        }
+        RDMA_USER_CM_CMD_LISTEN => {
+            let rdma_ucm_listen { id, backlog } = request.body()?;
+            table.get(channel, id)?.rust.listen(backlog)?;
+        }
+        RDMA_USER_CM_CMD_CONNECT => {
+            let rdma_ucm_connect { conn_param, id, .. } = request.body()?;
+            let (terms, data) = terms(&conn_param).ok_or(INVALID)?;
+            table.get(channel, id)?.rust.connect(terms, data)?;
+        }
+        RDMA_USER_CM_CMD_ACCEPT => {
+            let rdma_ucm_accept {
+                uid,
+                conn_param,
+                id,
+                ..
+            } = request.body()?;
+            let id = table.get(channel, id)?;
+            // With no parameters it is the connecting side's.
+            let Some((terms, data)) = terms(&conn_param) else {
+                return Ok(id.rust.establish()?);
+            };
+            id.rust.accept(terms, data)?;
+            id.uid = uid;
+        }
+        RDMA_USER_CM_CMD_REJECT => {
+            let rdma_ucm_reject {
+                id,
+                private_data_len,
+                reason,
+                private_data,
+                ..
+            } = request.body()?;
+            let reason = if reason == 0 {
+                CONSUMER_DEFINED
+            } else {
+                reason
+            };
+            require(
+                [CONSUMER_DEFINED, VENDOR_OPTION_NOT_SUPPORTED].contains(&reason),
+                INVALID,
+            )?;
+            table
+                .get(channel, id)?
+                .rust
+                .reject_for(reason.into(), &private_data[..private_data_len.into()])?;
+        }
+        RDMA_USER_CM_CMD_DISCONNECT => {
+            let rdma_ucm_disconnect { id } = request.body()?;
+            table.get(channel, id)?.rust.disconnect()?;
+        }
+        RDMA_USER_CM_CMD_INIT_QP_ATTR => {
+            let rdma_ucm_init_qp_attr {
+                response,
+                id,
+                qp_state,
+            } = request.body()?;
+            let (attributes, mask) = table
+                .get(channel, id)?
+                .rust
+                .qp_attributes(qp::state(qp_state)?)?;
+            request.respond(
+                response,
+                &encode::qp_attributes(&attributes, mask, &channel.0.device().port()),
+            )?;
+        }
+        RDMA_USER_CM_CMD_SET_OPTION => {
+            let rdma_ucm_set_option {
+                id, level, optname, ..
+            } = request.body()?;
+            table
+                .get(channel, id)?
+                .rust
+                .set_option(option(level, optname, request)?)?;
+        }
+        RDMA_USER_CM_CMD_NOTIFY => {
+            let rdma_ucm_notify { id, event } = request.body()?;
+            require(event == IBV_EVENT_COMM_EST, INVALID)?;
+            table.get(channel, id)?.rust.notify()?;
+        }
+        RDMA_USER_CM_CMD_JOIN_IP_MCAST => join(table, channel, request)?,
+        RDMA_USER_CM_CMD_LEAVE_MCAST => {
+            let rdma_ucm_destroy_id {
+                response,
+                id: handle,
+                ..
+            } = request.body()?;
+            let &Join {
+                id, events_read, ..
+            } = table
+                .joins
+                .get(handle as usize)
+                .ok_or(Errno(libc::ENOENT))?;
+            request.respond(response, &events_read)?;
+            table
+                .get(channel, id)?
+                .rust
+                .leave_multicast(handle.into())?;
+            table.joins.remove(handle as usize);
+        }
+        RDMA_USER_CM_CMD_WRITE_CM_EVENT => {
+            let rdma_ucm_write_cm_event {
+                id,
+                event,
+                status,
+                arg,
+                ..
+            } = request.body()?;
+            require(WRITABLE_EVENTS.contains(&event), INVALID)?;
+            table
+                .get(channel, id)?
+                .rust
+                .write_event(event, status, arg)?;
+        }
+        // librdmacm tries an AF_IB bind, and after this refusal keeps to the commands above.
+        _ => return Err(UNSUPPORTED),
+    }
+    Ok(())
+}
+
+fn create(table: &mut Table, channel: &Channel, request: &Request) -> Result<()> {
+    let rdma_ucm_create_id {
+        uid,
+        response,
+        ps,
+        qp_type,
+        ..
+    } = request.body()?;
+    request.check_response(response, size_of::<u32>())?;
+    let space = PortSpace::from_code(ps.into()).ok_or(INVALID)?;
+    let service = match space {
+        PortSpace::Tcp => Service::Rc,
+        PortSpace::Ib => qp::service(qp_type.into())?,
+        _ => Service::Ud,
+    };
+    let rust = channel.0.create_id(space, service)?;
+    request.respond(
+        response,
+        &table.insert(Id {
+            rust,
+            service,
+            channel: channel.address(),
+            uid,
+            events_read: 0,
+        }),
+    )
+}
+
+fn join(table: &mut Table, channel: &Channel, request: &Request) -> Result<()> {
+    let rdma_ucm_join_ip_mcast {
+        response,
+        uid,
+        addr,
+        id,
+    } = request.body()?;
+    request.check_response(response, size_of::<u32>())?;
+    let (group, handle) = (
+        encode::parse_address(addr).ok_or(INVALID)?,
+        table.joins.vacant_key(),
+    );
+    table
+        .get(channel, id)?
+        .rust
+        .join_multicast(group.ip(), handle as u64)?;
+    table.joins.insert(Join {
+        id,
+        uid,
+        events_read: 0,
+    });
+    request.respond(response, &(handle as u32))
+}
+
+fn migrate(to: &Channel, request: &Request) -> Result<()> {
+    let rdma_ucm_migrate_id { response, id, fd } = request.body()?;
+    // Dropping a channel takes the table's lock, so this one is dropped after it.
+    let Some(Descriptor::Cm(from)) = descriptors::get(fd) else {
+        return Err(INVALID);
+    };
+    let mut table = table::lock();
+    request.respond(response, &table.get(&from, id)?.events_read)?;
+    table.migrate(&from, to, id)
+}
+
+fn terms(given: &rdma_ucm_conn_param) -> Option<(Terms, &[u8])> {
+    let mut terms = Terms::default();
+    terms.qpn = Qpn::new(given.qp_num);
+    terms.responder_resources = given.responder_resources;
+    terms.initiator_depth = given.initiator_depth;
+    terms.retries = given.retry_count;
+    terms.rnr_retries = given.rnr_retry_count;
+    terms.flow_control = given.flow_control != 0;
+    terms.has_srq = given.srq != 0;
+    (given.valid != 0).then(|| (terms, &given.private_data[..given.private_data_len.into()]))
+}
+
+fn option(level: u32, name: u32, request: &Request) -> Result<CmOption> {
+    Ok(match (level, name) {
+        (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS) => CmOption::TypeOfService(request.option()?),
+        (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR) => {
+            CmOption::ReuseAddress(request.option::<i32>()? != 0)
+        }
+        (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY) => {
+            CmOption::OneFamily(request.option::<i32>()? != 0)
+        }
+        (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT) => CmOption::AckTimeout(request.option()?),
+        _ => return Err(UNSUPPORTED),
+    })
+}

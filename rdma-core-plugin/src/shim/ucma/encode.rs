@@ -1,0 +1,131 @@
+//! Addresses, routes and QP attributes in the kernel's forms.
+
+use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
+
+use rxe_rs_provider::{AttributeMask, Attributes, CmRoute, Path, Port};
+use rxe_rs_verbs_abi::ucma::*;
+use zerocopy::{FromZeros, transmute};
+
+use crate::device;
+
+const DEFAULT_PKEY: u16 = 0xffff;
+/// librdmacm then knows the device by its GUID.
+const NO_DEVICE_INDEX: u32 = u32::MAX;
+const EXACTLY: u8 = 2;
+const RATE_40_GBPS: u8 = 7;
+const PACKET_LIFETIME: u8 = 15;
+
+/// `None` for any family but IPv4 and IPv6.
+pub fn parse_address(address: Address) -> Option<SocketAddr> {
+    let [family_and_port, ipv4, a, b, c, d, scope] = address;
+    let [family, port]: [u16; 2] = transmute!(family_and_port);
+    let ipv6: [u8; 16] = transmute!([a, b, c, d]);
+    match family.into() {
+        libc::AF_INET => Some(SocketAddr::from((ipv4.to_ne_bytes(), u16::from_be(port)))),
+        libc::AF_INET6 => {
+            Some(SocketAddrV6::new(Ipv6Addr::from(ipv6), u16::from_be(port), 0, scope).into())
+        }
+        _ => None,
+    }
+}
+
+fn address(address: Option<SocketAddr>, port: &Port) -> Address {
+    let head = |family: i32, port: u16| transmute!([family as u16, port.to_be()]);
+    match address {
+        None => Address::new_zeroed(),
+        Some(SocketAddr::V4(v4)) => [
+            head(libc::AF_INET, v4.port()),
+            u32::from_ne_bytes(v4.ip().octets()),
+            0,
+            0,
+            0,
+            0,
+            0,
+        ],
+        Some(SocketAddr::V6(v6)) => {
+            let [a, b, c, d] = transmute!(v6.ip().octets());
+            let scope = if v6.ip().is_unicast_link_local() {
+                port.ifindex
+            } else {
+                0
+            };
+            [head(libc::AF_INET6, v6.port()), 0, a, b, c, d, scope]
+        }
+    }
+}
+
+pub fn route(route: &CmRoute, port: &Port) -> rdma_ucm_query_route_resp {
+    let path = route.path.unwrap_or_default();
+    let record = ib_user_path_rec {
+        dgid: path.destination.0,
+        sgid: path.source.0,
+        reversible: 1,
+        mtu: route.mtu.map_or(0, |mtu| mtu as u32),
+        pkey: DEFAULT_PKEY,
+        hop_limit: path.hop_limit,
+        traffic_class: path.traffic_class,
+        mtu_selector: EXACTLY,
+        rate_selector: EXACTLY,
+        rate: RATE_40_GBPS,
+        packet_life_time_selector: EXACTLY,
+        packet_life_time: PACKET_LIFETIME,
+        ..FromZeros::new_zeroed()
+    };
+    rdma_ucm_query_route_resp {
+        node_guid: route.path.map_or(0, |_| port.guid.to_be()),
+        ib_route: [record, FromZeros::new_zeroed()],
+        src_addr: address(route.local, port),
+        dst_addr: address(route.peer, port),
+        num_paths: route.mtu.is_some().into(),
+        port_num: route.path.map_or(0, |_| device::PORT),
+        ibdev_index: NO_DEVICE_INDEX,
+        ..FromZeros::new_zeroed()
+    }
+}
+
+pub fn path(path: &Path, port: &Port) -> ib_uverbs_ah_attr {
+    let grh = ib_uverbs_global_route {
+        dgid: path.destination.0,
+        // An address that has gone gets an index that is empty.
+        sgid_index: port
+            .gids
+            .iter()
+            .position(|&gid| gid == path.source)
+            .map_or(u8::MAX, |index| index as u8),
+        hop_limit: path.hop_limit,
+        traffic_class: path.traffic_class,
+        ..FromZeros::new_zeroed()
+    };
+    ib_uverbs_ah_attr {
+        grh,
+        is_global: 1,
+        port_num: device::PORT,
+        ..FromZeros::new_zeroed()
+    }
+}
+
+pub fn qp_attributes(
+    attributes: &Attributes,
+    mask: AttributeMask,
+    port: &Port,
+) -> ib_uverbs_qp_attr {
+    ib_uverbs_qp_attr {
+        qp_attr_mask: mask.bits(),
+        qp_state: attributes.state as u32,
+        path_mtu: attributes.mtu as u32,
+        qkey: attributes.qkey,
+        rq_psn: attributes.receive_psn.get(),
+        sq_psn: attributes.send_psn.get(),
+        dest_qp_num: attributes.dest_qp.get(),
+        qp_access_flags: attributes.access.bits(),
+        ah_attr: path(&attributes.path, port),
+        max_rd_atomic: attributes.max_rd_atomic,
+        max_dest_rd_atomic: attributes.max_dest_rd_atomic,
+        min_rnr_timer: attributes.rnr_timer.code(),
+        port_num: device::PORT,
+        timeout: attributes.timeout,
+        retry_cnt: attributes.retries,
+        rnr_retry: attributes.rnr_retries,
+        ..FromZeros::new_zeroed()
+    }
+}
