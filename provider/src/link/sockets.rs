@@ -40,6 +40,8 @@ pub(crate) fn bind_receiver(settings: &Settings) -> Result<Private<Socket>, Erro
         ] {
             enable_option(&*socket, IPPROTO_IPV6, name)?;
         }
+        // Only an IPv4 socket takes the IPv4 groups that others have joined by default.
+        socket.set_multicast_all_v4(true)?;
         // RoCE peers send a zero UDP checksum, as the ICRC covers the packet.
         enable_option(&*socket, IPPROTO_UDP, libc::UDP_NO_CHECK6_RX)?;
     } else {

@@ -1,0 +1,122 @@
+//! Connecting and moving data with safe code alone.
+
+use rxe_rs_provider::*;
+
+use crate::open_devices;
+use crate::services::request;
+
+const LEN: u32 = 100_000;
+
+struct Side {
+    channel: CmChannel,
+    completions: CompletionChannel,
+    cq: CompletionQueue,
+    qp: QueuePair,
+    region: MemoryRegion,
+}
+
+impl Side {
+    fn new(device: Device) -> Self {
+        let context = device.create_context().unwrap();
+        let (pd, completions) = (
+            context.alloc_pd().unwrap(),
+            CompletionChannel::new().unwrap(),
+        );
+        let cq = context.create_cq(8, Some(&completions), 42).unwrap();
+        let capacity = Capacity {
+            sends: 4,
+            receives: 4,
+            ..Capacity::default()
+        };
+        let qp = pd
+            .create_qp(&QpInit::new(Service::Rc, &cq, capacity, 0))
+            .unwrap();
+        let region = pd.alloc_mr(LEN as usize, Access::all()).unwrap();
+        Self {
+            channel: device.create_cm_channel().unwrap(),
+            completions,
+            cq,
+            qp,
+            region,
+        }
+    }
+
+    fn terms(&self) -> Terms {
+        let mut terms = Terms::default();
+        (terms.qpn, terms.initiator_depth, terms.responder_resources) = (self.qp.qpn(), 1, 1);
+        terms.retries = 7;
+        terms
+    }
+
+    fn ready(&self, id: &CmId) {
+        for state in [State::Init, State::ReadyToReceive, State::ReadyToSend] {
+            let (attributes, mask) = id.qp_attributes(state).unwrap();
+            self.qp.modify(&attributes, mask).unwrap();
+        }
+    }
+
+    fn next_event(&self) -> CmEventKind {
+        self.channel.events().wait().unwrap().kind
+    }
+
+    fn complete(&self, action: Action) -> Status {
+        self.cq.arm(Notify::Any);
+        let payload = Payload::Registered(&[self.region.sge(0, LEN)]);
+        self.qp
+            .post_send(&SendRequest {
+                id: 1,
+                action,
+                flags: SendFlags::SIGNALED,
+                payload,
+            })
+            .unwrap();
+        assert_eq!(self.completions.events().wait().unwrap(), 42);
+        let mut status = None;
+        self.cq
+            .poll(1, |completion| status = Some(completion.status))
+            .unwrap();
+        status.unwrap()
+    }
+}
+
+#[test]
+fn passive_side_serves_a_read_until_its_region_is_dropped() {
+    let [client, server] = open_devices().map(Side::new);
+    let listener = server
+        .channel
+        .create_id(PortSpace::Ib, Service::Rc)
+        .unwrap();
+    listener.listen_for_services(1, 0, 0).unwrap();
+    let asking = request(&client.channel, 1, client.terms());
+    let CmEventKind::ConnectRequest { new, .. } = server.next_event() else {
+        panic!("no request")
+    };
+    let accepted = listener.take_request(new).unwrap();
+    server.ready(&accepted);
+    accepted.accept(server.terms(), &[]).unwrap();
+    assert!(matches!(
+        client.next_event(),
+        CmEventKind::ConnectResponse(_)
+    ));
+    client.ready(&asking);
+    asking.establish().unwrap();
+    assert_eq!(server.next_event(), CmEventKind::Established);
+
+    let sent: Vec<u8> = (0..LEN).map(|index| (index % 251) as u8).collect();
+    server.region.write(0, &sent).unwrap();
+    let read = Action::Read {
+        from: server.region.remote(0),
+    };
+    assert_eq!(client.complete(read), Status::Success);
+    let mut received = vec![0; sent.len()];
+    client.region.read(0, &mut received).unwrap();
+    assert!(received == sent);
+
+    drop(server.region);
+    assert_eq!(client.complete(read), Status::RemoteAccess);
+    drop(accepted);
+    assert_eq!(
+        client.next_event(),
+        CmEventKind::Disconnected { timed_out: false }
+    );
+}
