@@ -11,6 +11,9 @@ use super::library::{Library, Missing};
 use super::{address, context, cq, memory, post, qp, srq};
 use crate::device;
 
+/// Only the zeroed entry that ends a table. libibverbs walks it when a real device exists.
+static NO_MATCHES: [u64; 4] = [0; 4];
+
 /// Call it while libibverbs lists devices. That is before it loads other providers, which
 /// matters because the kernel rxe's provider takes every device whose name starts with "rxe".
 pub fn register() -> Result<(), Missing> {
@@ -21,7 +24,7 @@ pub fn register() -> Result<(), Missing> {
             name: c"rxe-rs".as_ptr(),
             match_min_abi_version: 0,
             match_max_abi_version: u32::MAX,
-            match_table: ptr::null(),
+            match_table: NO_MATCHES.as_ptr().cast(),
             static_providers: ptr::null(),
             match_device,
             alloc_context: context::alloc_context,
