@@ -1,0 +1,63 @@
+/* One end of some connections, which prints each event and runs until they have all ended. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ids.h"
+
+/* Returns whether a connection, or the attempt at one, has ended. */
+static bool handle_event(struct rdma_event_channel *channel)
+{
+    struct rdma_cm_event *event;
+    CHECK_EQ(rdma_get_cm_event(channel, &event), 0);
+    struct rdma_cm_event copy = *event;
+    CHECK_EQ(rdma_ack_cm_event(event), 0);
+    printf("%s status %d\n", rdma_event_str(copy.event), copy.status);
+    switch (copy.event) {
+    case RDMA_CM_EVENT_CONNECT_REQUEST:
+        create_qp(copy.id);
+        CHECK_EQ(accept_with(copy.id, NULL, 0), 0);
+        return false;
+    case RDMA_CM_EVENT_ESTABLISHED:
+        printf("port %d QP %u\n", local_port(copy.id), copy.id->qp->qp_num);
+        return false;
+    default:
+        rdma_destroy_ep(copy.id);
+        return true;
+    }
+}
+
+static _Noreturn void serve(union address address)
+{
+    struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP, address, 0);
+    puts("listening");
+    for (;;)
+        handle_event(listener->channel);
+}
+
+static void connect_to(union address address, int count)
+{
+    struct rdma_event_channel *channel = new_channel();
+    for (int i = 0; i < count; i++) {
+        struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+        resolve(id, address);
+        CHECK_EQ(rdma_migrate_id(id, channel), 0);
+        create_qp(id);
+        CHECK_EQ(connect_with(id, NULL, 0), 0);
+    }
+    while (count > 0)
+        count -= handle_event(channel);
+}
+
+int main(int argc, char **argv)
+{
+    setlinebuf(stdout);
+    if (argc == 4 && strcmp(argv[1], "listen") == 0)
+        serve(parse_address(argv[2], atoi(argv[3])));
+    if (argc == 5 && strcmp(argv[1], "connect") == 0) {
+        connect_to(parse_address(argv[2], atoi(argv[3])), atoi(argv[4]));
+        return 0;
+    }
+    fputs("usage: cm-peer listen ADDRESS PORT\n       cm-peer connect ADDRESS PORT COUNT\n", stderr);
+    return 2;
+}
