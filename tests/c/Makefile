@@ -1,18 +1,24 @@
-# Builds the C programs into $(OUT)/bin. They use libibverbs only, so they run on any device.
+# Builds the C programs into $(OUT)/bin. They use only stock libraries, not rxe-rs.
 OUT ?= ../../target/c-programs
-FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -Isupport
+FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -Isupport -Icases
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
-PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse-io-uring)
+PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse-io-uring \
+	cm-behaviour cm-peer rpma-session)
 
 all: $(PROGRAMS)
 
 $(OUT)/bin/verify: $(call objects,verify/*.c support/*.c)
-$(OUT)/bin/behaviour: $(call objects,behaviour/*.c support/*.c)
+$(OUT)/bin/behaviour: $(call objects,behaviour/*.c cases/*.c support/*.c)
 $(OUT)/bin/verify $(OUT)/bin/behaviour: LIBS = -libverbs -pthread
 $(OUT)/bin/dlopen-verbs: $(call objects,dlopen_verbs.c support/check.c)
 $(OUT)/bin/dlopen-verbs: LIBS = -ldl
 $(OUT)/bin/refuse-io-uring: $(call objects,refuse_io_uring.c support/check.c)
+$(OUT)/bin/cm-behaviour: $(call objects,cm/*.c cases/*.c support/*.c)
+$(OUT)/bin/cm-peer: $(call objects,cm_peer.c cm/ids.c support/check.c)
+$(OUT)/bin/cm-behaviour $(OUT)/bin/cm-peer: LIBS = -lrdmacm -libverbs -pthread
+$(OUT)/bin/rpma-session: $(call objects,rpma_session.c support/check.c support/pattern.c)
+$(OUT)/bin/rpma-session: LIBS = -lrpma
 
 $(PROGRAMS):
 	@mkdir -p $(@D)

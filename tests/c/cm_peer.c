@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ids.h"
+#include "cm/ids.h"
 
 /* Returns whether a connection, or the attempt at one, has ended. */
 static bool handle_event(struct rdma_event_channel *channel)

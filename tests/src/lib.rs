@@ -6,6 +6,7 @@
 
 mod build;
 mod capture;
+pub mod cm;
 pub mod devinfo;
 mod guest;
 mod host;
@@ -15,6 +16,7 @@ pub mod perftest;
 mod process;
 mod stack;
 mod suite;
+mod tally;
 mod wait;
 
 pub use capture::Capture;
@@ -26,4 +28,5 @@ pub use process::{Output, Process};
 pub use rustix::process::Signal;
 pub use stack::{Datapath, RdmaCore, Stack};
 pub use suite::Suite;
+pub use tally::Tally;
 pub use wait::wait_until;

@@ -10,6 +10,8 @@ use tempfile::NamedTempFile;
 
 use crate::wait::comes_true;
 
+const TRACE: &str = "rxe-rs: cm: ";
+
 /// Dropping it kills the program and its children.
 pub struct Process {
     line: String,
@@ -139,10 +141,18 @@ fn read(file: &NamedTempFile) -> String {
 }
 
 impl Output {
-    /// The lines that rxe-rs wrote.
+    /// The lines that rxe-rs wrote, without a trace that the command asked for.
     pub fn messages(&self) -> Vec<&str> {
+        let is_traced = self.line.contains("cm=debug");
         let lines = self.stderr.lines();
-        lines.filter(|line| line.starts_with("rxe-rs: ")).collect()
+        lines
+            .filter(|line| line.starts_with("rxe-rs: ") && !(is_traced && line.starts_with(TRACE)))
+            .collect()
+    }
+
+    pub fn trace(&self) -> Vec<&str> {
+        let lines = self.stderr.lines();
+        lines.filter(|line| line.starts_with(TRACE)).collect()
     }
 
     /// The program succeeded, and rxe-rs had nothing to say.

@@ -61,6 +61,18 @@ impl RdmaCore {
 }
 
 impl Stack {
+    /// Both datapaths and both releases, in half the runs of [`Self::all`].
+    pub const EACH_PART_ONCE: [Self; 2] = [
+        Self {
+            datapath: Datapath::Uring,
+            rdma_core: RdmaCore::Distribution,
+        },
+        Self {
+            datapath: Datapath::Mmsg,
+            rdma_core: RdmaCore::Newest,
+        },
+    ];
+
     pub fn all() -> impl Iterator<Item = Self> {
         Datapath::ALL.into_iter().flat_map(|datapath| {
             RdmaCore::ALL.map(|rdma_core| Self {

@@ -1,15 +1,21 @@
-//! Every case of the C program `behaviour`.
+//! Every case of the C programs `behaviour` and `cm-behaviour`.
 
 use rxe_rs_tests::{Host, Machine, Network, Stack, Suite, Topology};
 
 pub fn register(suite: &mut Suite) {
-    let list = Host::offline().run("behaviour -l");
+    add_cases(suite, "behaviour", &Vec::from_iter(Stack::all()));
+    add_cases(suite, "cm-behaviour", &Stack::EACH_PART_ONCE);
+}
+
+fn add_cases(suite: &mut Suite, runner: &str, stacks: &[Stack]) {
+    let module = runner.replace('-', "_");
+    let list = Host::offline().run(&format!("{runner} -l"));
     let cases: Vec<_> = list.assert_success().stdout.lines().collect();
     assert!(!cases.is_empty(), "there are no cases\n{list}");
     for case in cases {
-        for stack in Stack::all() {
-            let program = format!("behaviour {case}");
-            suite.add_named(format!("behaviour::{case}/{stack}"), move || {
+        for &stack in stacks {
+            let program = format!("{runner} {case}");
+            suite.add_named(format!("{module}::{case}/{stack}"), move || {
                 let network = Network::new(Topology::OneHost);
                 // Some cases earn a message from rxe-rs, so only the status counts.
                 network

@@ -2,6 +2,10 @@
 
 mod behaviour;
 mod cli;
+mod cm_processes;
+mod cm_programs;
+mod cm_trace;
+mod cm_wire;
 mod datapaths;
 mod device;
 mod loss;
@@ -29,5 +33,9 @@ fn main() -> ExitCode {
     loss::register(&mut suite);
     sharing::register(&mut suite);
     perftest::register(&mut suite);
+    cm_processes::register(&mut suite);
+    cm_programs::register(&mut suite);
+    cm_trace::register(&mut suite);
+    cm_wire::register(&mut suite);
     suite.run()
 }

@@ -1,4 +1,4 @@
-/* CASE(name) { ... } defines a test that `behaviour name` runs in a process of its own. */
+/* CASE(name) { ... } defines a test that `PROGRAM name` runs in a process of its own. */
 #pragma once
 
 void register_case(const char *name, void (*run)(void));

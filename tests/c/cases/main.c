@@ -22,7 +22,8 @@ void register_case(const char *name, void (*run)(void))
 
 static int usage(void)
 {
-    fputs("usage: behaviour [-d DEVICE] [-g GID_INDEX] CASE\n       behaviour -l\n", stderr);
+    const char *program = program_invocation_short_name;
+    fprintf(stderr, "usage: %s [-d DEVICE] [-g GID_INDEX] CASE\n       %s -l\n", program, program);
     return 2;
 }
 
