@@ -181,6 +181,8 @@ CASE(connection_outlives_its_listener)
 CASE(calls_out_of_order_are_einval)
 {
     struct rdma_cm_id *idle = new_id(RDMA_PS_TCP);
+    /* librdmacm itself crashes on an id that has no device. */
+    CHECK_EQ(bind_to(idle, own_address(AF_INET, 0)), 0);
     CHECK_FAILS(rdma_resolve_route(idle, 1000), EINVAL);
     CHECK_FAILS(rdma_reject(idle, NULL, 0), EINVAL);
     CHECK_FAILS(rdma_notify(idle, IBV_EVENT_COMM_EST), EINVAL);

@@ -55,11 +55,30 @@ CASE(destroying_a_listener_rejects_its_unread_requests)
     CHECK(!has_event(channel, 0));
 }
 
-CASE(client_that_gives_up_rejects_the_server)
+/* Its answer comes after all the earlier messages have been handled. */
+static void let_messages_arrive(void)
+{
+    EXPECT_EVENT(ask(RDMA_PS_TCP, own_address(AF_INET, 1))->channel, REJECTED);
+}
+
+/* As with the kernel, an id has no events until it is accepted. */
+CASE(accepting_a_client_that_gave_up_is_einval)
 {
     struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP, wildcard(AF_INET, 0), 1);
     struct rdma_cm_id *client = ask(RDMA_PS_TCP, own_address(AF_INET, local_port(listener)));
     struct rdma_cm_id *server = EXPECT_EVENT(listener->channel, CONNECT_REQUEST).fields.id;
+    CHECK_EQ(rdma_destroy_id(client), 0);
+    let_messages_arrive();
+    CHECK_FAILS(accept_with(server, NULL, 0), EINVAL);
+}
+
+CASE(client_that_gives_up_after_the_accept_rejects_the_server)
+{
+    struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP, wildcard(AF_INET, 0), 1);
+    struct rdma_cm_id *client = ask(RDMA_PS_TCP, own_address(AF_INET, local_port(listener)));
+    struct rdma_cm_id *server = EXPECT_EVENT(listener->channel, CONNECT_REQUEST).fields.id;
+    CHECK_EQ(accept_with(server, NULL, 0), 0);
+    EXPECT_EVENT(client->channel, CONNECT_RESPONSE);
     CHECK_EQ(rdma_destroy_id(client), 0);
     CHECK(EXPECT_EVENT(listener->channel, REJECTED).fields.id == server);
 }
@@ -70,8 +89,7 @@ static void flood(struct rdma_cm_id *listener, struct rdma_cm_id *clients[FLOOD]
 {
     for (int i = 0; i < FLOOD; i++)
         clients[i] = ask(RDMA_PS_TCP, own_address(AF_INET, local_port(listener)));
-    /* Its answer comes after all the earlier requests have been handled. */
-    EXPECT_EVENT(ask(RDMA_PS_TCP, own_address(AF_INET, 1))->channel, REJECTED);
+    let_messages_arrive();
 }
 
 static void reject_all(struct rdma_cm_id *listener, struct rdma_cm_id *clients[FLOOD])
@@ -104,7 +122,7 @@ CASE(flood_is_bounded_by_the_backlog)
     /* Otherwise their repeats would take the places that reading frees. */
     for (int i = backlog; i < FLOOD; i++)
         CHECK_EQ(rdma_destroy_id(clients[i]), 0);
-    EXPECT_EVENT(ask(RDMA_PS_TCP, own_address(AF_INET, 1))->channel, REJECTED);
+    let_messages_arrive();
     for (int i = 0; i < backlog; i++) {
         struct rdma_cm_id *server = EXPECT_EVENT(listener->channel, CONNECT_REQUEST).fields.id;
         CHECK_EQ(rdma_get_dst_port(server), rdma_get_src_port(clients[i]));

@@ -145,7 +145,8 @@ fn stopped_processes_stall_no_other_connection(topology: Topology, datapath: Dat
     peers.check_rping(|| stopped.push(stopped_pair(7000)));
     peers.check_rping(|| ());
     peers.check_rping(|| stopped.push(stopped_pair(7001)));
-    // A port that nobody has is still refused.
+    // A port that nobody has is still refused, as long as any process on the host runs.
+    let _running = peers.listen(7003);
     let output = peers.start_client(7002).finish();
     output.assert_prints("REJECTED status 8");
 }
