@@ -58,6 +58,7 @@ int main(int argc, char **argv)
         connect_to(parse_address(argv[2], atoi(argv[3])), atoi(argv[4]));
         return 0;
     }
-    fputs("usage: cm-peer listen ADDRESS PORT\n       cm-peer connect ADDRESS PORT COUNT\n", stderr);
+    fputs("usage: cm-peer listen ADDRESS PORT\n       cm-peer connect ADDRESS PORT COUNT\n",
+          stderr);
     return 2;
 }

@@ -91,7 +91,8 @@ static void serve(struct rpma_peer *peer, struct rpma_conn_cfg *config,
     expect_completion(receives, IBV_WC_RECV);
     check_arrived(WRITTEN);
     check_arrived(QUESTION);
-    MUST(rpma_send(connection, region, offset(ANSWER), PART_BYTES, RPMA_F_COMPLETION_ALWAYS, memory));
+    MUST(rpma_send(connection, region, offset(ANSWER), PART_BYTES, RPMA_F_COMPLETION_ALWAYS,
+                   memory));
     expect_completion(sends, IBV_WC_SEND);
 
     expect_event(connection, RPMA_CONN_CLOSED);

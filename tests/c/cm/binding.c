@@ -40,7 +40,8 @@ CASE(only_a_specific_address_binds_to_the_device)
 CASE(taken_port_is_eaddrinuse_until_its_id_is_destroyed)
 {
     for (size_t i = 0; i < COUNT(families); i++) {
-        union address forms[] = { wildcard(families[i], SERVICE), own_address(families[i], SERVICE) };
+        union address forms[] = { wildcard(families[i], SERVICE),
+                                  own_address(families[i], SERVICE) };
         for (int pair = 0; pair < 4; pair++) {
             describe_step("family %d, forms %d and %d", families[i], pair / 2, pair % 2);
             struct rdma_cm_id *first = new_id(RDMA_PS_TCP), *second = new_id(RDMA_PS_TCP);
