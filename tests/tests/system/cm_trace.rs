@@ -140,12 +140,13 @@ fn short_response_timeout_gives_unreachable() {
     let line = format!("rxe-rs run --log cm=debug --cm-response-timeout 12 -- {CONNECT}");
     let output = network.client().run(&line);
     output.assert_prints("UNREACHABLE status -110");
+    // The pause doubles five times on its way from a millisecond to the timeout.
     let requests = steps(&output)
         .iter()
         .filter(|step| *step == "sent REQ")
         .count();
     assert!(
-        (2..=16).contains(&requests),
+        (2..=16 + 5).contains(&requests),
         "{requests} requests\n{output}"
     );
 }
