@@ -39,12 +39,7 @@ fn round_trips(criterion: &mut Criterion) {
                 len,
                 key: KEY,
             }]);
-            let request = SendRequest {
-                id: 0,
-                action,
-                flags: SendFlags::empty(),
-                payload,
-            };
+            let request = SendRequest::new(0, action, SendFlags::empty(), payload);
             let pair = || {
                 [(); 2].map(|()| {
                     Node::new(

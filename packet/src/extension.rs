@@ -85,6 +85,12 @@ pub struct Feth {
     pub bits: U32,
 }
 
+impl Feth {
+    pub const GLOBAL_VISIBILITY: u32 = 1;
+    pub const PLACEMENTS: u32 = 0xf;
+    pub const WHOLE_REGION: u32 = 1 << 4;
+}
+
 /// The remote memory of a whole READ or WRITE.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]

@@ -11,6 +11,12 @@ pub enum Service {
     Xrc = 0xa0,
 }
 
+impl Service {
+    pub const fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::Xrc)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     Send,
@@ -175,6 +181,16 @@ impl Opcode {
         Self::from_byte(self.byte + 1)
             .filter(|next| next.extensions == self.extensions | Extensions::IMM_DT)
             .filter(|next| (next.operation, next.position) == (self.operation, self.position))
+    }
+
+    /// The variant of a SEND's last packet that carries a key to invalidate.
+    pub fn with_invalidate(self) -> Option<Self> {
+        let code = match (self.operation, self.position) {
+            (Operation::Send, Position::Last) => 0x16,
+            (Operation::Send, Position::Only) => 0x17,
+            _ => return None,
+        };
+        Self::from_byte(self.service as u8 | code)
     }
 
     pub const fn byte(self) -> u8 {

@@ -54,6 +54,12 @@ impl Device {
         self.port()
     }
 
+    /// The nanoseconds that timestamps count, which are those of `CLOCK_MONOTONIC`.
+    pub fn clock() -> u64 {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+    }
+
     pub fn counters(&self) -> Result<Vec<u64>, Error> {
         Ok(self.driver().lock_quietly()?.resources.counters.into())
     }

@@ -58,8 +58,6 @@ pub enum Error {
     WrapsAround,
     #[error("the objects belong to different devices")]
     OtherDevice,
-    #[error("{0} is not supported")]
-    Unsupported(&'static str),
     #[error("{0} is in use")]
     AddressInUse(SocketAddr),
     #[error("{0} is not an address of the device")]
@@ -74,6 +72,14 @@ pub enum Error {
     NoProc,
     #[error(transparent)]
     Cm(#[from] CmError),
+    #[error("a memory window is bound to the region")]
+    WindowsBound,
+    #[error("the region is not on demand")]
+    NotOnDemand,
+    #[error("the range is not inside the device memory")]
+    OutsideDeviceMemory,
+    #[error("only XRC QPs use an XRC SRQ, and only by its number")]
+    XrcSrq,
     #[error("the CQ has overrun")]
     Overrun,
     #[error("the object belongs to the parent process")]
@@ -103,7 +109,7 @@ impl Error {
             }
             Self::PortHeld(_) | Self::AddressInUse(_) => libc::EADDRINUSE,
             Self::NotOurAddress(_) => libc::EADDRNOTAVAIL,
-            Self::Cm(CmError::ServiceTaken) => libc::EBUSY,
+            Self::Cm(CmError::ServiceTaken) | Self::WindowsBound => libc::EBUSY,
             Self::Cm(CmError::AlreadyConnected) => libc::EISCONN,
             Self::NoSuchGid(_) => libc::ENODATA,
             Self::TooMany { .. }
@@ -111,7 +117,6 @@ impl Error {
             | Self::LargerThanMemory(_)
             | Self::Post(PostError::Full(_)) => libc::ENOMEM,
             Self::Memory(_) => libc::EFAULT,
-            Self::Unsupported(_) => libc::EOPNOTSUPP,
             Self::Overrun => libc::EOVERFLOW,
             Self::Forked => libc::EACCES,
             Self::UringRefused(error) | Self::Io(error) => {

@@ -25,16 +25,17 @@ pub use error::Error;
 pub use error::tell_user;
 pub use events::{AsyncEvent, AsyncEventKind, EventQueue};
 pub use objects::{
-    AddressHandle, CompletionChannel, CompletionQueue, Context, MemoryRegion, ProtectionDomain,
-    QpInit, QueuePair, SendBatch, SharedReceiveQueue,
+    AddressHandle, CompletionChannel, CompletionQueue, Context, DeviceMemory, MemoryRegion,
+    MemoryWindow, ProtectionDomain, QpInit, QueuePair, SendBatch, SharedReceiveQueue, Span,
+    WindowKind, XrcDomain,
 };
 pub use port::Port;
 pub use rxe_rs_packet::{Gid, Key, Mtu, Psn, Qpn, RnrTimer, Service};
 pub use rxe_rs_transport::cm::{CmError, Terms};
 pub use rxe_rs_transport::{
-    Access, Action, Atomic, AttributeMask, Attributes, Capacity, Completion, CompletionKind,
-    Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote, SendFlags,
-    SendRequest, Sge, State, Status,
+    Access, Action, Atomic, AttributeMask, Attributes, Binding, Capacity, Completion,
+    CompletionKind, Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote,
+    SendFlags, SendRequest, Sge, State, Status,
 };
 pub use settings::{Datapath, Settings};
 #[doc(hidden)]

@@ -9,6 +9,8 @@ pub const CQS: u32 = 1 << 16;
 pub const SRQS: u32 = 1 << 16;
 pub const PDS: u32 = 1 << 16;
 pub const MRS: u32 = 1 << 20;
+pub const WINDOWS: u32 = 1 << 20;
+pub const DEVICE_MEMORY: u32 = 1 << 20;
 pub const CQ_ENTRIES: u32 = (1 << 22) - 1;
 pub const CM_IDS: u32 = 1 << 16;
 /// A listener's unread requests. Backlog 0 means this.

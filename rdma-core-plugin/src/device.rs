@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 
 use rxe_rs_provider::{Device, Settings};
+use rxe_rs_verbs_abi::verbs::{IBV_PORT_CM_SUP, IBV_PORT_IP_BASED_GIDS};
 
 use crate::boundary::{Errno, Result};
 use crate::lock;
@@ -11,6 +12,7 @@ pub const NAME: &str = "rxe-rs";
 /// The number is far above any that the kernel gives out.
 pub const NODE: &str = "uverbs4791";
 pub const PORT: u8 = 1;
+pub const PORT_CAPABILITIES: u32 = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
 /// No vendor has this OUI.
 pub const VENDOR_ID: u32 = 0xff_ffff;
 

@@ -13,6 +13,8 @@ pub enum State {
     Init = 1,
     ReadyToReceive = 2,
     ReadyToSend = 3,
+    /// Requests that have begun go on, and others wait.
+    SendDrain = 4,
     /// A UC or UD send failed. Receiving goes on.
     SendError = 5,
     Error = 6,
@@ -33,6 +35,7 @@ bitflags::bitflags! {
     pub struct AttributeMask: u32 {
         const STATE = 1 << 0;
         const CUR_STATE = 1 << 1;
+        const EN_SQD_ASYNC_NOTIFY = 1 << 2;
         const ACCESS_FLAGS = 1 << 3;
         const PKEY_INDEX = 1 << 4;
         const PORT = 1 << 5;
@@ -71,6 +74,10 @@ pub struct Attributes {
     pub rnr_timer: RnrTimer,
     pub max_rd_atomic: u8,
     pub max_dest_rd_atomic: u8,
+    /// Asks for an event when SQD has drained.
+    pub notifies_drained: bool,
+    /// In SQD, some request is not yet finished. It cannot be set.
+    pub is_draining: bool,
 }
 
 impl Default for Attributes {
@@ -90,6 +97,8 @@ impl Default for Attributes {
             rnr_timer: RnrTimer::default(),
             max_rd_atomic: 0,
             max_dest_rd_atomic: 0,
+            notifies_drained: false,
+            is_draining: false,
         }
     }
 }
@@ -116,6 +125,8 @@ impl Attributes {
         mask: AttributeMask,
     ) -> Result<Self, ModifyError> {
         let from = self.state;
+        self.notifies_drained =
+            mask.contains(AttributeMask::EN_SQD_ASYNC_NOTIFY) && new.notifies_drained;
         macro_rules! adopt {
             ($($bit:ident => $field:ident $(<= $most:expr)?),* $(,)?) => {$(
                 if mask.contains(AttributeMask::$bit) {
@@ -145,6 +156,13 @@ impl Attributes {
         let (required, optional) = transition(service, from, self.state)
             .ok_or(ModifyError::Transition(from, self.state))?;
         let unexpected = mask - required - optional - AttributeMask::STATE;
+        // Each XRC QP is only a requester or a responder, and may leave out the other's attributes.
+        let required = required
+            - if service == Service::Xrc {
+                AttributeMask::ONE_SIDED
+            } else {
+                AttributeMask::empty()
+            };
         if !mask.contains(required) {
             Err(ModifyError::Missing(required - mask))
         } else if !unexpected.is_empty() {
@@ -156,6 +174,12 @@ impl Attributes {
 }
 
 impl AttributeMask {
+    const ONE_SIDED: Self = Self::RETRY_CNT
+        .union(Self::RNR_RETRY)
+        .union(Self::MAX_QP_RD_ATOMIC)
+        .union(Self::MAX_DEST_RD_ATOMIC)
+        .union(Self::MIN_RNR_TIMER);
+
     /// What a QP needs for the step that brings it to INIT, RTR or RTS.
     pub fn to_reach(service: Service, state: State) -> Option<Self> {
         let from = match state {
@@ -173,7 +197,7 @@ fn transition(service: Service, from: State, to: State) -> Option<(AttributeMask
     use {AttributeMask as M, State::*};
     let none = M::empty();
     let connected = |mask| if service == Service::Ud { none } else { mask };
-    let reliable = |mask| if service == Service::Rc { mask } else { none };
+    let reliable = |mask| if service.is_reliable() { mask } else { none };
     let admission = if service == Service::Ud {
         M::QKEY
     } else {
@@ -181,6 +205,7 @@ fn transition(service: Service, from: State, to: State) -> Option<(AttributeMask
     };
     let running =
         M::CUR_STATE | admission | connected(M::PATH_MIG_STATE) | reliable(M::MIN_RNR_TIMER);
+    let requesting = reliable(M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC);
     Some(match (from, to) {
         (Reset, Error) => return None,
         (_, Reset | Error) => (none, none),
@@ -191,11 +216,13 @@ fn transition(service: Service, from: State, to: State) -> Option<(AttributeMask
                 | reliable(M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER),
             M::PKEY_INDEX | admission,
         ),
-        (ReadyToReceive, ReadyToSend) => (
-            M::SQ_PSN | reliable(M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC),
-            running,
+        (ReadyToReceive, ReadyToSend) => (M::SQ_PSN | requesting, running),
+        (ReadyToSend | SendDrain, ReadyToSend) => (none, running),
+        (ReadyToSend, SendDrain) => (none, M::EN_SQD_ASYNC_NOTIFY),
+        (SendDrain, SendDrain) => (
+            none,
+            running | M::PKEY_INDEX | reliable(M::PORT | M::MAX_DEST_RD_ATOMIC) | requesting,
         ),
-        (ReadyToSend, ReadyToSend) => (none, running),
         (SendError, ReadyToSend) => (none, M::CUR_STATE | admission),
         _ => return None,
     })

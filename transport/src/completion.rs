@@ -1,6 +1,6 @@
 //! What a finished work request reports.
 
-use rxe_rs_packet::Qpn;
+use rxe_rs_packet::{Key, Qpn};
 
 /// The discriminants are those of `ibv_wc_status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,8 +8,10 @@ use rxe_rs_packet::Qpn;
 pub enum Status {
     Success = 0,
     LocalLength = 1,
+    LocalOperation = 2,
     LocalProtection = 4,
     Flushed = 5,
+    WindowBind = 6,
     BadResponse = 7,
     RemoteInvalidRequest = 9,
     RemoteAccess = 10,
@@ -27,6 +29,10 @@ pub enum CompletionKind {
     Read = 2,
     CompareSwap = 3,
     FetchAdd = 4,
+    BindWindow = 5,
+    LocalInvalidate = 6,
+    Flush = 8,
+    AtomicWrite = 9,
     Receive = 128,
     ReceiveWriteImmediate = 129,
 }
@@ -43,6 +49,10 @@ pub struct Completion {
     /// The sender of a datagram, whose buffer starts with a GRH.
     pub source_qp: Option<Qpn>,
     pub solicited: bool,
+    /// The window that the message closed.
+    pub invalidated: Option<Key>,
+    /// Nanoseconds on the device's clock, if the CQ keeps time.
+    pub timestamp: u64,
 }
 
 impl Completion {
@@ -56,6 +66,8 @@ impl Completion {
             immediate: None,
             source_qp: None,
             solicited: false,
+            invalidated: None,
+            timestamp: 0,
         }
     }
 }

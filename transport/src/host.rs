@@ -12,6 +12,14 @@ pub struct CqId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SrqId(pub usize);
 
+/// What an XRC request reaches through the SRQ that it names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct XrcQueue {
+    pub srq: SrqId,
+    pub pd: u32,
+    pub cq: CqId,
+}
+
 /// Which [`Window`] a connection shares. The host chooses one for each receiving socket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route(pub usize);
@@ -26,6 +34,8 @@ pub enum QpEvent {
     Established,
     /// A QP in error will take no more from its SRQ.
     LastWqeReached,
+    /// A QP in SQD has finished the requests that it had begun.
+    Drained,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +88,7 @@ pub trait Host {
 
     fn now(&self) -> Instant;
     fn memory(&self) -> &Self::Memory;
+    fn memory_mut(&mut self) -> &mut Self::Memory;
 
     /// How many more packets [`Self::send`] surely takes.
     fn room(&self) -> usize;
@@ -96,6 +107,8 @@ pub trait Host {
     /// The program has polled every ticket below this one.
     fn polled(&self, cq: CqId) -> u64;
     fn shared_queue(&mut self, srq: SrqId) -> &mut ReceiveQueue;
+    /// The SRQ that has this number in an XRC domain.
+    fn xrc_queue(&self, xrc_domain: u32, number: u32) -> Option<XrcQueue>;
 
     /// An event of the QP that is running.
     fn raise(&mut self, event: QpEvent);

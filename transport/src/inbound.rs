@@ -1,11 +1,13 @@
 //! Places arriving SENDs, WRITEs and datagrams in memory, and completes their receive requests.
 
-use rxe_rs_packet::{Envelope, GRH_LEN, ImmDt, Key, Operation, Packet, Qpn, Reth};
+use rxe_rs_packet::{
+    Envelope, GRH_LEN, Ieth, ImmDt, Key, Operation, Packet, Qpn, Reth, Service, XrcEth,
+};
 
 use crate::receive_queue::Receive;
 use crate::{
     Access, Attributes, Completion, CompletionKind, CqId, Domain, Host, Memory, PostError, QpSpec,
-    ReceiveQueue, Sge, SrqId, Status, limits,
+    ReceiveQueue, Sge, SrqId, Status, XrcQueue, limits,
 };
 
 /// Why a request was not carried out.
@@ -26,10 +28,11 @@ enum Message {
 
 #[derive(Debug)]
 pub(crate) struct Inbound {
-    qpn: Qpn,
-    domain: Domain,
-    cq: CqId,
-    srq: Option<SrqId>,
+    /// These three follow each request of an XRC target.
+    pub domain: Domain,
+    cq: Option<CqId>,
+    pub srq: Option<SrqId>,
+    takes_posts: bool,
     queue: ReceiveQueue,
     receive: Receive,
     /// The message whose later packets are still to come.
@@ -64,15 +67,23 @@ pub(crate) fn admit(
     Ok(range)
 }
 
+pub(crate) fn named_queue(packet: &Packet, xrc_domain: u32, host: &impl Host) -> Option<XrcQueue> {
+    host.xrc_queue(xrc_domain, packet.get::<XrcEth>()?.srq.get() & 0xff_ffff)
+}
+
+fn invalidated_key(packet: &Packet) -> Option<Key> {
+    packet.get::<Ieth>().map(|eth| Key(eth.rkey.get()))
+}
+
 impl Inbound {
     pub fn new(spec: &QpSpec) -> Self {
         Self {
-            qpn: spec.qpn,
-            domain: spec.domain,
+            takes_posts: spec.srq.is_none() && spec.service != Service::Xrc,
+            domain: spec.domain(),
             cq: spec.receive_cq,
             srq: spec.srq,
             queue: ReceiveQueue::new(
-                spec.domain,
+                spec.domain(),
                 spec.capacity.receives,
                 spec.capacity.receive_sges,
             ),
@@ -82,10 +93,25 @@ impl Inbound {
     }
 
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        match self.srq {
-            Some(_) => Err(PostError::UsesSrq),
-            None => self.queue.post(id, sges),
+        if self.takes_posts {
+            self.queue.post(id, sges)
+        } else {
+            Err(PostError::NoQueue)
         }
+    }
+
+    /// Turns to the SRQ that an XRC request names. A message keeps to one.
+    pub fn aim(
+        &mut self,
+        packet: &Packet,
+        xrc_domain: u32,
+        host: &impl Host,
+    ) -> Result<(), Refusal> {
+        let queue = named_queue(packet, xrc_domain, host)
+            .filter(|queue| !self.is_mid_message() || self.srq == Some(queue.srq))
+            .ok_or(Refusal::InvalidRequest)?;
+        (self.srq, self.cq, self.domain.pd) = (Some(queue.srq), Some(queue.cq), queue.pd);
+        Ok(())
     }
 
     pub fn is_mid_message(&self) -> bool {
@@ -137,6 +163,11 @@ impl Inbound {
             Message::Send { len } => {
                 self.claim_receive(host)?;
                 let len = self.fill(len, packet.payload, host)?;
+                if let Some(key) = invalidated_key(packet) {
+                    host.memory_mut()
+                        .invalidate(self.domain, key)
+                        .map_err(|_| Refusal::Access)?;
+                }
                 if position.ends() {
                     self.deliver(CompletionKind::Receive, len, packet, None, host);
                 }
@@ -234,23 +265,24 @@ impl Inbound {
         source_qp: Option<Qpn>,
         host: &mut impl Host,
     ) {
-        if let Some(id) = self.receive.id.take() {
+        if let Some((id, cq)) = self.receive.id.take().zip(self.cq) {
             let completion = Completion {
                 len,
                 immediate: packet.get::<ImmDt>().map(|immediate| immediate.value.get()),
                 source_qp,
+                invalidated: invalidated_key(packet),
                 solicited: packet.bth.solicited(),
-                ..Completion::new(id, self.qpn, kind, Status::Success)
+                ..Completion::new(id, self.domain.qpn, kind, Status::Success)
             };
-            host.complete(self.cq, &completion);
+            host.complete(cq, &completion);
         }
     }
 
     fn fail(&mut self, status: Status, host: &mut impl Host) -> Refusal {
-        if let Some(id) = self.receive.id.take() {
+        if let Some((id, cq)) = self.receive.id.take().zip(self.cq) {
             host.complete(
-                self.cq,
-                &Completion::new(id, self.qpn, CompletionKind::Receive, status),
+                cq,
+                &Completion::new(id, self.domain.qpn, CompletionKind::Receive, status),
             );
         }
         Refusal::Receive(status)

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rxe_rs_packet::Key;
+use rxe_rs_packet::{Key, Qpn};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 bitflags::bitflags! {
@@ -13,12 +13,32 @@ bitflags::bitflags! {
         const REMOTE_WRITE = 1 << 1;
         const REMOTE_READ = 1 << 2;
         const REMOTE_ATOMIC = 1 << 3;
+        const BIND_WINDOW = 1 << 4;
+        /// A flush to global visibility.
+        const REMOTE_FLUSH = 1 << 8;
     }
 }
 
-/// A protection domain: a key works only with queues of its own domain.
+/// Who uses a key. It works only in its own protection domain, and a type 2 window's only on its QP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Domain(pub u32);
+pub struct Domain {
+    pub pd: u32,
+    pub qpn: Qpn,
+}
+
+/// Opens a memory window on a part of a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Binding {
+    /// The window's new key, which differs from its last only in the low byte.
+    pub key: Key,
+    pub region: Key,
+    pub address: u64,
+    /// 0 closes a type 1 window.
+    pub len: u64,
+    pub access: Access,
+    /// Peers name the window's first byte as 0.
+    pub is_zero_based: bool,
+}
 
 /// A scatter/gather entry: a range of registered memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -60,13 +80,15 @@ pub enum Atomic {
 }
 
 /// Each call checks key, range and access anew, as a region can go at any time.
-/// The transport never passes an empty range, whose key means nothing.
 pub trait Memory {
     fn check(&self, domain: Domain, range: Sge, access: Access) -> Result<(), Fault>;
     fn read(&self, domain: Domain, from: Sge, access: Access, to: &mut [u8]) -> Result<(), Fault>;
     fn write(&self, domain: Domain, to: Sge, access: Access, from: &[u8]) -> Result<(), Fault>;
     /// Returns the value that was there.
     fn atomic(&self, domain: Domain, target: Sge, atomic: Atomic) -> Result<u64, Fault>;
+    fn bind(&mut self, domain: Domain, binding: &Binding) -> Result<(), Fault>;
+    /// Closes a type 2 window.
+    fn invalidate(&mut self, domain: Domain, key: Key) -> Result<(), Fault>;
 }
 
 /// A work request's list of local buffers.

@@ -1,6 +1,6 @@
 //! Turns a send request into packets.
 
-use rxe_rs_packet::{AtomicEth, Deth, Headers, ImmDt, Opcode, Position, Reth};
+use rxe_rs_packet::{AtomicEth, Deth, Feth, Headers, Ieth, ImmDt, Opcode, Position, Reth, XrcEth};
 
 use crate::send_queue::{SendQueue, Sequence, Wqe, psn};
 use crate::{Action, Atomic, Attributes, Host, QpSpec, Remote, SendFlags, Status};
@@ -32,20 +32,28 @@ impl Outbound<'_> {
         }
         let offset = wqe.offset(sequence, attributes.mtu);
         let len = wqe.bytes(sequence, end, attributes.mtu);
-        let (position, payload_len) = match wqe.action.fetches() {
-            true => (Position::Only, 0),
-            false => (
+        let (position, payload_len) = match wqe.action {
+            Action::AtomicWrite { value, .. } => (Position::Only, value.len()),
+            action if action.fetches() => (Position::Only, 0),
+            _ => (
                 Position::new(sequence == wqe.first, end == wqe.end),
                 len as usize,
             ),
         };
         let start = |dest_qp, immediate: Option<u32>, may_solicit: bool| {
-            let plain = Opcode::new(spec.service, wqe.action.operation(), position)
+            let plain = wqe
+                .action
+                .operation()
+                .and_then(|operation| Opcode::new(spec.service, operation, position))
                 .expect("posting checked the action against the service");
-            let opcode = immediate
-                .and_then(|_| plain.with_immediate())
-                .unwrap_or(plain);
-            Headers::new(opcode, dest_qp, psn(sequence), payload_len)
+            let opcode = match wqe.action {
+                Action::SendInvalidate(_) => plain.with_invalidate(),
+                _ => immediate.and_then(|_| plain.with_immediate()),
+            };
+            Headers::new(opcode.unwrap_or(plain), dest_qp, psn(sequence), payload_len)
+                .with(XrcEth {
+                    srq: wqe.remote_srq.into(),
+                })
                 .with(ImmDt {
                     value: immediate.unwrap_or(0).into(),
                 })
@@ -62,6 +70,20 @@ impl Outbound<'_> {
         let (mut path, dest_qp) = (&attributes.path, attributes.dest_qp);
         let headers = match &wqe.action {
             Action::Send { immediate } => start(dest_qp, *immediate, true),
+            Action::SendInvalidate(key) => {
+                start(dest_qp, None, true).with(Ieth { rkey: key.0.into() })
+            }
+            Action::AtomicWrite { to, .. } => {
+                start(dest_qp, None, false).with(reth(*to, payload_len as u32))
+            }
+            Action::Flush { from, len } => {
+                let bits =
+                    Feth::GLOBAL_VISIBILITY | if len.is_none() { Feth::WHOLE_REGION } else { 0 };
+                start(dest_qp, None, false)
+                    .with(Feth { bits: bits.into() })
+                    .with(reth(*from, len.unwrap_or(0)))
+            }
+            Action::Bind(_) | Action::LocalInvalidate(_) => return Err(Status::LocalOperation),
             Action::Datagram { to, immediate } => {
                 path = &to.path;
                 let qkey = if to.qkey & OWN_QKEY == 0 {
@@ -92,8 +114,12 @@ impl Outbound<'_> {
                 })
             }
         };
-        host.send(path, &headers, |memory, payload| {
-            queue.gather(wqe, memory, offset, payload)
+        host.send(path, &headers, |memory, payload| match &wqe.action {
+            Action::AtomicWrite { value, .. } => {
+                payload.copy_from_slice(value);
+                Ok(())
+            }
+            _ => queue.gather(wqe, memory, offset, payload),
         })
         .map_err(|_| Status::LocalProtection)
     }

@@ -31,14 +31,25 @@ pub struct Capacity {
 pub struct QpSpec {
     pub qpn: Qpn,
     pub service: Service,
-    pub domain: Domain,
-    pub send_cq: CqId,
-    pub receive_cq: CqId,
+    pub pd: u32,
+    /// Only an XRC target has one. It has no PD or CQ, and uses those of each request's SRQ.
+    pub xrc_domain: Option<u32>,
+    pub send_cq: Option<CqId>,
+    pub receive_cq: Option<CqId>,
     pub srq: Option<SrqId>,
     pub capacity: Capacity,
     pub signal_all: bool,
     /// The port's MTU, which bounds a datagram.
     pub port_mtu: Mtu,
+}
+
+impl QpSpec {
+    pub(crate) fn domain(&self) -> Domain {
+        Domain {
+            pd: self.pd,
+            qpn: self.qpn,
+        }
+    }
 }
 
 /// What a QP has left to send after its turn.
@@ -113,6 +124,8 @@ impl QueuePair {
             self.send_queue.next_sequence = changed.send_psn.get().into();
             self.requester.start_at(self.send_queue.next_sequence);
         }
+        self.attributes.is_draining = changed.state == State::SendDrain;
+        self.check_drained(host);
         Ok(())
     }
 
@@ -143,10 +156,15 @@ impl QueuePair {
             return Err(PostError::WrongService(self.spec.service));
         }
         self.send_queue.post(request, self.attributes.mtu, host)?;
-        if state != State::ReadyToSend {
+        if matches!(state, State::SendError | State::Error) {
             self.send_queue.flush(host);
         }
         Ok(())
+    }
+
+    /// Makes sure that the send queue takes `count` more requests.
+    pub fn reserve_sends(&mut self, count: usize, host: &impl Host) -> Result<(), PostError> {
+        self.send_queue.reserve(count, host)
     }
 
     pub fn post_receive(
@@ -165,6 +183,11 @@ impl QueuePair {
         Ok(())
     }
 
+    /// The SRQ that it last used, and whether a message is halfway into it.
+    pub fn shared_queue(&self) -> Option<(SrqId, bool)> {
+        Some((self.inbound.srq?, self.inbound.is_mid_message()))
+    }
+
     /// Whether a message would find a receive request.
     pub fn has_receive(&self, host: &mut impl Host) -> bool {
         self.inbound.has_receive(host)
@@ -180,6 +203,8 @@ impl QueuePair {
         let connected = spec.service != Service::Ud;
         if matches!(attributes.state, State::Reset | State::Init | State::Error)
             || packet.opcode.service != spec.service
+            || spec.service == Service::Xrc
+                && packet.opcode.operation.is_response() == spec.xrc_domain.is_some()
             || !packet.bth.in_default_partition()
             || connected && envelope.source != attributes.path.destination
         {
@@ -196,12 +221,12 @@ impl QueuePair {
             {
                 self.fail_send(status, host);
             }
-            return;
+            return self.check_drained(host);
         }
         let outcome = match spec.service {
-            Service::Rc => {
+            Service::Rc | Service::Xrc => {
                 self.responder
-                    .handle_request(packet, spec.domain, attributes, inbound, host)
+                    .handle_request(packet, spec.xrc_domain, attributes, inbound, host)
             }
             _ => self
                 .unreliable
@@ -216,7 +241,7 @@ impl QueuePair {
     pub fn transmit(&mut self, host: &mut impl Host) -> Backlog {
         if let Err(refusal) = self
             .responder
-            .transmit(self.spec.domain, &self.attributes, host)
+            .transmit(self.spec.service, &self.attributes, host)
         {
             self.fail_receive(refusal, host);
         }
@@ -227,16 +252,19 @@ impl QueuePair {
             ..
         } = self;
         let requests = match (attributes.state, spec.service) {
-            (State::ReadyToSend, Service::Rc) => {
+            (State::ReadyToSend | State::SendDrain, Service::Rc | Service::Xrc) => {
                 self.requester.transmit(spec, attributes, send_queue, host)
             }
-            (State::ReadyToSend, _) => self.unreliable.transmit(spec, attributes, send_queue, host),
+            (State::ReadyToSend | State::SendDrain, _) => {
+                self.unreliable.transmit(spec, attributes, send_queue, host)
+            }
             _ => Ok(Backlog::None),
         };
         let requests = requests.unwrap_or_else(|status| {
             self.fail_send(status, host);
             Backlog::None
         });
+        self.check_drained(host);
         if self.responder.owes_data() {
             Backlog::Ready
         } else {
@@ -260,7 +288,8 @@ impl QueuePair {
 
     /// Sends the latest ACK or NAK, unless READ responses must go first.
     pub fn acknowledge(&mut self, host: &mut impl Host) {
-        self.responder.acknowledge(&self.attributes, host);
+        self.responder
+            .acknowledge(self.spec.service, &self.attributes, host);
     }
 
     /// When to call [`Self::handle_timer`].
@@ -277,9 +306,21 @@ impl QueuePair {
         }
     }
 
+    fn check_drained(&mut self, host: &mut impl Host) {
+        if self.attributes.is_draining
+            && !self.requester.is_busy(&self.send_queue)
+            && !self.unreliable.is_mid_message()
+        {
+            self.attributes.is_draining = false;
+            if self.attributes.notifies_drained && self.attributes.state == State::SendDrain {
+                host.raise(QpEvent::Drained);
+            }
+        }
+    }
+
     fn fail_send(&mut self, status: Status, host: &mut impl Host) {
         self.send_queue.finish(status, host);
-        if self.spec.service == Service::Rc {
+        if self.spec.service.is_reliable() {
             self.enter_error(host);
         } else {
             self.attributes.state = State::SendError;

@@ -43,6 +43,15 @@ impl ReceiveQueue {
         }
     }
 
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
+
+    /// It keeps at least the requests that it holds.
+    pub fn resize(&mut self, depth: u32) {
+        self.depth = depth.max(self.len() as u32);
+    }
+
     pub fn len(&self) -> usize {
         self.requests.len()
     }

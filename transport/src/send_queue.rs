@@ -23,6 +23,7 @@ pub(crate) struct Wqe {
     id: u64,
     pub action: Action,
     pub flags: SendFlags,
+    pub remote_srq: u32,
     /// Above the message limit if the buffers are.
     pub len: u32,
     /// `None` for inline data.
@@ -54,7 +55,8 @@ impl Wqe {
 pub(crate) struct SendQueue {
     qpn: Qpn,
     domain: Domain,
-    cq: CqId,
+    /// An XRC target has none, and takes no request.
+    cq: Option<CqId>,
     signal_all: bool,
     depth: u32,
     max_sges: u32,
@@ -77,7 +79,7 @@ impl SendQueue {
             .max(capacity.inline.div_ceil(size_of::<Sge>() as u32));
         Self {
             qpn: spec.qpn,
-            domain: spec.domain,
+            domain: spec.domain(),
             cq: spec.send_cq,
             signal_all: spec.signal_all,
             depth: capacity.sends,
@@ -99,6 +101,9 @@ impl SendQueue {
         host: &impl Host,
     ) -> Result<(), PostError> {
         let (bytes, len, sge_count) = match request.payload {
+            _ if !request.action.sends_payload() && !request.action.fills_buffers() => {
+                (&[][..], 0, Some(0))
+            }
             Payload::Registered(sges) if sges.len() > self.max_sges as usize => {
                 return Err(PostError::TooManySges {
                     given: sges.len(),
@@ -126,9 +131,7 @@ impl SendQueue {
             }
             Payload::Inline(bytes) => (bytes, bytes.len() as u32, None),
         };
-        if self.wqes.len() == self.depth as usize && !self.reclaim(host.polled(self.cq)) {
-            return Err(PostError::Full(self.depth));
-        }
+        self.reserve(1, host)?;
         let slot = self.next_slot;
         self.next_slot = if slot + 1 == self.depth { 0 } else { slot + 1 };
         let start = slot as usize * self.stride;
@@ -140,16 +143,22 @@ impl SendQueue {
         let first = self.next_sequence;
         self.next_sequence += match request.action {
             Action::Atomic { .. } | Action::Datagram { .. } => 1,
+            Action::Bind(_) | Action::LocalInvalidate(_) => 0,
             _ => u64::from(mtu.packets(len)),
         };
         let SendRequest {
-            id, action, flags, ..
+            id,
+            action,
+            flags,
+            remote_srq,
+            ..
         } = *request;
         let end = self.next_sequence;
         self.wqes.push_back(Wqe {
             id,
             action,
             flags,
+            remote_srq,
             len,
             sge_count,
             slot,
@@ -160,19 +169,30 @@ impl SendQueue {
         Ok(())
     }
 
-    /// Frees the slots up to the last polled completion. Returns whether there were any.
-    fn reclaim(&mut self, polled: u64) -> bool {
+    /// Makes sure that `count` more requests fit.
+    pub fn reserve(&mut self, count: usize, host: &impl Host) -> Result<(), PostError> {
+        let cq = self.cq.ok_or(PostError::NoQueue)?;
+        let fits = |queue: &Self| queue.wqes.len() + count <= queue.depth as usize;
+        if !fits(self) {
+            self.reclaim(host.polled(cq));
+        }
+        if fits(self) {
+            Ok(())
+        } else {
+            Err(PostError::Full(self.depth))
+        }
+    }
+
+    /// Frees the slots up to the last polled completion.
+    fn reclaim(&mut self, polled: u64) {
         let signalled = self.wqes.range(..self.finished).enumerate();
         let last_polled = signalled
             .filter_map(|(index, wqe)| Some((index, wqe.ticket?)))
             .take_while(|&(_, ticket)| ticket < polled)
             .last();
-        let Some((index, _)) = last_polled else {
-            return false;
-        };
-        self.wqes.drain(..=index);
-        self.finished -= index + 1;
-        true
+        let freed = last_polled.map_or(0, |(index, _)| index + 1);
+        self.wqes.drain(..freed);
+        self.finished -= freed;
     }
 
     /// The unfinished request that is `index` places after the oldest.
@@ -182,7 +202,7 @@ impl SendQueue {
 
     /// Completes the oldest unfinished request. A failure is reported even if unsignalled.
     pub fn finish(&mut self, status: Status, host: &mut impl Host) {
-        let Some(wqe) = self.wqes.get_mut(self.finished) else {
+        let Some((wqe, cq)) = self.wqes.get_mut(self.finished).zip(self.cq) else {
             return;
         };
         self.finished += 1;
@@ -190,13 +210,31 @@ impl SendQueue {
             let completion =
                 Completion::new(wqe.id, self.qpn, wqe.action.completion_kind(), status);
             wqe.ticket = Some(host.complete(
-                self.cq,
+                cq,
                 &Completion {
                     len: wqe.len,
                     ..completion
                 },
             ));
         }
+    }
+
+    /// Carries out and completes the oldest request, if it is one that sends nothing.
+    /// Returns whether it was.
+    pub fn run_local(&mut self, host: &mut impl Host) -> Result<bool, Status> {
+        match self.get(0).map(|wqe| &wqe.action) {
+            Some(Action::Bind(binding)) => host
+                .memory_mut()
+                .bind(self.domain, binding)
+                .map_err(|_| Status::WindowBind)?,
+            Some(&Action::LocalInvalidate(key)) => host
+                .memory_mut()
+                .invalidate(self.domain, key)
+                .map_err(|_| Status::LocalOperation)?,
+            _ => return Ok(false),
+        }
+        self.finish(Status::Success, host);
+        Ok(true)
     }
 
     pub fn flush(&mut self, host: &mut impl Host) {

@@ -8,7 +8,7 @@ use crate::inbound::{Inbound, Refusal};
 use crate::outbound::Outbound;
 use crate::qp::TURN_PACKETS;
 use crate::send_queue::{SendQueue, Sequence};
-use crate::{Attributes, Backlog, Counter, Host, QpSpec, Status};
+use crate::{Attributes, Backlog, Counter, Host, QpSpec, State, Status};
 
 #[derive(Debug, Default)]
 pub(crate) struct Unreliable {
@@ -19,6 +19,10 @@ pub(crate) struct Unreliable {
 }
 
 impl Unreliable {
+    pub fn is_mid_message(&self) -> bool {
+        self.progress != 0
+    }
+
     /// Fails with the status of the oldest request.
     pub fn transmit(
         &mut self,
@@ -28,7 +32,11 @@ impl Unreliable {
         host: &mut impl Host,
     ) -> Result<Backlog, Status> {
         for _ in 0..TURN_PACKETS {
-            let Some(wqe) = queue.get(0) else {
+            let may_start = attributes.state == State::ReadyToSend;
+            if may_start && queue.run_local(host)? {
+                continue;
+            }
+            let Some(wqe) = queue.get(0).filter(|_| may_start || self.is_mid_message()) else {
                 return Ok(Backlog::None);
             };
             if host.room() == 0 {

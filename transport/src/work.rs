@@ -2,7 +2,7 @@
 
 use rxe_rs_packet::{Key, Operation, Qpn, Service};
 
-use crate::{Atomic, CompletionKind, Path, Sge, State};
+use crate::{Atomic, Binding, CompletionKind, Path, Sge, State};
 
 /// A place in the peer's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub enum Action {
     Send {
         immediate: Option<u32>,
     },
+    /// A SEND that also closes one of the peer's type 2 windows.
+    SendInvalidate(Key),
     Datagram {
         to: Destination,
         immediate: Option<u32>,
@@ -41,43 +43,78 @@ pub enum Action {
         target: Remote,
         atomic: Atomic,
     },
+    /// Stores an aligned word whole.
+    AtomicWrite {
+        to: Remote,
+        value: [u8; 8],
+    },
+    /// Completes once earlier WRITEs to the range are visible. No length means its whole region.
+    Flush {
+        from: Remote,
+        len: Option<u32>,
+    },
+    Bind(Binding),
+    LocalInvalidate(Key),
 }
 
 impl Action {
-    pub(crate) fn suits(&self, service: Service) -> bool {
+    pub fn suits(&self, service: Service) -> bool {
         match self {
             Self::Datagram { .. } => service == Service::Ud,
-            Self::Send { .. } | Self::Write { .. } => service != Service::Ud,
-            Self::Read { .. } | Self::Atomic { .. } => service == Service::Rc,
+            Self::Send { .. } | Self::Write { .. } | Self::Bind(_) | Self::LocalInvalidate(_) => {
+                service != Service::Ud
+            }
+            _ => service.is_reliable(),
         }
     }
 
-    /// Whether the answer brings data, so that no ACK can stand in for it.
+    /// Whether it has an answer of its own, for which no ACK can stand in.
     pub(crate) fn fetches(&self) -> bool {
+        self.fills_buffers() || matches!(self, Self::AtomicWrite { .. } | Self::Flush { .. })
+    }
+
+    pub(crate) fn fills_buffers(&self) -> bool {
         matches!(self, Self::Read { .. } | Self::Atomic { .. })
     }
 
-    pub(crate) fn operation(&self) -> Operation {
-        match self {
-            Self::Send { .. } | Self::Datagram { .. } => Operation::Send,
-            Self::Write { .. } => Operation::Write,
-            Self::Read { .. } => Operation::ReadRequest,
-            Self::Atomic { atomic, .. } => match atomic {
-                Atomic::CompareSwap { .. } => Operation::CompareSwap,
-                Atomic::FetchAdd(_) => Operation::FetchAdd,
-            },
-        }
+    /// Whether the request's payload is what it sends.
+    pub fn sends_payload(&self) -> bool {
+        !self.fetches() && self.operation().is_some()
+    }
+
+    /// `None` if it sends no packet.
+    pub(crate) fn operation(&self) -> Option<Operation> {
+        Some(match self.completion_kind() {
+            CompletionKind::Send => Operation::Send,
+            CompletionKind::Write => Operation::Write,
+            CompletionKind::Read => Operation::ReadRequest,
+            CompletionKind::CompareSwap => Operation::CompareSwap,
+            CompletionKind::FetchAdd => Operation::FetchAdd,
+            CompletionKind::AtomicWrite => Operation::AtomicWrite,
+            CompletionKind::Flush => Operation::Flush,
+            _ => return None,
+        })
     }
 
     pub(crate) fn completion_kind(&self) -> CompletionKind {
         match self {
-            Self::Send { .. } | Self::Datagram { .. } => CompletionKind::Send,
+            Self::Send { .. } | Self::SendInvalidate(_) | Self::Datagram { .. } => {
+                CompletionKind::Send
+            }
             Self::Write { .. } => CompletionKind::Write,
             Self::Read { .. } => CompletionKind::Read,
-            Self::Atomic { atomic, .. } => match atomic {
-                Atomic::CompareSwap { .. } => CompletionKind::CompareSwap,
-                Atomic::FetchAdd(_) => CompletionKind::FetchAdd,
-            },
+            Self::Atomic {
+                atomic: Atomic::CompareSwap { .. },
+                ..
+            } => CompletionKind::CompareSwap,
+            Self::Atomic {
+                atomic: Atomic::FetchAdd(_),
+                ..
+            } => CompletionKind::FetchAdd,
+            Self::AtomicWrite { .. } => CompletionKind::AtomicWrite,
+            Self::Flush { .. } => CompletionKind::Flush,
+            Self::Bind(_) => CompletionKind::BindWindow,
+            Self::LocalInvalidate(_) => CompletionKind::LocalInvalidate,
         }
     }
 }
@@ -100,11 +137,26 @@ pub enum Payload<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct SendRequest<'a> {
     pub id: u64,
     pub action: Action,
     pub flags: SendFlags,
     pub payload: Payload<'a>,
+    /// For XRC, the number of the peer's SRQ.
+    pub remote_srq: u32,
+}
+
+impl<'a> SendRequest<'a> {
+    pub fn new(id: u64, action: Action, flags: SendFlags, payload: Payload<'a>) -> Self {
+        Self {
+            id,
+            action,
+            flags,
+            payload,
+            remote_srq: 0,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -122,6 +174,6 @@ pub enum PostError {
     WrongService(Service),
     #[error("a READ or atomic cannot be inline")]
     InlineFetch,
-    #[error("the QP receives through an SRQ")]
-    UsesSrq,
+    #[error("the QP has no such queue of its own")]
+    NoQueue,
 }

@@ -6,7 +6,8 @@ use core::ops::RangeInclusive;
 
 use zerocopy::FromZeros;
 
-use crate::verbs::{ibv_device, ibv_mr, ibv_qp};
+use crate::extended::ibv_qp_ex;
+use crate::verbs::{ibv_device, ibv_mr};
 
 /// The releases whose layouts are known, each with the number in its private symbols.
 pub const RELEASES: [(RangeInclusive<u32>, u32); 5] = [
@@ -83,17 +84,36 @@ pub struct verbs_sysfs_dev {
     pub sysfs_name: [u8; 64],
 }
 
-/// What follows a public struct is the library's own, and needs only to start as zeroes.
 #[derive(FromZeros)]
 #[repr(C)]
-pub struct Extended<Public, const WORDS: usize> {
-    pub public: Public,
-    private: [usize; WORDS],
+pub struct verbs_device {
+    pub public: ibv_device,
+    /// The library's own, which needs only to start as zeroes.
+    private: [usize; 16],
 }
 
-pub type verbs_device = Extended<ibv_device, 16>;
-pub type verbs_mr = Extended<ibv_mr, 2>;
-pub type verbs_qp = Extended<ibv_qp, 48>;
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct verbs_mr {
+    pub public: ibv_mr,
+    pub mr_type: u32,
+    pub access: u32,
+}
+
+/// After the `wr_*` functions that a release has comes a mask, with this bit if they are set.
+pub const VERBS_QP_EX: usize = 1 << 1;
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct verbs_qp {
+    pub public: ibv_qp_ex,
+    pub functions_then_mask: [usize; 24],
+}
+
+/// How many `wr_*` functions a release's `ibv_qp_ex` has.
+pub fn wr_functions(release: u32) -> usize {
+    20 + usize::from(release >= 44) + usize::from(release >= 45)
+}
 
 #[cfg(test)]
 mod tests {

@@ -7,6 +7,7 @@
 pub mod layout;
 
 pub mod driver;
+pub mod extended;
 pub mod ucma;
 pub mod uverbs;
 pub mod verbs;

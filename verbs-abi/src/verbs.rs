@@ -2,8 +2,8 @@
 
 use core::ffi::{c_int, c_void};
 
-type Mutex = [u64; size_of::<libc::pthread_mutex_t>() / 8];
-type Condition = [u64; size_of::<libc::pthread_cond_t>() / 8];
+pub(crate) type Mutex = [u64; size_of::<libc::pthread_mutex_t>() / 8];
+pub(crate) type Condition = [u64; size_of::<libc::pthread_cond_t>() / 8];
 
 c_structs! {
     derive (zerocopy::FromZeros);
@@ -250,8 +250,20 @@ c_structs! {
         imm_data: u32,
         wr: send_wr_target,
         qp_type: u32,
-        bind_mw: [u64; 6],
+        bind_mw: send_wr_bind_mw,
     }
+
+    struct send_wr_bind_mw = "__typeof__(((struct ibv_send_wr *)0)->bind_mw)" {
+        mw: *mut ibv_mw,
+        rkey: u32,
+        bind_info: ibv_mw_bind_info,
+    }
+
+    struct ibv_mw { context: *mut ibv_context, pd: *mut ibv_pd, rkey: u32, handle: u32, r#type: u32 }
+
+    struct ibv_mw_bind_info { mr: *mut ibv_mr, addr: u64, length: u64, mw_access_flags: u32 }
+
+    struct ibv_mw_bind { wr_id: u64, send_flags: u32, bind_info: ibv_mw_bind_info }
 
     union send_wr_target = "__typeof__(((struct ibv_send_wr *)0)->wr)" {
         rdma: send_wr_rdma,
@@ -278,6 +290,10 @@ c_structs! {
 c_constants! {
     IBV_DEVICE_SYS_IMAGE_GUID: u32 = 1 << 11;
     IBV_DEVICE_RC_RNR_NAK_GEN: u32 = 1 << 12;
+    IBV_DEVICE_SRQ_RESIZE: u32 = 1 << 13;
+    IBV_DEVICE_MEM_WINDOW: u32 = 1 << 17;
+    IBV_DEVICE_XRC: u32 = 1 << 20;
+    IBV_DEVICE_MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
     IBV_ATOMIC_HCA: u32 = 1;
 
     IBV_PORT_DOWN: u32 = 1;
@@ -287,12 +303,18 @@ c_constants! {
     IBV_LINK_LAYER_ETHERNET: u8 = 2;
     IBV_QPF_GRH_REQUIRED: u8 = 1;
 
-    IBV_ACCESS_MW_BIND: u32 = 1 << 4;
     IBV_ACCESS_ZERO_BASED: u32 = 1 << 5;
     IBV_ACCESS_ON_DEMAND: u32 = 1 << 6;
     IBV_ACCESS_HUGETLB: u32 = 1 << 7;
     IBV_ACCESS_OPTIONAL_RANGE: u32 = 0x3ff << 20;
 
+    IBV_REREG_MR_CHANGE_TRANSLATION: u32 = 1 << 0;
+    IBV_REREG_MR_CHANGE_PD: u32 = 1 << 1;
+    IBV_REREG_MR_CHANGE_ACCESS: u32 = 1 << 2;
+    IBV_MW_TYPE_1: u32 = 1;
+    IBV_MW_TYPE_2: u32 = 2;
+
+    IBV_WC_WITH_INV: u32 = 1 << 3;
     IBV_WC_GRH: u32 = 1 << 0;
     IBV_WC_WITH_IMM: u32 = 1 << 1;
 
@@ -302,6 +324,8 @@ c_constants! {
     IBV_QPT_RC: u32 = 2;
     IBV_QPT_UC: u32 = 3;
     IBV_QPT_UD: u32 = 4;
+    IBV_QPT_XRC_SEND: u32 = 9;
+    IBV_QPT_XRC_RECV: u32 = 10;
 
     IBV_QPS_RESET: u32 = 0;
     IBV_QPS_INIT: u32 = 1;
@@ -322,6 +346,9 @@ c_constants! {
     IBV_WR_ATOMIC_CMP_AND_SWP: u32 = 5;
     IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
     IBV_WR_LOCAL_INV: u32 = 7;
+    IBV_WR_BIND_MW: u32 = 8;
+    IBV_WR_SEND_WITH_INV: u32 = 9;
+    IBV_WR_TSO: u32 = 10;
     IBV_WR_ATOMIC_WRITE: u32 = 15;
 
     IBV_SEND_INLINE: u32 = 1 << 3;
@@ -331,6 +358,7 @@ c_constants! {
     IBV_EVENT_QP_REQ_ERR: u32 = 2;
     IBV_EVENT_QP_ACCESS_ERR: u32 = 3;
     IBV_EVENT_COMM_EST: u32 = 4;
+    IBV_EVENT_SQ_DRAINED: u32 = 5;
     IBV_EVENT_SRQ_LIMIT_REACHED: u32 = 15;
     IBV_EVENT_QP_LAST_WQE_REACHED: u32 = 16;
 }

@@ -3,7 +3,7 @@
 use std::process::{Command, Output};
 
 use rxe_rs_verbs_abi::layout::Layout;
-use rxe_rs_verbs_abi::{ucma, uverbs, verbs};
+use rxe_rs_verbs_abi::{extended, ucma, uverbs, verbs};
 
 fn compile(headers: &[&str], claims: impl Iterator<Item = String>) -> Output {
     let includes = ["stddef.h"]
@@ -55,6 +55,11 @@ fn check(headers: &[&str], layouts: &[Layout], constants: &[(&str, i64)]) {
 #[test]
 fn layouts_and_constants_match_the_headers() {
     check(&["infiniband/verbs.h"], verbs::LAYOUTS, verbs::CONSTANTS);
+    check(
+        &["infiniband/verbs.h"],
+        extended::LAYOUTS,
+        extended::CONSTANTS,
+    );
     check(
         &["rdma/ib_user_verbs.h", "rdma/rdma_netlink.h"],
         uverbs::LAYOUTS,

@@ -91,7 +91,7 @@ messages! {
         responder_resources: u8 = (35, 0, 8),
         initiator_depth: u8 = (39, 0, 8),
         remote_response_timeout: u8 = (43, 0, 5),
-        /// 0 for RC and 1 for UC.
+        /// 0 for RC, 1 for UC, and 3 if `extended_transport` says.
         transport: u8 = (43, 5, 2),
         flow_control: bool = (43, 7, 1),
         /// The first that the sender expects to receive.
@@ -103,6 +103,8 @@ messages! {
         rnr_retries: u8 = (50, 5, 3),
         cm_retries: u8 = (51, 0, 4),
         srq: bool = (51, 4, 1),
+        /// 1 for XRC.
+        extended_transport: u8 = (51, 5, 3),
         local_lid: u16 = (52, 0, 16),
         remote_lid: u16 = (54, 0, 16),
         local_gid: Gid = (56, 0, 128),
@@ -135,6 +137,8 @@ messages! {
         local_id: u32 = (0, 0, 32),
         remote_id: u32 = (4, 0, 32),
         qpn: Qpn = (12, 0, 24),
+        /// XRC gives its target QP here, and not in `qpn`.
+        xrc_qpn: Qpn = (16, 0, 24),
         psn: Psn = (20, 0, 24),
         responder_resources: u8 = (24, 0, 8),
         initiator_depth: u8 = (25, 0, 8),

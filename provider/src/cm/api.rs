@@ -37,9 +37,6 @@ impl CmChannel {
     }
 
     pub fn create_id(&self, space: PortSpace, service: Service) -> Result<CmId, Error> {
-        if service == Service::Xrc {
-            return Err(Error::Unsupported("XRC"));
-        }
         let cm = &mut self.device.driver().lock_quietly()?.cm;
         limits::check_room("CM ids", cm.ids.len(), limits::CM_IDS)?;
         Ok(CmId {

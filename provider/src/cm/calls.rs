@@ -18,7 +18,7 @@ impl Cm {
         let id = self.id(key);
         match (option, id.stage) {
             (CmOption::TypeOfService(value), _) => id.type_of_service = Some(value),
-            (CmOption::AckTimeout(exponent), _) if id.service == Service::Rc => {
+            (CmOption::AckTimeout(exponent), _) if id.service.is_reliable() => {
                 limits::check("the ACK timeout", exponent.into(), 0, 31)?;
                 id.ack_timeout = Some(exponent);
             }

@@ -7,7 +7,7 @@ use rxe_rs_packet::Qpn;
 use rxe_rs_transport::{Completion, Status};
 
 use super::Owner;
-use crate::{AsyncEventKind, Error, EventQueue, limits, lock};
+use crate::{AsyncEventKind, Device, Error, EventQueue, limits, lock};
 
 /// Which completion raises the next event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +25,7 @@ struct Contents {
     next_ticket: u64,
     armed: Option<Notify>,
     has_overrun: bool,
+    keeps_time: bool,
 }
 
 #[derive(Debug)]
@@ -56,6 +57,10 @@ impl Completions {
         Ok(())
     }
 
+    pub fn keep_time(&self) {
+        lock(&self.contents).keeps_time = true;
+    }
+
     pub fn capacity(&self) -> u32 {
         lock(&self.contents).capacity
     }
@@ -71,7 +76,11 @@ impl Completions {
         }
         let ticket = contents.next_ticket;
         contents.next_ticket += 1;
-        contents.entries.push_back((ticket, *completion));
+        let mut completion = *completion;
+        if contents.keeps_time {
+            completion.timestamp = Device::clock();
+        }
+        contents.entries.push_back((ticket, completion));
         let is_urgent = completion.solicited || completion.status != Status::Success;
         let notifies = contents
             .armed

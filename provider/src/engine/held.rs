@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use rxe_rs_packet::{Envelope, ImmDt, Operation, Packet, Qpn, Service};
+use rxe_rs_packet::{Envelope, ImmDt, Operation, Packet, Qpn};
 use rxe_rs_transport::{Counter, Host, QueuePair};
 
 use super::{Qps, Resources};
@@ -46,7 +46,7 @@ impl Qps {
         envelope: &Envelope,
         resources: &mut Resources,
     ) {
-        if packet.opcode.service != Service::Rc && self.must_hold(qpn, packet, resources) {
+        if !packet.opcode.service.is_reliable() && self.must_hold(qpn, packet, resources) {
             let until = resources.now + HOLD_TIME;
             self.held.packets.push_back(HeldPacket {
                 until,
@@ -64,7 +64,11 @@ impl Qps {
     fn must_hold(&self, qpn: Qpn, packet: &Packet, resources: &mut Resources) -> bool {
         let is_outrun = self.entries.get(&qpn).is_some_and(|entry| {
             lacks_receive(&entry.qp, packet, resources)
-                && !resources.cqs[entry.qp.spec().receive_cq.0].is_empty()
+                && entry
+                    .qp
+                    .spec()
+                    .receive_cq
+                    .is_some_and(|cq| !resources.cqs[cq.0].is_empty())
         });
         is_outrun || !self.held.packets.is_empty()
     }
@@ -98,8 +102,11 @@ impl Qps {
     ) {
         let delivered = self.with(qpn, resources, |qp, resources| {
             qp.handle_packet(packet, envelope, resources);
-            if let Some(srq) = qp.spec().srq {
-                resources.srqs[srq.0].check_limit();
+            if let Some(srq) = qp
+                .shared_queue()
+                .and_then(|(id, _)| resources.srqs.get_mut(id.0))
+            {
+                srq.check_limit();
             }
         });
         resources.count(if delivered.is_some() {

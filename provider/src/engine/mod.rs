@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rxe_rs_packet::Qpn;
+use rxe_rs_transport::SrqId;
 
 use self::ingress::Ingress;
 use self::qps::Qps;
@@ -24,11 +25,11 @@ use crate::cm::Cm;
 use crate::link::{Link, Outbox, Prober, Receiver, Senders};
 use crate::sharing::{Member, Tidings};
 use crate::system::Private;
-use crate::{Error, Port, Settings};
+use crate::{AsyncEventKind, Error, Port, Settings};
 pub(crate) use completions::Completions;
 pub use completions::Notify;
 pub(crate) use driver::{Driver, Locked};
-pub(crate) use resources::{Owner, Srq};
+pub(crate) use resources::{Owner, Srq, XrcBinding};
 
 /// The most outboxes that one turn fills, so that it soon looks at what has arrived.
 const TURN_OUTBOXES: usize = 4;
@@ -219,6 +220,25 @@ impl Engine {
             }
             std::thread::sleep(FULL_SOCKET_PAUSE);
         }
+    }
+
+    /// An XRC target that is halfway through a message to it fails.
+    pub fn destroy_srq(&mut self, id: SrqId) {
+        let Self { qps, resources, .. } = self;
+        if resources.srqs[id.0].xrc.is_some() {
+            let filling = qps
+                .entries
+                .iter()
+                .filter(|(_, entry)| entry.qp.shared_queue() == Some((id, true)));
+            for qpn in filling.map(|(&qpn, _)| qpn).collect::<Vec<_>>() {
+                qps.with(qpn, resources, |qp, resources| qp.abort(resources));
+            }
+        }
+        resources
+            .srqs
+            .remove(id.0)
+            .owner
+            .withdraw(|kind| kind == AsyncEventKind::SrqLimit);
     }
 
     pub fn destroy_qp(&mut self, qpn: Qpn) {

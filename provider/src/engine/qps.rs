@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use rxe_rs_packet::{Qpn, Service};
+use rxe_rs_packet::Qpn;
 use rxe_rs_transport::{
     AttributeMask, Attributes, Backlog, Host, QpEvent, QpSpec, QueuePair, Route, State,
 };
@@ -70,7 +70,7 @@ impl Entry {
             resources.leave_route(route, spec.qpn);
         }
         self.listed.waiting = false;
-        for cq in [spec.send_cq, spec.receive_cq] {
+        for cq in [spec.send_cq, spec.receive_cq].into_iter().flatten() {
             resources.cqs[cq.0].forget(spec.qpn);
         }
     }
@@ -134,7 +134,7 @@ impl Qps {
         let attributes = *entry.qp.attributes();
         if attributes.state == State::Reset {
             entry.detach(resources);
-        } else if mask.contains(AttributeMask::AV) && entry.qp.spec().service == Service::Rc {
+        } else if mask.contains(AttributeMask::AV) && entry.qp.spec().service.is_reliable() {
             let route = resources.join_route(attributes.path.destination, attributes.dest_qp);
             entry.qp.set_route(route);
             entry.route = Some(route);

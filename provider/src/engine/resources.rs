@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use rxe_rs_packet::{Gid, Headers, Qpn};
 use rxe_rs_transport::{
     Completion, Counter, CqId, Fault, Host, Pacer, Path, QpEvent, ReceiveQueue, Route, SrqId,
-    Window,
+    Window, XrcQueue,
 };
 use slab::Slab;
 
@@ -44,9 +44,24 @@ pub(crate) struct Srq {
     pub owner: Owner,
     /// Falling below this raises one event. 0 is unarmed.
     pub limit: u32,
+    pub xrc: Option<XrcBinding>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct XrcBinding {
+    pub domain: u32,
+    pub pd: u32,
+    pub cq: CqId,
 }
 
 impl Srq {
+    /// A sender that has not set the number must not reach an SRQ.
+    const FIRST_NUMBER: u32 = 0x100;
+
+    pub fn number(id: SrqId) -> u32 {
+        Self::FIRST_NUMBER + id.0 as u32
+    }
+
     pub fn check_limit(&mut self) {
         if self.queue.len() < self.limit as usize {
             self.limit = 0;
@@ -69,6 +84,8 @@ pub(crate) struct Resources {
 
     pub regions: Regions,
     pub domains: Slab<()>,
+    /// The bytes that are given out.
+    pub device_memory: usize,
     pub cqs: Slab<Arc<Completions>>,
     pub srqs: Slab<Srq>,
     pub counters: [u64; Counter::NAMES.len()],
@@ -90,6 +107,7 @@ impl Resources {
             now,
             regions: Regions::default(),
             domains: Slab::new(),
+            device_memory: 0,
             cqs: Slab::new(),
             srqs: Slab::new(),
             counters: [0; _],
@@ -146,6 +164,10 @@ impl Host for Resources {
         &self.regions
     }
 
+    fn memory_mut(&mut self) -> &mut Regions {
+        &mut self.regions
+    }
+
     #[inline]
     fn room(&self) -> usize {
         self.outbox.room()
@@ -186,6 +208,12 @@ impl Host for Resources {
 
     fn shared_queue(&mut self, srq: SrqId) -> &mut ReceiveQueue {
         &mut self.srqs[srq.0].queue
+    }
+
+    fn xrc_queue(&self, xrc_domain: u32, number: u32) -> Option<XrcQueue> {
+        let srq = SrqId(number.checked_sub(Srq::FIRST_NUMBER)? as usize);
+        let XrcBinding { domain, pd, cq } = self.srqs.get(srq.0)?.xrc?;
+        (domain == xrc_domain).then_some(XrcQueue { srq, pd, cq })
     }
 
     fn raise(&mut self, event: QpEvent) {

@@ -74,6 +74,16 @@ impl CompletionQueue {
         Ok(taken)
     }
 
+    /// As [`Self::poll`], but takes only what is already there.
+    pub fn take(&self, most: usize, take: impl FnMut(&Completion)) -> Result<usize, Error> {
+        self.0.completions.pop(most, take)
+    }
+
+    /// Stamps later completions with [`Device::clock`](crate::Device::clock).
+    pub fn keep_time(&self) {
+        self.0.completions.keep_time();
+    }
+
     /// Asks for one event on the channel.
     pub fn arm(&self, notify: Notify) {
         self.0.completions.arm(notify);
@@ -89,7 +99,7 @@ impl CompletionQueue {
         self.0.completions.resize(entries)
     }
 
-    /// Whether any QP of it is left.
+    /// Whether any QP or XRC SRQ of it is left.
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }

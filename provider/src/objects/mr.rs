@@ -10,74 +10,154 @@ use rxe_rs_transport::{Access, Fault, Memory, Remote, Sge};
 
 use super::pd::Pd;
 use crate::memory::{self, Region};
-use crate::{Error, ProtectionDomain};
+use crate::{DeviceMemory, Error, ProtectionDomain};
+
+/// Memory of the program's to register.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Span {
+    pub start: *mut u8,
+    pub len: usize,
+    /// The address by which work requests name `start`.
+    pub iova: u64,
+    /// It need not be mapped until it is used.
+    pub is_on_demand: bool,
+}
+
+impl Span {
+    pub fn new(start: *mut u8, len: usize, iova: u64) -> Self {
+        Self {
+            start,
+            len,
+            iova,
+            is_on_demand: false,
+        }
+    }
+}
 
 /// Once it is dropped, the device no longer touches its memory.
 pub struct MemoryRegion {
     pd: Arc<Pd>,
     key: Key,
-    iova: u64,
-    /// The memory of [`ProtectionDomain::alloc_mr`].
-    _pages: Option<MmapRaw>,
+    region: Region,
+    /// Its own memory, or device memory.
+    pages: Option<Arc<MmapRaw>>,
+}
+
+/// Checks a span, and faults it in.
+///
+/// # Safety
+/// As for [`ProtectionDomain::register`].
+unsafe fn prepare(pd: &Pd, span: Span, access: Access) -> Result<Region, Error> {
+    let Span {
+        len,
+        iova,
+        is_on_demand,
+        ..
+    } = span;
+    let (start, writable) = (
+        span.start.expose_provenance(),
+        access.contains(Access::LOCAL_WRITE),
+    );
+    if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC) && !writable {
+        return Err(Error::RemoteWithoutLocalWrite);
+    }
+    if start.checked_add(len).is_none() || iova.checked_add(len as u64).is_none() {
+        return Err(Error::WrapsAround);
+    }
+    let (resident, machine) = (
+        if is_on_demand { 0 } else { len },
+        rustix::system::sysinfo(),
+    );
+    if resident as u64 > machine.totalram * u64::from(machine.mem_unit) {
+        return Err(Error::LargerThanMemory(len));
+    }
+    // SAFETY: the caller's.
+    unsafe { memory::probe(start, resident, writable)? };
+    Ok(Region {
+        pd: pd.number,
+        start,
+        len: len as u64,
+        iova,
+        access,
+        is_on_demand,
+    })
 }
 
 impl ProtectionDomain {
     /// A zeroed region that owns its memory. Its addresses start at 0.
     pub fn alloc_mr(&self, len: usize, access: Access) -> Result<MemoryRegion, Error> {
-        let pages = MmapRaw::from(MmapMut::map_anon(len)?);
-        // SAFETY: the region owns the pages, and no reference to them is ever made.
-        let mut region = unsafe { self.register(pages.as_mut_ptr(), len, 0, access)? };
-        region._pages = Some(pages);
+        self.register_pages(Arc::new(MmapMut::map_anon(len)?.into()), 0, len, access)
+    }
+
+    /// Its addresses start at 0.
+    pub fn register_device_memory(
+        &self,
+        memory: &DeviceMemory,
+        offset: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<MemoryRegion, Error> {
+        self.context()
+            .device()
+            .check_same(memory.whole.pd.context.device())?;
+        let pages = memory.whole.pages.clone().filter(|_| {
+            offset
+                .checked_add(len)
+                .is_some_and(|end| end <= memory.len())
+        });
+        self.register_pages(
+            pages.ok_or(Error::OutsideDeviceMemory)?,
+            offset,
+            len,
+            access,
+        )
+    }
+
+    fn register_pages(
+        &self,
+        pages: Arc<MmapRaw>,
+        offset: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<MemoryRegion, Error> {
+        // SAFETY: the region keeps the pages, and no reference to them is ever made.
+        let mut region = unsafe {
+            self.register(
+                Span::new(pages.as_mut_ptr().wrapping_add(offset), len, 0),
+                access,
+            )?
+        };
+        region.pages = Some(pages);
         Ok(region)
     }
 
-    /// Registers the caller's memory, which work requests then name from `iova` on.
-    ///
     /// # Safety
-    /// While the region lives, the device may at any time read what is mapped in the range, and
-    /// write it if `access` allows. The range may be unmapped, but not put to another use.
-    pub unsafe fn register(
-        &self,
-        start: *mut u8,
-        len: usize,
-        iova: u64,
-        access: Access,
-    ) -> Result<MemoryRegion, Error> {
-        let writable = access.contains(Access::LOCAL_WRITE);
-        if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC) && !writable {
-            return Err(Error::RemoteWithoutLocalWrite);
+    /// While the region lives, the device may at any time read what is mapped in the span, and
+    /// write it if `access` allows. The span may be unmapped, but not put to another use.
+    pub unsafe fn register(&self, span: Span, access: Access) -> Result<MemoryRegion, Error> {
+        // SAFETY: the caller gives the span to the device until the region is dropped.
+        unsafe {
+            let region = prepare(&self.0, span, access)?;
+            let key = self.0.lock()?.resources.regions.insert(region)?;
+            Ok(MemoryRegion {
+                pd: self.0.clone(),
+                key,
+                region,
+                pages: None,
+            })
         }
-        let start = start.expose_provenance();
-        if start.checked_add(len).is_none() || iova.checked_add(len as u64).is_none() {
-            return Err(Error::WrapsAround);
-        }
-        let machine = rustix::system::sysinfo();
-        if len as u64 > machine.totalram * u64::from(machine.mem_unit) {
-            return Err(Error::LargerThanMemory(len));
-        }
-        let region = Region {
-            domain: self.0.domain,
-            start,
-            len: len as u64,
-            iova,
-            access,
-        };
-        // SAFETY: the caller gives the range to the device until the region is dropped.
-        let key = unsafe {
-            memory::probe(start, len, writable)?;
-            self.context()
-                .device()
-                .driver()
-                .lock_quietly()?
+    }
+
+    /// Faults in parts of on-demand regions, for writing too if `access` says so.
+    /// Without `faults_in` it only checks them, as the device has no page table to fill.
+    pub fn prefetch(&self, ranges: &[Sge], access: Access, faults_in: bool) -> Result<(), Error> {
+        ranges.iter().try_for_each(|&range| {
+            self.0
+                .lock()?
                 .resources
                 .regions
-                .insert(region)?
-        };
-        Ok(MemoryRegion {
-            pd: self.0.clone(),
-            key,
-            iova,
-            _pages: None,
+                .prefetch(self.0.domain(), range, access, faults_in)
         })
     }
 }
@@ -90,7 +170,7 @@ impl MemoryRegion {
 
     pub fn sge(&self, offset: u64, len: u32) -> Sge {
         Sge {
-            address: self.iova.wrapping_add(offset),
+            address: self.remote(offset).address,
             len,
             key: self.key,
         }
@@ -99,7 +179,7 @@ impl MemoryRegion {
     /// How a peer names the byte at `offset`.
     pub fn remote(&self, offset: u64) -> Remote {
         Remote {
-            address: self.iova.wrapping_add(offset),
+            address: self.region.iova.wrapping_add(offset),
             key: self.key,
         }
     }
@@ -107,11 +187,12 @@ impl MemoryRegion {
     /// Copies out of the region, between two turns of the device.
     pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<(), Error> {
         let from = self.sge(offset, to.len().try_into().map_err(|_| Fault::OutOfRange)?);
-        let engine = self.pd.context.device().driver().lock_quietly()?;
-        Ok(engine
+        Ok(self
+            .pd
+            .lock()?
             .resources
             .regions
-            .read(self.pd.domain, from, Access::empty(), to)?)
+            .read(self.pd.domain(), from, Access::empty(), to)?)
     }
 
     /// Copies into a region that has local write access, between two turns of the device.
@@ -120,17 +201,70 @@ impl MemoryRegion {
             offset,
             from.len().try_into().map_err(|_| Fault::OutOfRange)?,
         );
-        let engine = self.pd.context.device().driver().lock_quietly()?;
-        Ok(engine
-            .resources
-            .regions
-            .write(self.pd.domain, to, Access::LOCAL_WRITE, from)?)
+        Ok(self.pd.lock()?.resources.regions.write(
+            self.pd.domain(),
+            to,
+            Access::LOCAL_WRITE,
+            from,
+        )?)
+    }
+
+    /// Whether a window is bound to it.
+    pub fn is_in_use(&self) -> bool {
+        self.pd
+            .lock()
+            .is_ok_and(|engine| engine.resources.regions.has_windows(self.key))
+    }
+
+    pub(super) fn shares_pages(&self) -> bool {
+        self.pages
+            .as_ref()
+            .is_some_and(|pages| Arc::strong_count(pages) > 1)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.region.len as usize
+    }
+
+    pub(super) fn pd(&self) -> &Pd {
+        &self.pd
+    }
+
+    /// Changes what is given, and keeps the key. On an error nothing changes.
+    ///
+    /// # Safety
+    /// As for [`ProtectionDomain::register`], with the new span and access.
+    pub unsafe fn reregister(
+        &mut self,
+        pd: Option<&ProtectionDomain>,
+        span: Option<Span>,
+        access: Option<Access>,
+    ) -> Result<(), Error> {
+        let (old, pd) = (self.region, pd.map_or(&self.pd, |pd| &pd.0).clone());
+        self.pd.context.device().check_same(pd.context.device())?;
+        let kept = Span::new(
+            std::ptr::with_exposed_provenance_mut(old.start),
+            old.len as usize,
+            old.iova,
+        );
+        let span = Span {
+            is_on_demand: old.is_on_demand,
+            ..span.unwrap_or(kept)
+        };
+        // SAFETY: the caller's.
+        unsafe {
+            let region = prepare(&pd, span, access.unwrap_or(old.access))?;
+            pd.lock()?.resources.regions.replace(self.key, region)?;
+            self.region = region;
+        }
+        self.pd = pd;
+        Ok(())
     }
 }
 
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.pd.context.device().driver().lock_quietly() {
+        if let Ok(mut engine) = self.pd.lock() {
             engine.resources.regions.remove(self.key);
         }
     }

@@ -9,7 +9,7 @@ use super::cq::Cq;
 use super::pd::Pd;
 use super::srq::Srq;
 use crate::engine::{Driver, Engine, Locked};
-use crate::{CompletionQueue, Error, ProtectionDomain, SharedReceiveQueue, limits};
+use crate::{CompletionQueue, Error, ProtectionDomain, SharedReceiveQueue, XrcDomain, limits};
 
 /// NICs always grant some inline space, and programs use it without asking.
 const LEAST_INLINE: u32 = 64;
@@ -44,7 +44,13 @@ impl<'a> QpInit<'a> {
         let grant = |what, given, least: u32, most| {
             limits::check(what, given, 0, most).map(|()| given.max(least))
         };
-        let own_receives = |granted| if self.srq.is_some() { Ok(0) } else { granted };
+        let own_receives = |granted| {
+            if self.srq.is_some() || self.service == Service::Xrc {
+                Ok(0)
+            } else {
+                granted
+            }
+        };
         Ok(Capacity {
             sends: grant("send work requests", asked.sends, 0, limits::WORK_REQUESTS)?,
             send_sges: grant("send SGEs", asked.send_sges, 1, limits::SGES)?,
@@ -65,12 +71,15 @@ impl<'a> QpInit<'a> {
     }
 }
 
+type Queues = (Option<[Arc<Cq>; 2]>, Option<Arc<Srq>>);
+
 pub struct QueuePair {
     qpn: Qpn,
     service: Service,
     capacity: Capacity,
+    /// For an XRC target, its XRC domain.
     pd: Arc<Pd>,
-    _queues: ([Arc<Cq>; 2], Option<Arc<Srq>>),
+    _queues: Queues,
 }
 
 impl ProtectionDomain {
@@ -85,33 +94,41 @@ impl ProtectionDomain {
             .map(|cq| &cq.context)
             .chain(srq.iter().map(|srq| &srq.pd.context));
         contexts.try_for_each(|context| device.check_same(context.device()))?;
-        if init.service == Service::Xrc {
-            return Err(Error::Unsupported("XRC"));
+        if srq.as_ref().is_some_and(|srq| srq.xrc.is_some()) {
+            return Err(Error::XrcSrq);
         }
         let spec = QpSpec {
             qpn: Qpn::default(),
             service: init.service,
-            domain: self.0.domain,
-            send_cq: init.send_cq.0.id,
-            receive_cq: init.receive_cq.0.id,
+            pd: self.0.number,
+            xrc_domain: None,
+            send_cq: Some(init.send_cq.0.id),
+            receive_cq: Some(init.receive_cq.0.id),
             srq: srq.as_ref().map(|srq| srq.id),
             capacity: init.granted()?,
             signal_all: init.signal_all,
             port_mtu: device.port().active_mtu,
         };
-        device.join_network()?;
-        let qpn = device
-            .driver()
-            .lock_quietly()?
-            .qps
-            .create(spec, self.context().owner(init.tag))?;
-        Ok(QueuePair {
-            qpn,
-            service: spec.service,
-            capacity: spec.capacity,
-            pd: self.0.clone(),
-            _queues: (cqs, srq),
-        })
+        QueuePair::new(&self.0, spec, init.tag, (Some(cqs), srq))
+    }
+}
+
+impl XrcDomain {
+    /// The receiving end of an XRC connection. [`ProtectionDomain::create_qp`] makes the sending end.
+    pub fn create_target(&self, tag: u64) -> Result<QueuePair, Error> {
+        let spec = QpSpec {
+            qpn: Qpn::default(),
+            service: Service::Xrc,
+            pd: self.0.number,
+            xrc_domain: Some(self.0.number),
+            send_cq: None,
+            receive_cq: None,
+            srq: None,
+            capacity: Capacity::default(),
+            signal_all: false,
+            port_mtu: self.0.context.device().port().active_mtu,
+        };
+        QueuePair::new(&self.0, spec, tag, (None, None))
     }
 }
 
@@ -122,6 +139,16 @@ pub struct SendBatch<'a> {
 }
 
 impl SendBatch<'_> {
+    /// Fails unless the queue has room for `count` more.
+    pub fn reserve(&mut self, count: usize) -> Result<(), Error> {
+        let Engine { qps, resources, .. } = &mut *self.engine;
+        qps.with(self.qpn, resources, |qp, host| {
+            qp.reserve_sends(count, host)
+        })
+        .transpose()?;
+        Ok(())
+    }
+
     #[inline]
     pub fn post(&mut self, request: &SendRequest) -> Result<(), Error> {
         let Engine { qps, resources, .. } = &mut *self.engine;
@@ -132,6 +159,18 @@ impl SendBatch<'_> {
 }
 
 impl QueuePair {
+    fn new(pd: &Arc<Pd>, spec: QpSpec, tag: u64, queues: Queues) -> Result<Self, Error> {
+        pd.context.device().join_network()?;
+        let qpn = pd.lock()?.qps.create(spec, pd.context.owner(tag))?;
+        Ok(Self {
+            qpn,
+            service: spec.service,
+            capacity: spec.capacity,
+            pd: pd.clone(),
+            _queues: queues,
+        })
+    }
+
     pub fn qpn(&self) -> Qpn {
         self.qpn
     }

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use rxe_rs_transport::{ReceiveQueue, Sge, SrqId};
 
+use super::cq::Cq;
 use super::pd::Pd;
-use crate::engine::{self, Locked};
-use crate::{AsyncEventKind, Error, ProtectionDomain, limits};
+use crate::engine::{self, XrcBinding};
+use crate::{CompletionQueue, Error, ProtectionDomain, XrcDomain, limits};
 
 pub struct SharedReceiveQueue(pub(super) Arc<Srq>);
 
 pub(super) struct Srq {
     pub pd: Arc<Pd>,
     pub id: SrqId,
-    depth: u32,
     max_sges: u32,
+    pub xrc: Option<(Arc<Pd>, Arc<Cq>)>,
 }
 
 impl ProtectionDomain {
@@ -25,48 +26,83 @@ impl ProtectionDomain {
         max_sges: u32,
         tag: u64,
     ) -> Result<SharedReceiveQueue, Error> {
+        self.add_srq(depth, max_sges, tag, None)
+    }
+
+    /// An SRQ that the domain's target QPs deliver to, and that completes on `cq`.
+    pub fn create_xrc_srq(
+        &self,
+        depth: u32,
+        max_sges: u32,
+        tag: u64,
+        domain: &XrcDomain,
+        cq: &CompletionQueue,
+    ) -> Result<SharedReceiveQueue, Error> {
+        for context in [&domain.0.context, &cq.0.context] {
+            self.context().device().check_same(context.device())?;
+        }
+        self.add_srq(depth, max_sges, tag, Some((domain.0.clone(), cq.0.clone())))
+    }
+
+    fn add_srq(
+        &self,
+        depth: u32,
+        max_sges: u32,
+        tag: u64,
+        xrc: Option<(Arc<Pd>, Arc<Cq>)>,
+    ) -> Result<SharedReceiveQueue, Error> {
         limits::check("SRQ work requests", depth, 1, limits::WORK_REQUESTS)?;
         limits::check("SRQ SGEs", max_sges, 0, limits::SGES)?;
         let max_sges = max_sges.max(1);
-        let srqs = &mut self
-            .context()
-            .device()
-            .driver()
-            .lock_quietly()?
-            .resources
-            .srqs;
+        let srqs = &mut self.0.lock()?.resources.srqs;
         limits::check_room("SRQs", srqs.len(), limits::SRQS)?;
-        let queue = ReceiveQueue::new(self.0.domain, depth, max_sges);
         let id = SrqId(srqs.insert(engine::Srq {
-            queue,
+            queue: ReceiveQueue::new(self.0.domain(), depth, max_sges),
             owner: self.context().owner(tag),
             limit: 0,
+            xrc: xrc.as_ref().map(|(domain, cq)| XrcBinding {
+                domain: domain.number,
+                pd: self.0.number,
+                cq: cq.id,
+            }),
         }));
         Ok(SharedReceiveQueue(Arc::new(Srq {
             pd: self.0.clone(),
             id,
-            depth,
             max_sges,
+            xrc,
         })))
     }
 }
 
-impl Srq {
-    fn lock(&self) -> Result<Locked<'_>, Error> {
-        self.pd.context.device().driver().lock_quietly()
-    }
-}
-
 impl SharedReceiveQueue {
+    fn with<R>(&self, call: impl FnOnce(&mut engine::Srq) -> Result<R, Error>) -> Result<R, Error> {
+        call(&mut self.0.pd.lock()?.resources.srqs[self.0.id.0])
+    }
+
     pub fn post(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let mut engine = self.0.lock()?;
+        let mut engine = self.0.pd.lock()?;
         engine.resources.srqs[self.0.id.0].queue.post(id, sges)?;
         engine.receive_was_posted();
         Ok(())
     }
 
-    pub fn depth(&self) -> u32 {
-        self.0.depth
+    /// What XRC senders call it.
+    pub fn number(&self) -> Option<u32> {
+        self.0.xrc.as_ref().map(|_| engine::Srq::number(self.0.id))
+    }
+
+    pub fn depth(&self) -> Result<u32, Error> {
+        self.with(|srq| Ok(srq.queue.depth()))
+    }
+
+    /// It cannot shrink below the requests that it holds, or below its limit.
+    pub fn resize(&self, depth: u32) -> Result<(), Error> {
+        self.with(|srq| {
+            let least = (srq.queue.len() as u32).max(srq.limit).max(1);
+            limits::check("SRQ work requests", depth, least, limits::WORK_REQUESTS)
+                .map(|()| srq.queue.resize(depth))
+        })
     }
 
     pub fn max_sges(&self) -> u32 {
@@ -75,14 +111,14 @@ impl SharedReceiveQueue {
 
     /// 0 if no event is armed.
     pub fn limit(&self) -> Result<u32, Error> {
-        Ok(self.0.lock()?.resources.srqs[self.0.id.0].limit)
+        self.with(|srq| Ok(srq.limit))
     }
 
     /// Asks for one event when a message leaves fewer than `limit` requests.
     pub fn arm(&self, limit: u32) -> Result<(), Error> {
-        limits::check("the SRQ limit", limit, 0, self.0.depth)?;
-        self.0.lock()?.resources.srqs[self.0.id.0].limit = limit;
-        Ok(())
+        self.with(|srq| {
+            limits::check("the SRQ limit", limit, 0, srq.queue.depth()).map(|()| srq.limit = limit)
+        })
     }
 
     /// Whether any QP of it is left.
@@ -93,13 +129,8 @@ impl SharedReceiveQueue {
 
 impl Drop for Srq {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.lock() {
-            engine
-                .resources
-                .srqs
-                .remove(self.id.0)
-                .owner
-                .withdraw(|kind| kind == AsyncEventKind::SrqLimit);
+        if let Ok(mut engine) = self.pd.lock() {
+            engine.destroy_srq(self.id);
         }
     }
 }

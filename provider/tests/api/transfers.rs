@@ -63,12 +63,7 @@ impl Side {
         self.cq.arm(Notify::Any);
         let payload = Payload::Registered(&[self.region.sge(0, LEN)]);
         self.qp
-            .post_send(&SendRequest {
-                id: 1,
-                action,
-                flags: SendFlags::SIGNALED,
-                payload,
-            })
+            .post_send(&SendRequest::new(1, action, SendFlags::SIGNALED, payload))
             .unwrap();
         assert_eq!(self.completions.events().wait().unwrap(), 42);
         let mut status = None;

@@ -8,3 +8,5 @@ mod sysfs;
 mod tree;
 mod ucma;
 mod uverbs;
+
+pub use interpose::identity;

@@ -6,7 +6,7 @@ use rxe_rs_provider::{Device, Gid, limits};
 use rxe_rs_verbs_abi::ucma::RDMA_USER_CM_ABI_VERSION;
 use rxe_rs_verbs_abi::uverbs::IB_USER_VERBS_ABI_VERSION;
 
-use crate::device::{NAME, NODE, PORT};
+use crate::device::{NAME, NODE, PORT, PORT_CAPABILITIES};
 
 pub const CLASSES: [&str; 2] = ["class/infiniband", "class/infiniband_verbs"];
 const CM_ABI_VERSION: &str = "class/misc/rdma_cm/abi_version";
@@ -26,70 +26,108 @@ fn attribute(path: String, text: Option<impl std::fmt::Display>) -> Attribute {
     (path.into(), text.map(|text| format!("{text}\n")))
 }
 
-/// Those that are the same for every process, and so can be read from the shared tree.
-pub fn constant_attributes() -> Vec<Attribute> {
-    let [devices, nodes] = CLASSES;
-    let mut all = vec![attribute(
-        format!("{nodes}/abi_version"),
-        Some(IB_USER_VERBS_ABI_VERSION),
-    )];
-    all.push(attribute(
-        CM_ABI_VERSION.into(),
-        Some(RDMA_USER_CM_ABI_VERSION),
-    ));
-    for node in [
-        format!("{nodes}/{NODE}"),
-        format!("{devices}/{NAME}/device/infiniband_verbs/{NODE}"),
-    ] {
-        // The device number is that of the node's stand-in.
-        let files = [("ibdev", NAME), ("dev", "1:3"), ("abi_version", "1")];
-        all.extend(files.map(|(name, text)| attribute(format!("{node}/{name}"), Some(text))));
-    }
-    let files = [
-        ("node_type", "1: CA"),
-        ("node_desc", NAME),
-        ("fw_ver", env!("CARGO_PKG_VERSION")),
-        ("ports/1/link_layer", "Ethernet"),
-        ("ports/1/pkeys/0", "0xffff"),
-    ];
-    all.extend(files.map(|(name, text)| attribute(format!("{devices}/{NAME}/{name}"), Some(text))));
-    all
+/// Only opening these by their full path gives their text.
+pub fn is_live(path: &Path) -> bool {
+    path.parent()
+        .is_some_and(|directory| directory.ends_with("hw_counters"))
 }
 
 pub fn attributes(device: &Device) -> Vec<Attribute> {
-    let root = format!("{}/{NAME}", CLASSES[0]);
-    let port = device.port();
-    let mut all = constant_attributes();
-    for name in ["node_guid", "sys_image_guid"] {
-        all.push(attribute(
-            format!("{root}/{name}"),
-            Some(hex_groups(&port.guid.to_be_bytes())),
-        ));
-    }
-    let mut add = |name: String, text: Option<&str>| {
-        all.push(attribute(format!("{root}/ports/{PORT}/{name}"), text))
+    let ([devices, nodes], port) = (CLASSES, device.port());
+    let root = format!("{devices}/{NAME}");
+    let mut all = vec![
+        attribute(
+            format!("{nodes}/abi_version"),
+            Some(IB_USER_VERBS_ABI_VERSION),
+        ),
+        attribute(CM_ABI_VERSION.into(), Some(RDMA_USER_CM_ABI_VERSION)),
+    ];
+    let mut add = |directory: &str, files: &[(&str, &str)]| {
+        all.extend(
+            files
+                .iter()
+                .map(|(name, text)| attribute(format!("{directory}/{name}"), Some(text))),
+        );
     };
-    add(
-        "state".into(),
-        Some(if port.is_up { "4: ACTIVE" } else { "1: DOWN" }),
-    );
-    for index in 0..limits::GIDS {
-        let gid = port.gids.get(index);
+    for node in [
+        format!("{nodes}/{NODE}"),
+        format!("{root}/device/infiniband_verbs/{NODE}"),
+    ] {
+        // The device number is that of the node's stand-in.
         add(
-            format!("gids/{index}"),
-            Some(&hex_groups(&gid.unwrap_or(&Gid::default()).0)),
-        );
-        add(format!("gid_attrs/types/{index}"), gid.map(|_| "RoCE v2"));
-        add(
-            format!("gid_attrs/ndevs/{index}"),
-            gid.map(|_| port.netdev.as_str()),
+            &node,
+            &[("ibdev", NAME), ("dev", "1:3"), ("abi_version", "1")],
         );
     }
+    let guid = hex_groups(&port.guid.to_be_bytes());
+    add(
+        &root,
+        &[
+            ("node_type", "1: CA"),
+            ("node_desc", NAME),
+            ("node_guid", &guid),
+            ("sys_image_guid", &guid),
+            ("fw_ver", env!("CARGO_PKG_VERSION")),
+            ("parent", &port.netdev),
+            ("device/numa_node", "-1"),
+        ],
+    );
+    add(
+        &format!("{root}/device/net/{}", port.netdev),
+        &[
+            ("ifindex", &port.ifindex.to_string()),
+            ("dev_id", "0x0"),
+            ("dev_port", "0"),
+        ],
+    );
+    let root = format!("{root}/ports/{PORT}");
+    add(
+        &root,
+        &[
+            ("state", if port.is_up { "4: ACTIVE" } else { "1: DOWN" }),
+            (
+                "phys_state",
+                if port.is_up {
+                    "5: LinkUp"
+                } else {
+                    "3: Disabled"
+                },
+            ),
+            ("link_layer", "Ethernet"),
+            ("rate", "40 Gb/sec (4X QDR)"),
+            ("cap_mask", &format!("{PORT_CAPABILITIES:#010x}")),
+            ("lid", "0x0"),
+            ("lid_mask_count", "0"),
+            ("sm_lid", "0x0"),
+            ("sm_sl", "0"),
+            ("pkeys/0", "0xffff"),
+        ],
+    );
     for (name, count) in Device::COUNTERS
         .iter()
         .zip(device.counters().unwrap_or_default())
     {
-        add(format!("hw_counters/{name}"), Some(&count.to_string()));
+        add(
+            &format!("{root}/hw_counters"),
+            &[(name, &count.to_string())],
+        );
+    }
+    for index in 0..limits::GIDS {
+        let gid = port.gids.get(index);
+        all.extend([
+            attribute(
+                format!("{root}/gids/{index}"),
+                Some(hex_groups(&gid.unwrap_or(&Gid::default()).0)),
+            ),
+            attribute(
+                format!("{root}/gid_attrs/types/{index}"),
+                gid.map(|_| "RoCE v2"),
+            ),
+            attribute(
+                format!("{root}/gid_attrs/ndevs/{index}"),
+                gid.map(|_| &port.netdev),
+            ),
+        ]);
     }
     all
 }

@@ -1,6 +1,7 @@
 //! The real directories behind our part of sysfs, which `opendir` and `openat` need.
 //!
-//! One user's processes share them. A file whose text varies is empty there, and made on opening.
+//! One user's processes on one interface share them. Opening a file by its full path bypasses
+//! them, and gives its text as it is now.
 
 use std::env;
 use std::ffi::OsStr;
@@ -21,9 +22,16 @@ use crate::device;
 pub fn root() -> Result<&'static Path> {
     static ROOT: OnceLock<Result<PathBuf>> = OnceLock::new();
     let root = ROOT.get_or_init(|| {
-        let attributes = sysfs::attributes(&device::get()?);
-        let mut roots = private_directories()
-            .map(|directory| directory.join(concat!("sysfs-", env!("CARGO_PKG_VERSION"))));
+        let device = device::get()?;
+        let namespace =
+            rustix::fs::stat("/proc/thread-self/ns/net").map_or(0, |status| status.st_ino);
+        let name = format!(
+            "sysfs-{}-{namespace}-{}",
+            env!("CARGO_PKG_VERSION"),
+            device.port().netdev
+        );
+        let attributes = sysfs::attributes(&device);
+        let mut roots = private_directories().map(|directory| directory.join(&name));
         roots
             .find(|root| populate(root, &attributes).is_ok())
             .ok_or_else(|| {
@@ -54,17 +62,22 @@ fn private_directories() -> impl Iterator<Item = PathBuf> {
     })
 }
 
-/// Adds what is missing. Each file appears whole, as other processes may be reading.
+/// Writes what is missing or out of date. Each file appears whole, as others may be reading.
 fn populate(root: &Path, attributes: &[sysfs::Attribute]) -> io::Result<()> {
-    let constant = sysfs::constant_attributes();
-    for attribute @ (name, text) in attributes {
-        let path = root.join(name);
-        if let Some(directory) = path.parent().filter(|_| !path.exists()) {
+    for (name, text) in attributes {
+        let (path, text) = (
+            root.join(name),
+            text.as_deref()
+                .filter(|_| !sysfs::is_live(name))
+                .unwrap_or_default(),
+        );
+        if let Some(directory) = path
+            .parent()
+            .filter(|_| !fs::read(&path).is_ok_and(|found| found == text.as_bytes()))
+        {
             fs::create_dir_all(directory)?;
             let mut file = tempfile::NamedTempFile::new_in(root)?;
-            if let Some(text) = text.as_ref().filter(|_| constant.contains(attribute)) {
-                file.write_all(text.as_bytes())?;
-            }
+            file.write_all(text.as_bytes())?;
             file.persist(&path)?;
         }
     }

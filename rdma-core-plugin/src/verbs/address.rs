@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use rxe_rs_provider::{AddressHandle, Device, Error, Gid, Path};
 use rxe_rs_verbs_abi::verbs::*;
 
-use super::memory::Pd;
+use super::domain::Pd;
 use super::object::Object;
 use crate::boundary::{INVALID, Result, input, pointer, require, status};
 use crate::device;

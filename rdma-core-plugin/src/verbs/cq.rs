@@ -3,14 +3,55 @@
 use std::ffi::c_int;
 
 use rxe_rs_provider::{Completion, CompletionQueue, Notify};
+use rxe_rs_verbs_abi::extended::ibv_cq_ex;
 use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
 
 use super::object::{Object, wait_until};
-use crate::boundary::{BUSY, Errno, INVALID, contain, pointer, require, status};
+use super::section::Section;
+use crate::boundary::{BUSY, Errno, INVALID, Result, contain, pointer, require, status};
 use crate::shim::descriptors::{self, Descriptor};
 
-pub type Cq = Object<ibv_cq, CompletionQueue>;
+/// Every CQ has the extended struct, which starts as the plain one does.
+pub type Cq = Object<ibv_cq_ex, CqState>;
+
+pub struct CqState {
+    pub queue: CompletionQueue,
+    /// What an extended poll is at.
+    pub current: Section<Option<Completion>>,
+}
+
+pub unsafe fn create(
+    context: *mut ibv_context,
+    entries: u32,
+    channel: *mut ibv_comp_channel,
+    vector: c_int,
+) -> Result<*mut ibv_cq_ex> {
+    require(vector == 0, INVALID)?;
+    // SAFETY: the verbs contract.
+    unsafe {
+        let channel = match channel.as_ref().map(|channel| descriptors::get(channel.fd)) {
+            None => None,
+            Some(Some(Descriptor::CompletionEvents(channel))) => Some(channel),
+            Some(_) => return Err(Errno(libc::EBADF)),
+        };
+        Cq::create(context, |state, tag| {
+            let queue = state.rust.create_cq(entries, channel.as_deref(), tag)?;
+            let c = ibv_cq_ex {
+                context,
+                cqe: queue.capacity(),
+                ..FromZeros::new_zeroed()
+            };
+            Ok((
+                c,
+                CqState {
+                    queue,
+                    current: Section::default(),
+                },
+            ))
+        })
+    }
+}
 
 pub unsafe extern "C" fn create_cq(
     context: *mut ibv_context,
@@ -19,31 +60,13 @@ pub unsafe extern "C" fn create_cq(
     vector: c_int,
 ) -> *mut ibv_cq {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
-        require(vector == 0, INVALID)?;
-        let channel = match channel.as_ref().map(|channel| descriptors::get(channel.fd)) {
-            None => None,
-            Some(Some(Descriptor::CompletionEvents(channel))) => Some(channel),
-            Some(_) => return Err(Errno(libc::EBADF)),
-        };
-        Cq::create(context, |state, tag| {
-            let queue = state.rust.create_cq(entries, channel.as_deref(), tag)?;
-            Ok((
-                ibv_cq {
-                    context,
-                    cqe: queue.capacity(),
-                    ..FromZeros::new_zeroed()
-                },
-                queue,
-            ))
-        })
-    })
+    pointer(|| unsafe { create(context, entries, channel, vector) }).cast()
 }
 
 pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, entries: u32) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        let queue = Cq::get(cq)?;
+        let queue = &Cq::get(cq)?.queue;
         queue.resize(entries)?;
         (*cq).cqe = queue.capacity();
         Ok(())
@@ -53,7 +76,7 @@ pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, entries: u32) -> c_int {
 pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        require(!Cq::get(cq)?.is_in_use(), BUSY)?;
+        require(!Cq::get(cq)?.queue.is_in_use(), BUSY)?;
         let acknowledged = || {
             (*cq)
                 .comp_events_completed
@@ -74,7 +97,7 @@ pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -
         Notify::Solicited
     };
     // SAFETY: the verbs contract.
-    status(|| unsafe { Cq::get(cq).map(|queue| queue.arm(notify)) })
+    status(|| unsafe { Cq::get(cq).map(|cq| cq.queue.arm(notify)) })
 }
 
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut out: *mut ibv_wc) -> c_int {
@@ -82,7 +105,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut out: *mut ibv
     let polled = contain(|| unsafe {
         let most = usize::try_from(most).map_err(|_| INVALID)?;
         require(most == 0 || !out.is_null(), INVALID)?;
-        Ok(Cq::get(cq)?.poll(most, |completion| {
+        Ok(Cq::get(cq)?.queue.poll(most, |completion| {
             out.write(work_completion(completion));
             out = out.add(1);
         })?)
@@ -90,17 +113,21 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut out: *mut ibv
     polled.map_or_else(|errno| -errno.0, |count| count as c_int)
 }
 
-fn work_completion(completion: &Completion) -> ibv_wc {
+#[inline]
+pub fn work_completion(completion: &Completion) -> ibv_wc {
     let flag = |is_set: bool, flag| if is_set { flag } else { 0 };
     ibv_wc {
         wr_id: completion.id,
         status: completion.status as u32,
         opcode: completion.kind as u32,
         byte_len: completion.len,
-        imm_data: completion.immediate.unwrap_or(0).to_be(),
+        imm_data: completion
+            .invalidated
+            .map_or(completion.immediate.unwrap_or(0).to_be(), |key| key.0),
         qp_num: completion.qpn.get(),
         src_qp: completion.source_qp.unwrap_or_default().get(),
-        wc_flags: flag(completion.source_qp.is_some(), IBV_WC_GRH)
+        wc_flags: flag(completion.invalidated.is_some(), IBV_WC_WITH_INV)
+            | flag(completion.source_qp.is_some(), IBV_WC_GRH)
             | flag(completion.immediate.is_some(), IBV_WC_WITH_IMM),
         ..FromZeros::new_zeroed()
     }

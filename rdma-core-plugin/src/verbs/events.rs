@@ -30,6 +30,7 @@ pub fn claim_async_event(context: &Context) -> Option<ib_uverbs_async_event_desc
             AsyncEventKind::Qp(QpEvent::LastWqeReached) => {
                 (IBV_EVENT_QP_LAST_WQE_REACHED, Qp::count_event)
             }
+            AsyncEventKind::Qp(QpEvent::Drained) => (IBV_EVENT_SQ_DRAINED, Qp::count_event),
             _ => return None,
         };
         // SAFETY: the tag is the address of an object of the kind's type, which lives during a claim.

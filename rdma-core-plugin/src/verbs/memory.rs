@@ -1,40 +1,52 @@
-//! Protection domains and memory regions.
+//! Memory regions and device memory.
 
 use std::ffi::{c_int, c_void};
+use std::{ptr, slice};
 
-use rxe_rs_provider::{Access, MemoryRegion, ProtectionDomain};
+use rxe_rs_provider::{Access, DeviceMemory, MemoryRegion, Span};
 use rxe_rs_verbs_abi::driver::verbs_mr;
+use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
 
+use super::domain::Pd;
 use super::object::Object;
-use crate::boundary::{BUSY, INVALID, Result, UNSUPPORTED, pointer, require, status};
+use super::post::sges;
+use crate::boundary::{BUSY, INVALID, Result, UNSUPPORTED, input, pointer, require, status};
 
-pub type Pd = Object<ibv_pd, ProtectionDomain>;
 type Mr = Object<verbs_mr, MemoryRegion>;
-
-pub unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
-    // SAFETY: the verbs contract.
-    pointer(|| unsafe {
-        Pd::create(context, |state, _| {
-            Ok((ibv_pd { context, handle: 0 }, state.rust.alloc_pd()?))
-        })
-    })
-}
-
-pub unsafe extern "C" fn dealloc_pd(pd: *mut ibv_pd) -> c_int {
-    // SAFETY: the verbs contract.
-    status(|| unsafe {
-        require(!Pd::get(pd)?.is_in_use(), BUSY)?;
-        Pd::destroy(pd, drop)
-    })
-}
+type Dm = Object<ibv_dm, DeviceMemory>;
 
 fn region_access(flags: u32) -> Result<Access> {
-    const FLUSH: u32 = 0b11 << 8;
-    const HINTS: u32 = IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
-    require(flags & (IBV_ACCESS_ON_DEMAND | FLUSH) == 0, UNSUPPORTED)?;
-    Access::from_bits(flags & !(HINTS | IBV_ACCESS_ZERO_BASED)).ok_or(INVALID)
+    const NOT_RIGHTS: u32 = IBV_ACCESS_ZERO_BASED
+        | IBV_ACCESS_ON_DEMAND
+        | IBV_ACCESS_HUGETLB
+        | IBV_ACCESS_OPTIONAL_RANGE;
+    require(flags & IBV_ACCESS_FLUSH_PERSISTENT == 0, UNSUPPORTED)?;
+    Access::from_bits(flags & !NOT_RIGHTS).ok_or(INVALID)
+}
+
+unsafe fn wrap(
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    region: MemoryRegion,
+) -> Result<*mut ibv_mr> {
+    // SAFETY: the verbs contract.
+    unsafe {
+        let (context, _) = Pd::with_context(pd)?;
+        let (mut c, key) = (verbs_mr::new_zeroed(), region.key().0);
+        c.public = ibv_mr {
+            context,
+            pd,
+            addr,
+            length,
+            handle: 0,
+            lkey: key,
+            rkey: key,
+        };
+        Mr::create(context, |_, _| Ok((c, region)))
+    }
 }
 
 pub unsafe extern "C" fn reg_mr(
@@ -44,38 +56,181 @@ pub unsafe extern "C" fn reg_mr(
     iova: u64,
     flags: u32,
 ) -> *mut ibv_mr {
-    // SAFETY: the verbs contract, by which the program gives the range to the device.
-    pointer(|| unsafe {
-        let (context, domain) = Pd::with_context(pd)?;
+    pointer(|| {
         // A NIC maps whole pages.
         require(
             (addr.addr() ^ iova as usize).is_multiple_of(rustix::param::page_size()),
             INVALID,
         )?;
-        let iova = if flags & IBV_ACCESS_ZERO_BASED == 0 {
-            iova
-        } else {
-            0
-        };
-        Mr::create(context, |_, _| {
-            let region = domain.register(addr.cast(), length, iova, region_access(flags)?)?;
-            let key = region.key().0;
-            let mut c = verbs_mr::new_zeroed();
-            c.public = ibv_mr {
-                context,
+        let mut span = Span::new(
+            addr.cast(),
+            length,
+            if flags & IBV_ACCESS_ZERO_BASED == 0 {
+                iova
+            } else {
+                0
+            },
+        );
+        span.is_on_demand = flags & IBV_ACCESS_ON_DEMAND != 0;
+        // SAFETY: the verbs contract, by which the program gives the span to the device.
+        unsafe {
+            let mr = wrap(
                 pd,
                 addr,
                 length,
-                handle: 0,
-                lkey: key,
-                rkey: key,
-            };
-            Ok((c, region))
-        })
+                Pd::get(pd)?.register(span, region_access(flags)?)?,
+            )?;
+            (*mr.cast::<verbs_mr>()).access = flags;
+            Ok(mr)
+        }
+    })
+}
+
+pub unsafe extern "C" fn rereg_mr(
+    mr: *mut ibv_mr,
+    changes: u32,
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    flags: u32,
+) -> c_int {
+    // SAFETY: the verbs contract, by which the program gives the span to the device.
+    status(|| unsafe {
+        require(changes != 0, INVALID)?;
+        let pd = (changes & IBV_REREG_MR_CHANGE_PD != 0)
+            .then(|| Pd::get(pd))
+            .transpose()?;
+        let span = (changes & IBV_REREG_MR_CHANGE_TRANSLATION != 0)
+            .then(|| Span::new(addr.cast(), length, addr.addr() as u64));
+        let access = (changes & IBV_REREG_MR_CHANGE_ACCESS != 0)
+            .then(|| region_access(flags))
+            .transpose()?;
+        Ok(Mr::get_mut(mr)?.reregister(pd, span, access)?)
     })
 }
 
 pub unsafe extern "C" fn dereg_mr(mr: *mut ibv_mr) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe { Mr::destroy(mr, drop) })
+    status(|| unsafe {
+        require(!Mr::get(mr)?.is_in_use(), BUSY)?;
+        Mr::destroy(mr, drop)
+    })
+}
+
+pub unsafe extern "C" fn advise_mr(
+    pd: *mut ibv_pd,
+    advice: u32,
+    flags: u32,
+    list: *const ibv_sge,
+    count: u32,
+) -> c_int {
+    let (access, faults_in) = match advice {
+        IBV_ADVISE_MR_ADVICE_PREFETCH => (Access::empty(), true),
+        IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => (Access::LOCAL_WRITE, true),
+        IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => (Access::empty(), false),
+        _ => return UNSUPPORTED.0,
+    };
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        require(
+            flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0 && count != 0 && !list.is_null(),
+            INVALID,
+        )?;
+        (0..count as usize).try_for_each(|index| {
+            Ok(Pd::get(pd)?.prefetch(sges(list.add(index), 1)?, access, faults_in)?)
+        })
+    })
+}
+
+pub unsafe extern "C" fn alloc_dm(
+    context: *mut ibv_context,
+    wanted: *const ibv_alloc_dm_attr,
+) -> *mut ibv_dm {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        let wanted = input(wanted)?;
+        require(
+            wanted.comp_mask == 0 && wanted.log_align_req <= rustix::param::page_size().ilog2(),
+            INVALID,
+        )?;
+        let (memcpy_to_dm, memcpy_from_dm) = (
+            memcpy_to_dm as *const () as usize,
+            memcpy_from_dm as *const () as usize,
+        );
+        let c = ibv_dm {
+            context,
+            memcpy_to_dm,
+            memcpy_from_dm,
+            comp_mask: 0,
+            handle: 0,
+        };
+        Dm::create(context, |state, _| {
+            Ok((c, state.rust.alloc_device_memory(wanted.length)?))
+        })
+    })
+}
+
+/// A NIC's memory is reached in words of four bytes.
+fn check_copy(host: *const c_void, offset: u64, len: usize) -> Result<()> {
+    require(
+        !host.is_null() && offset.is_multiple_of(4) && len <= i32::MAX as usize,
+        INVALID,
+    )
+}
+
+unsafe extern "C" fn memcpy_to_dm(
+    dm: *mut ibv_dm,
+    offset: u64,
+    from: *const c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        check_copy(from, offset, len)?;
+        Ok(Dm::get(dm)?.write(offset, slice::from_raw_parts(from.cast(), len))?)
+    })
+}
+
+unsafe extern "C" fn memcpy_from_dm(
+    to: *mut c_void,
+    dm: *mut ibv_dm,
+    offset: u64,
+    len: usize,
+) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        check_copy(to, offset, len)?;
+        Ok(Dm::get(dm)?.read(offset, slice::from_raw_parts_mut(to.cast(), len))?)
+    })
+}
+
+pub unsafe extern "C" fn reg_dm_mr(
+    pd: *mut ibv_pd,
+    dm: *mut ibv_dm,
+    offset: u64,
+    length: usize,
+    flags: u32,
+) -> *mut ibv_mr {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        require(
+            flags & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND) == IBV_ACCESS_ZERO_BASED,
+            INVALID,
+        )?;
+        let region = Pd::get(pd)?.register_device_memory(
+            Dm::get(dm)?,
+            offset as usize,
+            length,
+            region_access(flags)?,
+        )?;
+        wrap(pd, ptr::null_mut(), length, region)
+    })
+}
+
+pub unsafe extern "C" fn free_dm(dm: *mut ibv_dm) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        require(!Dm::get(dm)?.is_in_use(), BUSY)?;
+        Dm::destroy(dm, drop)
+    })
 }

@@ -6,13 +6,21 @@
 #![allow(unsafe_code)]
 
 mod address;
+mod builder;
 mod context;
 mod cq;
+mod cq_ex;
+mod domain;
 pub mod events;
 pub mod library;
 mod memory;
 mod object;
 mod post;
 pub mod qp;
+pub mod qp_attributes;
+mod query;
 pub mod registration;
+mod section;
 mod srq;
+mod window;
+mod xrc;

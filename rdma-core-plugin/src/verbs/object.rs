@@ -57,6 +57,14 @@ impl<C: 'static, R: 'static> Object<C, R> {
             .ok_or(INVALID)
     }
 
+    /// For a call that the program may not make while it uses the object otherwise.
+    pub unsafe fn get_mut<'a, P>(pointer: *mut P) -> Result<&'a mut R> {
+        // SAFETY: the verbs contract.
+        unsafe { pointer.cast::<Self>().as_mut() }
+            .map(|object| &mut object.rust)
+            .ok_or(INVALID)
+    }
+
     /// The context of the object, and the Rust object.
     pub unsafe fn with_context<'a, P>(pointer: *mut P) -> Result<(*mut ibv_context, &'a R)> {
         // SAFETY: the verbs contract.

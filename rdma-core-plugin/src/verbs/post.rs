@@ -12,6 +12,7 @@ use rxe_rs_verbs_abi::verbs::*;
 use super::address::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
+use super::window::binding;
 use crate::boundary::{INVALID, Result, UNSUPPORTED, contain, require};
 
 const _: () = assert!(
@@ -39,7 +40,7 @@ unsafe fn post_list<W>(
 }
 
 #[inline]
-unsafe fn sges<'a>(list: *const ibv_sge, count: c_int) -> Result<&'a [Sge]> {
+pub unsafe fn sges<'a>(list: *const ibv_sge, count: c_int) -> Result<&'a [Sge]> {
     if count == 0 {
         return Ok(&[]);
     }
@@ -105,20 +106,16 @@ pub unsafe extern "C" fn post_send(
             let action = action(request, qp.pair.service())?;
             let sges = sges(request.sg_list, request.num_sge)?;
             // NICs ignore the flag where there is nothing to send.
-            let is_inline = request.send_flags & IBV_SEND_INLINE != 0
-                && !matches!(action, Action::Read { .. } | Action::Atomic { .. });
+            let is_inline = request.send_flags & IBV_SEND_INLINE != 0 && action.sends_payload();
             let payload = if is_inline {
                 Payload::Inline(inline_data(sges, &mut gathered)?)
             } else {
                 Payload::Registered(sges)
             };
             let flags = SendFlags::from_bits_truncate(request.send_flags as u8);
-            batch.post(&SendRequest {
-                id: request.wr_id,
-                action,
-                flags,
-                payload,
-            })?;
+            let mut translated = SendRequest::new(request.wr_id, action, flags, payload);
+            translated.remote_srq = request.qp_type;
+            batch.post(&translated)?;
             *cursor = request.next;
         }
         Ok(())
@@ -192,7 +189,18 @@ unsafe fn action(request: &ibv_send_wr, service: Service) -> Result<Action> {
                     },
                 },
             },
-            IBV_WR_LOCAL_INV..=IBV_WR_ATOMIC_WRITE => return Err(UNSUPPORTED),
+            IBV_WR_LOCAL_INV => Action::LocalInvalidate(Key(request.imm_data)),
+            IBV_WR_SEND_WITH_INV => Action::SendInvalidate(Key(request.imm_data)),
+            IBV_WR_BIND_MW => {
+                let send_wr_bind_mw {
+                    mw,
+                    rkey,
+                    bind_info,
+                } = &request.bind_mw;
+                Action::Bind(binding(*mw, IBV_MW_TYPE_2, *rkey, bind_info)?)
+            }
+            // Flush and atomic write are only for `ibv_wr_*`.
+            IBV_WR_TSO..=IBV_WR_ATOMIC_WRITE => return Err(UNSUPPORTED),
             _ => return Err(INVALID),
         })
     }

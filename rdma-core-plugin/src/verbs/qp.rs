@@ -1,63 +1,81 @@
-//! Making, changing and destroying queue pairs.
+//! Making and destroying queue pairs, and attaching them to multicast groups.
 
 use std::ffi::c_int;
 use std::sync::Mutex;
 
-use rxe_rs_provider::{
-    Access, AttributeMask, Attributes, Capacity, Device, Gid, Mtu, Psn, QpInit, Qpn, QueuePair,
-    RnrTimer, Service, State,
-};
-use rxe_rs_verbs_abi::driver::verbs_qp;
+use rxe_rs_provider::{Capacity, Device, Gid, QpInit, QueuePair, Service};
+use rxe_rs_verbs_abi::driver::{VERBS_QP_EX, verbs_qp, wr_functions};
+use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
 
-use super::address;
+use super::builder::{self, Builder};
 use super::cq::Cq;
-use super::memory::Pd;
+use super::domain::Pd;
 use super::object::{Object, wait_until};
+use super::section::Section;
 use super::srq::Srq;
+use super::xrc::Xrcd;
 use crate::boundary::{
     BUSY, INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status,
 };
-use crate::{device, lock};
 
 pub type Qp = Object<verbs_qp, QpState>;
 
 pub struct QpState {
     pub pair: QueuePair,
-    device: Device,
+    pub builder: Section<Builder>,
+    pub device: Device,
     /// These two are kept only to answer queries.
-    init: ibv_qp_init_attr,
-    address: Mutex<ibv_ah_attr>,
+    pub init: ibv_qp_init_attr,
+    pub address: Mutex<ibv_ah_attr>,
 }
 
-pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> *mut ibv_qp {
+pub fn service(qp_type: u32) -> Result<Service> {
+    match qp_type {
+        IBV_QPT_RC => Ok(Service::Rc),
+        IBV_QPT_UC => Ok(Service::Uc),
+        IBV_QPT_UD => Ok(Service::Ud),
+        IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => Ok(Service::Xrc),
+        _ => Err(UNSUPPORTED),
+    }
+}
+
+unsafe fn make_pair(pd: *mut ibv_pd, init: &ibv_qp_init_attr, tag: u64) -> Result<QueuePair> {
+    let (service, cap) = (service(init.qp_type)?, init.cap);
+    let asked = Capacity {
+        sends: cap.max_send_wr,
+        receives: cap.max_recv_wr,
+        send_sges: cap.max_send_sge,
+        receive_sges: cap.max_recv_sge,
+        inline: cap.max_inline_data,
+    };
+    // SAFETY: the verbs contract.
+    unsafe {
+        let mut wanted = QpInit::new(service, &Cq::get(init.send_cq)?.queue, asked, tag);
+        if service != Service::Xrc {
+            wanted.receive_cq = &Cq::get(init.recv_cq)?.queue;
+            wanted.srq = Srq::get(init.srq).ok();
+        }
+        wanted.signal_all = init.sq_sig_all != 0;
+        Ok(Pd::get(pd)?.create_qp(&wanted)?)
+    }
+}
+
+/// An XRC target is made from `xrcd`, and any other QP from `pd`.
+unsafe fn create(
+    context: *mut ibv_context,
+    (pd, xrcd): (*mut ibv_pd, *mut ibv_xrcd),
+    init: &mut ibv_qp_init_attr,
+    has_builder: bool,
+) -> Result<*mut ibv_qp> {
     // SAFETY: the verbs contract. Zeroes are an unlocked mutex and a new condition.
-    pointer(|| unsafe {
-        let ((context, domain), init) = (Pd::with_context(pd)?, argument(init)?);
-        let ibv_qp_init_attr {
-            qp_context,
-            send_cq,
-            recv_cq,
-            srq,
-            cap,
-            qp_type,
-            sq_sig_all,
-        } = *init;
-        let service = service(qp_type)?;
-        let asked = Capacity {
-            sends: cap.max_send_wr,
-            receives: cap.max_recv_wr,
-            send_sges: cap.max_send_sge,
-            receive_sges: cap.max_recv_sge,
-            inline: cap.max_inline_data,
-        };
-        Qp::create(context, |_, tag| {
-            let mut wanted = QpInit::new(service, Cq::get(send_cq)?, asked, tag);
-            wanted.receive_cq = Cq::get(recv_cq)?;
-            wanted.srq = Srq::get(srq).ok();
-            wanted.signal_all = sq_sig_all != 0;
-            let pair = domain.create_qp(&wanted)?;
+    unsafe {
+        Qp::create(context, |state, tag| {
+            let pair = match init.qp_type {
+                IBV_QPT_XRC_RECV => Xrcd::get(xrcd)?.domain.create_target(tag)?,
+                _ => make_pair(pd, init, tag)?,
+            };
             let granted = pair.capacity();
             init.cap = ibv_qp_cap {
                 max_send_wr: granted.sends,
@@ -66,9 +84,16 @@ pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr)
                 max_recv_sge: granted.receive_sges,
                 max_inline_data: granted.inline,
             };
-            let mut c = verbs_qp::new_zeroed();
-            let qp_num = pair.qpn().get();
-            c.public = ibv_qp {
+            let ibv_qp_init_attr {
+                qp_context,
+                send_cq,
+                recv_cq,
+                srq,
+                qp_type,
+                ..
+            } = *init;
+            let (mut c, qp_num) = (verbs_qp::new_zeroed(), pair.qpn().get());
+            c.public.qp_base = ibv_qp {
                 context,
                 qp_context,
                 pd,
@@ -77,127 +102,81 @@ pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr)
                 srq,
                 qp_num,
                 qp_type,
-                ..c.public
+                ..c.public.qp_base
             };
-            let device = domain.context().device().clone();
+            if has_builder {
+                let count = wr_functions(state.library.release);
+                c.functions_then_mask[..count].copy_from_slice(&builder::functions()[..count]);
+                c.functions_then_mask[count] = VERBS_QP_EX;
+            }
+            let (device, address) = (
+                state.rust.device().clone(),
+                Mutex::new(FromZeros::new_zeroed()),
+            );
             Ok((
                 c,
                 QpState {
                     pair,
+                    builder: Section::default(),
                     device,
                     init: *init,
-                    address: Mutex::new(FromZeros::new_zeroed()),
+                    address,
                 },
             ))
         })
+    }
+}
+
+pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> *mut ibv_qp {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        create(
+            Pd::with_context(pd)?.0,
+            (pd, std::ptr::null_mut()),
+            argument(init)?,
+            false,
+        )
     })
 }
 
-pub unsafe extern "C" fn modify_qp(
-    qp: *mut ibv_qp,
-    attributes: *const ibv_qp_attr,
-    mask: u32,
-) -> c_int {
-    status(|| {
-        // SAFETY: the verbs contract.
-        let (qp, given) = unsafe { (Qp::get(qp)?, input(attributes)?) };
+pub unsafe extern "C" fn create_qp_ex(
+    context: *mut ibv_context,
+    init: *mut ibv_qp_init_attr_ex,
+) -> *mut ibv_qp {
+    const KNOWN: u32 = IBV_QP_INIT_ATTR_PD
+        | IBV_QP_INIT_ATTR_XRCD
+        | IBV_QP_INIT_ATTR_CREATE_FLAGS
+        | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    // SAFETY: the verbs contract. The struct starts as the plain one does, and has each later
+    // field that its mask names.
+    pointer(|| unsafe {
+        require(!init.is_null(), INVALID)?;
+        let (mask, service) = ((*init).comp_mask, service((*init).qp_type)?);
+        let has = |bit| mask & bit != 0;
         require(
-            mask & (IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT) == 0,
+            mask & !KNOWN == 0
+                && !(has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && (*init).create_flags != 0),
             UNSUPPORTED,
         )?;
-        let mask = AttributeMask::from_bits_retain(mask);
-        qp.pair
-            .modify(&translate(&given, mask, &qp.device)?, mask)?;
-        if mask.contains(AttributeMask::AV) {
-            *lock(&qp.address) = given.ah_attr;
-        }
-        Ok(())
-    })
-}
-
-/// Fields outside the mask hold garbage, and are not checked.
-fn translate(given: &ibv_qp_attr, mask: AttributeMask, device: &Device) -> Result<Attributes> {
-    let mut new = Attributes::default();
-    for attribute in mask {
-        match attribute {
-            AttributeMask::STATE => new.state = state(given.qp_state)?,
-            AttributeMask::PKEY_INDEX => require(given.pkey_index == 0, INVALID)?,
-            AttributeMask::PORT => require(given.port_num == device::PORT, INVALID)?,
-            AttributeMask::AV => new.path = address::path(device, &given.ah_attr)?,
-            AttributeMask::PATH_MTU => new.mtu = Mtu::from_code(given.path_mtu).ok_or(INVALID)?,
-            AttributeMask::MIN_RNR_TIMER => {
-                new.rnr_timer = RnrTimer::new(given.min_rnr_timer).ok_or(INVALID)?
-            }
-            _ => {}
-        }
-    }
-    new.access = Access::from_bits_truncate(given.qp_access_flags);
-    new.qkey = given.qkey;
-    new.dest_qp = Qpn::new(given.dest_qp_num);
-    new.receive_psn = Psn::new(given.rq_psn);
-    new.send_psn = Psn::new(given.sq_psn);
-    new.timeout = given.timeout;
-    new.retries = given.retry_cnt;
-    new.rnr_retries = given.rnr_retry;
-    new.max_rd_atomic = given.max_rd_atomic;
-    new.max_dest_rd_atomic = given.max_dest_rd_atomic;
-    Ok(new)
-}
-
-pub fn service(qp_type: u32) -> Result<Service> {
-    match qp_type {
-        IBV_QPT_RC => Ok(Service::Rc),
-        IBV_QPT_UC => Ok(Service::Uc),
-        IBV_QPT_UD => Ok(Service::Ud),
-        _ => Err(UNSUPPORTED),
-    }
-}
-
-pub fn state(code: u32) -> Result<State> {
-    Ok(match code {
-        IBV_QPS_RESET => State::Reset,
-        IBV_QPS_INIT => State::Init,
-        IBV_QPS_RTR => State::ReadyToReceive,
-        IBV_QPS_RTS => State::ReadyToSend,
-        IBV_QPS_SQD => return Err(UNSUPPORTED),
-        IBV_QPS_SQE => State::SendError,
-        IBV_QPS_ERR => State::Error,
-        _ => return Err(INVALID),
-    })
-}
-
-pub unsafe extern "C" fn query_qp(
-    qp: *mut ibv_qp,
-    out: *mut ibv_qp_attr,
-    _mask: c_int,
-    init: *mut ibv_qp_init_attr,
-) -> c_int {
-    status(|| {
-        // SAFETY: the verbs contract.
-        let (qp, out, init) = unsafe { (Qp::get(qp)?, argument(out)?, argument(init)?) };
-        let now = qp.pair.attributes()?;
-        *init = qp.init;
-        *out = ibv_qp_attr {
-            qp_state: now.state as u32,
-            cur_qp_state: now.state as u32,
-            path_mtu: now.mtu as u32,
-            qkey: now.qkey,
-            rq_psn: now.receive_psn.get(),
-            sq_psn: now.send_psn.get(),
-            dest_qp_num: now.dest_qp.get(),
-            qp_access_flags: now.access.bits(),
-            cap: qp.init.cap,
-            ah_attr: *lock(&qp.address),
-            max_rd_atomic: now.max_rd_atomic,
-            max_dest_rd_atomic: now.max_dest_rd_atomic,
-            min_rnr_timer: now.rnr_timer.code(),
-            port_num: device::PORT,
-            timeout: now.timeout,
-            retry_cnt: now.retries,
-            rnr_retry: now.rnr_retries,
-            ..FromZeros::new_zeroed()
+        let has_builder = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+        require(
+            !has_builder || (*init).send_ops_flags & !builder::send_ops(service) == 0,
+            UNSUPPORTED,
+        )?;
+        let pd = if has(IBV_QP_INIT_ATTR_PD) {
+            (*init).pd
+        } else {
+            std::ptr::null_mut()
         };
-        Ok(())
+        let xrcd = if has(IBV_QP_INIT_ATTR_XRCD) {
+            (*init).xrcd
+        } else {
+            std::ptr::null_mut()
+        };
+        let mut plain = input(init.cast::<ibv_qp_init_attr>())?;
+        let qp = create(context, (pd, xrcd), &mut plain, has_builder)?;
+        (*init).cap = plain.cap;
+        Ok(qp)
     })
 }
 

@@ -8,7 +8,9 @@ use rxe_rs_verbs_abi::driver::{context_ops, verbs_device, verbs_device_ops, verb
 use zerocopy::FromZeros;
 
 use super::library::{Library, Missing};
-use super::{address, context, cq, memory, post, qp, srq};
+use super::{
+    address, context, cq, cq_ex, domain, memory, post, qp, qp_attributes, query, srq, window, xrc,
+};
 use crate::device;
 
 /// Only the zeroed entry that ends a table. libibverbs walks it when a real device exists.
@@ -67,12 +69,18 @@ pub(super) fn ops_table(release: u32) -> Vec<usize> {
         by_name!(
             name,
             address::{create_ah, destroy_ah},
-            context::{free_context, query_device_ex, query_port},
+            context::{free_context},
             cq::{create_cq, destroy_cq, poll_cq, req_notify_cq, resize_cq},
-            memory::{alloc_pd, dealloc_pd, reg_mr, dereg_mr},
+            cq_ex::{create_cq_ex},
+            domain::{alloc_pd, alloc_parent_domain, dealloc_pd, alloc_td, dealloc_td},
+            memory::{reg_mr, rereg_mr, dereg_mr, advise_mr, alloc_dm, reg_dm_mr, free_dm},
             post::{post_send, post_recv, post_srq_recv},
-            qp::{create_qp, destroy_qp, modify_qp, query_qp, attach_mcast, detach_mcast},
-            srq::{create_srq, destroy_srq, modify_srq, query_srq}
+            qp::{create_qp, create_qp_ex, destroy_qp, attach_mcast, detach_mcast},
+            qp_attributes::{modify_qp, query_qp},
+            query::{query_device_ex, query_port, query_rt_values},
+            srq::{create_srq, create_srq_ex, destroy_srq, modify_srq, query_srq, get_srq_num},
+            window::{alloc_mw, bind_mw, dealloc_mw},
+            xrc::{open_xrcd, close_xrcd}
         )
     };
     context_ops(release).into_iter().map(address_of).collect()

@@ -1,34 +1,93 @@
 //! Shared receive queues.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
 use rxe_rs_provider::SharedReceiveQueue;
+use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
 
-use super::memory::Pd;
+use super::cq::Cq;
+use super::domain::Pd;
 use super::object::{Object, wait_until};
-use crate::boundary::{BUSY, INVALID, UNSUPPORTED, argument, input, pointer, require, status};
+use super::xrc::Xrcd;
+use crate::boundary::{
+    BUSY, INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status,
+};
 
 pub type Srq = Object<ibv_srq, SharedReceiveQueue>;
 
-pub unsafe extern "C" fn create_srq(pd: *mut ibv_pd, init: *mut ibv_srq_init_attr) -> *mut ibv_srq {
+unsafe fn create(
+    pd: *mut ibv_pd,
+    srq_context: *mut c_void,
+    size: &mut ibv_srq_attr,
+    xrc: Option<(*mut ibv_xrcd, *mut ibv_cq)>,
+) -> Result<*mut ibv_srq> {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
-        let ((context, domain), init) = (Pd::with_context(pd)?, argument(init)?);
+    unsafe {
+        let (context, domain) = Pd::with_context(pd)?;
         Srq::create(context, |_, tag| {
-            let queue = domain.create_srq(init.attr.max_wr, init.attr.max_sge, tag)?;
-            (init.attr.max_wr, init.attr.max_sge) = (queue.depth(), queue.max_sges());
+            let queue = match xrc {
+                None => domain.create_srq(size.max_wr, size.max_sge, tag)?,
+                Some((xrcd, cq)) => domain.create_xrc_srq(
+                    size.max_wr,
+                    size.max_sge,
+                    tag,
+                    &Xrcd::get(xrcd)?.domain,
+                    &Cq::get(cq)?.queue,
+                )?,
+            };
+            size.max_sge = queue.max_sges();
             Ok((
                 ibv_srq {
                     context,
                     pd,
-                    srq_context: init.srq_context,
+                    srq_context,
                     ..FromZeros::new_zeroed()
                 },
                 queue,
             ))
         })
+    }
+}
+
+pub unsafe extern "C" fn create_srq(pd: *mut ibv_pd, init: *mut ibv_srq_init_attr) -> *mut ibv_srq {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        argument(init).and_then(|init| create(pd, init.srq_context, &mut init.attr, None))
+    })
+}
+
+pub unsafe extern "C" fn create_srq_ex(
+    _: *mut ibv_context,
+    init: *mut ibv_srq_init_attr_ex,
+) -> *mut ibv_srq {
+    const FOR_XRC: u32 = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        let init = argument(init)?;
+        let kind = if init.comp_mask & IBV_SRQ_INIT_ATTR_TYPE == 0 {
+            IBV_SRQT_BASIC
+        } else {
+            init.srq_type
+        };
+        require([IBV_SRQT_BASIC, IBV_SRQT_XRC].contains(&kind), UNSUPPORTED)?;
+        let required = IBV_SRQ_INIT_ATTR_PD | if kind == IBV_SRQT_XRC { FOR_XRC } else { 0 };
+        require(init.comp_mask & required == required, INVALID)?;
+        create(
+            init.pd,
+            init.srq_context,
+            &mut init.attr,
+            (kind == IBV_SRQT_XRC).then_some((init.xrcd, init.cq)),
+        )
+    })
+}
+
+pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, out: *mut u32) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        *argument(out)? = Srq::get(srq)?.number().ok_or(UNSUPPORTED)?;
+        Ok(())
     })
 }
 
@@ -37,12 +96,20 @@ pub unsafe extern "C" fn modify_srq(
     attributes: *const ibv_srq_attr,
     mask: u32,
 ) -> c_int {
-    // SAFETY: the verbs contract.
-    status(|| unsafe {
+    status(|| {
+        // SAFETY: the verbs contract.
+        let (queue, wanted) = unsafe { (Srq::get(srq)?, input(attributes)?) };
+        let (resizes, arms) = (mask & IBV_SRQ_MAX_WR != 0, mask & IBV_SRQ_LIMIT != 0);
         require(mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0, INVALID)?;
-        require(mask & IBV_SRQ_MAX_WR == 0, UNSUPPORTED)?;
-        if mask & IBV_SRQ_LIMIT != 0 {
-            Srq::get(srq)?.arm(input(attributes)?.srq_limit)?;
+        require(
+            !(resizes && arms) || wanted.srq_limit <= wanted.max_wr,
+            INVALID,
+        )?;
+        if resizes {
+            queue.resize(wanted.max_wr)?;
+        }
+        if arms {
+            queue.arm(wanted.srq_limit)?;
         }
         Ok(())
     })
@@ -53,7 +120,7 @@ pub unsafe extern "C" fn query_srq(srq: *mut ibv_srq, out: *mut ibv_srq_attr) ->
     status(|| unsafe {
         let queue = Srq::get(srq)?;
         *argument(out)? = ibv_srq_attr {
-            max_wr: queue.depth(),
+            max_wr: queue.depth()?,
             max_sge: queue.max_sges(),
             srq_limit: queue.limit()?,
         };

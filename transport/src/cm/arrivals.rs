@@ -29,9 +29,12 @@ impl Target {
         }
         Ok(Self {
             service_id,
-            service: *[Service::Rc, Service::Uc]
-                .get(usize::from(req.transport))
-                .ok_or(reason::INVALID_TRANSPORT)?,
+            service: match (req.transport, req.extended_transport) {
+                (0, _) => Service::Rc,
+                (1, _) => Service::Uc,
+                (3, 1) => Service::Xrc,
+                _ => return Err(reason::INVALID_TRANSPORT),
+            },
             path: Path {
                 traffic_class: req.traffic_class,
                 ..path
@@ -143,7 +146,11 @@ impl Connection {
     fn handle_response(&mut self, rep: &Rep, step: &mut Step) {
         (self.remote_id, self.remote_guid, self.send_psn) = (rep.local_id, rep.guid, rep.psn);
         self.theirs = Terms {
-            qpn: rep.qpn,
+            qpn: if self.target.service == Service::Xrc {
+                rep.xrc_qpn
+            } else {
+                rep.qpn
+            },
             responder_resources: rep.responder_resources,
             initiator_depth: rep.initiator_depth,
             rnr_retries: rep.rnr_retries,

@@ -1,7 +1,7 @@
 //! What the program's calls do to a connection.
 
 use rxe_rs_packet::mad::cm::{Message, Rej, Rep, Req, SidrRep, SidrReq, reason, sidr_status};
-use rxe_rs_packet::{DEFAULT_PKEY, Service};
+use rxe_rs_packet::{DEFAULT_PKEY, Qpn, Service};
 
 use super::connection::{CM_RETRIES, Step};
 use super::{CmError, Connection, Event, Phase, Terms, private_data};
@@ -52,7 +52,12 @@ impl Connection {
                 responder_resources: ours.responder_resources,
                 initiator_depth: ours.initiator_depth,
                 remote_response_timeout: step.config.response_timeout,
-                transport: (target.service == Service::Uc).into(),
+                transport: match target.service {
+                    Service::Uc => 1,
+                    Service::Xrc => 3,
+                    _ => 0,
+                },
+                extended_transport: (target.service == Service::Xrc).into(),
                 flow_control: ours.flow_control,
                 psn: self.receive_psn,
                 local_response_timeout: step.config.response_timeout,
@@ -88,10 +93,15 @@ impl Connection {
             self.ours = ours;
             return self.answer_datagram(sidr_status::SUCCESS, data, step);
         }
+        let (qpn, xrc_qpn) = match self.target.service {
+            Service::Xrc => (Qpn::default(), ours.qpn),
+            _ => (ours.qpn, Qpn::default()),
+        };
         let rep = Rep {
             local_id: self.id.0,
             remote_id: self.remote_id,
-            qpn: ours.qpn,
+            qpn,
+            xrc_qpn,
             psn: self.receive_psn,
             responder_resources: ours.responder_resources,
             initiator_depth: ours.initiator_depth,

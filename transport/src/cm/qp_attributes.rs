@@ -1,7 +1,5 @@
 //! The attributes that take a connection's QP to each state.
 
-use rxe_rs_packet::Service;
-
 use super::{CmError, Connection, Phase};
 use crate::{Access, AttributeMask, Attributes, State, limits};
 
@@ -18,7 +16,7 @@ impl Connection {
         (takes.min(limits::READS), sends.min(limits::READS))
     }
 
-    /// For an RC or UC connection.
+    /// For any service but UD.
     pub fn qp_attributes(&self, state: State) -> Result<(Attributes, AttributeMask), CmError> {
         let knows_peer = !matches!(
             self.phase,
@@ -28,12 +26,12 @@ impl Connection {
         let mask = AttributeMask::to_reach(self.target.service, state)
             .filter(|_| is_possible && !self.is_over());
         let (max_dest_rd_atomic, max_rd_atomic) = self.read_depths();
-        let is_read = max_dest_rd_atomic != 0 && self.target.service == Service::Rc;
+        let is_read = max_dest_rd_atomic != 0 && self.target.service.is_reliable();
         let attributes = Attributes {
             state,
             access: Access::REMOTE_WRITE
                 | if is_read {
-                    Access::REMOTE_READ | Access::REMOTE_ATOMIC
+                    Access::REMOTE_READ | Access::REMOTE_ATOMIC | Access::REMOTE_FLUSH
                 } else {
                     Access::empty()
                 },

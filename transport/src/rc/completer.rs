@@ -88,7 +88,9 @@ impl Requester {
             .map(|eth| eth.original.get().to_ne_bytes());
         let data = match (&wqe.action, &original) {
             (Action::Atomic { .. }, Some(original)) => original,
-            (Action::Read { .. }, None) if packet.opcode.operation == Operation::ReadResponse => {
+            (Action::Read { .. } | Action::AtomicWrite { .. } | Action::Flush { .. }, None)
+                if packet.opcode.operation == Operation::ReadResponse =>
+            {
                 packet.payload
             }
             _ => return Err(Status::BadResponse),

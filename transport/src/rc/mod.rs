@@ -1,6 +1,7 @@
 //! The reliable connection: a requester for our work, and a responder for the peer's.
 
 mod completer;
+mod fetches;
 mod replies;
 mod requester;
 mod responder;

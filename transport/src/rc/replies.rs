@@ -12,8 +12,25 @@ use crate::{Access, Attributes, Domain, Host, Memory, Sge, limits};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Data {
-    Read { rest: Sge, started: bool },
-    Atomic { original: u64 },
+    /// Also the empty answer to an atomic write or a flush.
+    Read {
+        domain: Domain,
+        rest: Sge,
+        started: bool,
+    },
+    Atomic {
+        original: u64,
+    },
+}
+
+impl Data {
+    pub fn read(domain: Domain, rest: Sge) -> Self {
+        Self::Read {
+            domain,
+            rest,
+            started: false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,13 +60,14 @@ pub(super) struct Replies {
 }
 
 fn headers(
+    service: Service,
     operation: Operation,
     position: Position,
     psn: Psn,
     len: u32,
     attributes: &Attributes,
 ) -> Headers {
-    let opcode = Opcode::new(Service::Rc, operation, position).expect("RC has every response");
+    let opcode = Opcode::new(service, operation, position).expect("RC and XRC have every response");
     Headers::new(opcode, attributes.dest_qp, psn, len as usize)
 }
 
@@ -78,7 +96,7 @@ impl Replies {
     /// Fails with the PSN of a READ whose memory has gone.
     pub fn send_data(
         &mut self,
-        domain: Domain,
+        service: Service,
         attributes: &Attributes,
         host: &mut impl Host,
     ) -> Result<(), Psn> {
@@ -93,6 +111,7 @@ impl Replies {
                         original: (*original).into(),
                     };
                     let headers = headers(
+                        service,
                         Operation::AtomicAck,
                         Position::Only,
                         reply.psn,
@@ -102,10 +121,15 @@ impl Replies {
                     send_bare(host, &attributes.path, &headers.with(aeth).with(eth));
                     true
                 }
-                Data::Read { rest, started } => {
+                Data::Read {
+                    domain,
+                    rest,
+                    started,
+                } => {
                     let piece = rest.take(attributes.mtu.bytes() as u32);
                     let position = Position::new(!std::mem::replace(started, true), rest.len == 0);
                     let headers = headers(
+                        service,
                         Operation::ReadResponse,
                         position,
                         reply.psn,
@@ -116,7 +140,7 @@ impl Replies {
                         host.send(&attributes.path, &headers.with(aeth), |memory, payload| {
                             match piece.len {
                                 0 => Ok(()),
-                                _ => memory.read(domain, piece, Access::REMOTE_READ, payload),
+                                _ => memory.read(*domain, piece, Access::REMOTE_READ, payload),
                             }
                         });
                     // The program may rightly free a region once its READ has been answered.
@@ -134,10 +158,15 @@ impl Replies {
         Ok(())
     }
 
-    pub fn send_acknowledgement(&mut self, attributes: &Attributes, host: &mut impl Host) {
+    pub fn send_acknowledgement(
+        &mut self,
+        service: Service,
+        attributes: &Attributes,
+        host: &mut impl Host,
+    ) {
         let its_turn = self.with_data.is_empty() && host.room() != 0;
         if let Some((psn, aeth)) = self.acknowledgement.take_if(|_| its_turn) {
-            let headers = headers(Operation::Ack, Position::Only, psn, 0, attributes);
+            let headers = headers(service, Operation::Ack, Position::Only, psn, 0, attributes);
             send_bare(host, &attributes.path, &headers.with(aeth));
         }
     }

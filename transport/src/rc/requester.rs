@@ -9,7 +9,7 @@ use super::retry::{Expiry, Retry};
 use crate::outbound::Outbound;
 use crate::qp::TURN_PACKETS;
 use crate::send_queue::{SendQueue, Sequence, Wqe};
-use crate::{Action, Attributes, Backlog, Counter, Host, QpSpec, Route, SendFlags, Status};
+use crate::{Action, Attributes, Backlog, Counter, Host, QpSpec, Route, SendFlags, State, Status};
 
 /// A long message asks for an ACK this often, so that the window keeps moving.
 const ACK_INTERVAL: Sequence = 16;
@@ -51,6 +51,11 @@ impl Requester {
         queue.get(self.cursor).is_some()
     }
 
+    /// Whether a request has begun and not completed.
+    pub fn is_busy(&self, queue: &SendQueue) -> bool {
+        queue.get(0).is_some_and(|wqe| wqe.first < self.sent)
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.retry.deadline()
     }
@@ -60,12 +65,18 @@ impl Requester {
         &mut self,
         spec: &QpSpec,
         attributes: &Attributes,
-        queue: &SendQueue,
+        queue: &mut SendQueue,
         host: &mut impl Host,
     ) -> Result<Backlog, Status> {
         let before = self.next;
         let mut backlog = Backlog::Ready;
         for turn in 1..=TURN_PACKETS {
+            if self.cursor == 0
+                && attributes.state == State::ReadyToSend
+                && queue.run_local(host)?
+            {
+                continue;
+            }
             let Some(wqe) = queue
                 .get(self.cursor)
                 .filter(|wqe| self.may_send(wqe, attributes))
@@ -131,8 +142,13 @@ impl Requester {
             && self.fetches.front().is_some_and(|&end| end <= wqe.first);
         let too_deep =
             wqe.action.fetches() && self.fetches.len() >= attributes.max_rd_atomic.max(1).into();
+        // A request that sends nothing runs once it is the oldest.
+        let is_local = wqe.first == wqe.end;
+        let is_paused = attributes.state == State::SendDrain && wqe.first >= self.sent;
         let probe_is_out = self.probing && self.next != self.acked;
         !(fenced
+            || is_local
+            || is_paused
             || too_deep
             || probe_is_out
             || self.failure.is_some()

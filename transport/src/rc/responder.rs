@@ -3,11 +3,12 @@
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
-use rxe_rs_packet::{Aeth, AtomicEth, Ieth, Key, NakCode, Operation, Packet, Psn, Syndrome};
+use rxe_rs_packet::{Aeth, NakCode, Operation, Packet, Psn, Service, Syndrome};
 
+use super::fetches::{atomic, atomic_write, flush, read};
 use super::replies::{Data, Replies, Reply};
-use crate::inbound::{Inbound, Refusal, admit};
-use crate::{Access, Atomic, Attributes, Counter, Domain, Host, Memory, Sge, Status, limits};
+use crate::inbound::{Inbound, Refusal, named_queue};
+use crate::{Attributes, Counter, Domain, Host, Sge, Status, limits};
 
 #[derive(Clone, Copy, Debug, Default)]
 enum Sequencing {
@@ -35,16 +36,23 @@ impl Responder {
     pub fn handle_request(
         &mut self,
         packet: &Packet,
-        domain: Domain,
+        xrc_domain: Option<u32>,
         attributes: &Attributes,
         inbound: &mut Inbound,
         host: &mut impl Host,
     ) -> Result<(), Refusal> {
         let psn = packet.bth.psn();
         match psn.since(self.expected).cmp(&0) {
-            Ordering::Less => self.handle_duplicate(packet, domain, attributes, host),
+            Ordering::Less => {
+                let named = xrc_domain.and_then(|domain| named_queue(packet, domain, host));
+                let domain = Domain {
+                    pd: named.map_or(inbound.domain.pd, |queue| queue.pd),
+                    ..inbound.domain
+                };
+                self.handle_duplicate(packet, domain, attributes, host);
+            }
             Ordering::Greater => self.handle_gap(psn, host),
-            Ordering::Equal => match self.execute(packet, domain, attributes, inbound, host) {
+            Ordering::Equal => match self.execute(packet, xrc_domain, attributes, inbound, host) {
                 Ok(()) => self.sequencing = Sequencing::InOrder,
                 Err(Refusal::NoReceive) => {
                     host.count(Counter::RnrSent);
@@ -68,15 +76,17 @@ impl Responder {
     fn execute(
         &mut self,
         packet: &Packet,
-        domain: Domain,
+        xrc_domain: Option<u32>,
         attributes: &Attributes,
         inbound: &mut Inbound,
         host: &mut impl Host,
     ) -> Result<(), Refusal> {
         let psn = self.expected;
-        if matches!(packet.opcode.operation, Operation::Send | Operation::Write)
-            && packet.get::<Ieth>().is_none()
-        {
+        xrc_domain
+            .map(|domain| inbound.aim(packet, domain, host))
+            .transpose()?;
+        let domain = inbound.domain;
+        if matches!(packet.opcode.operation, Operation::Send | Operation::Write) {
             inbound.place(packet, attributes, host)?;
             self.msn = self.msn.wrapping_add(packet.opcode.position.ends().into());
             self.expected = psn + 1;
@@ -92,6 +102,8 @@ impl Responder {
         }
         let data = match packet.opcode.operation {
             Operation::ReadRequest => read(packet, domain, attributes, host.memory())?,
+            Operation::AtomicWrite => atomic_write(packet, domain, attributes, host.memory())?,
+            Operation::Flush => flush(packet, domain, attributes, host.memory())?,
             _ => atomic(packet, domain, attributes, host.memory())?,
         };
         self.msn = self.msn.wrapping_add(1);
@@ -135,6 +147,12 @@ impl Responder {
                     repeated: true,
                 })
                 .filter(|reply| self.expected.since(reply.end(attributes.mtu)) >= 0),
+            Operation::AtomicWrite | Operation::Flush => Some(Reply {
+                psn,
+                msn: self.msn,
+                data: Data::read(domain, Sge::default()),
+                repeated: true,
+            }),
             Operation::CompareSwap | Operation::FetchAdd => {
                 self.atomics.iter().rfind(|reply| reply.psn == psn).copied()
             }
@@ -171,12 +189,12 @@ impl Responder {
     /// Sends READ and atomic responses. A failure ends the connection; its NAK is queued.
     pub fn transmit(
         &mut self,
-        domain: Domain,
+        service: Service,
         attributes: &Attributes,
         host: &mut impl Host,
     ) -> Result<(), Refusal> {
         self.replies
-            .send_data(domain, attributes, host)
+            .send_data(service, attributes, host)
             .map_err(|psn| {
                 self.drop_data();
                 self.answer(psn, Syndrome::Nak(NakCode::RemoteAccess));
@@ -184,8 +202,8 @@ impl Responder {
             })
     }
 
-    pub fn acknowledge(&mut self, attributes: &Attributes, host: &mut impl Host) {
-        self.replies.send_acknowledgement(attributes, host);
+    pub fn acknowledge(&mut self, service: Service, attributes: &Attributes, host: &mut impl Host) {
+        self.replies.send_acknowledgement(service, attributes, host);
     }
 
     pub fn owes_data(&self) -> bool {
@@ -199,49 +217,4 @@ impl Responder {
     pub fn drop_data(&mut self) {
         self.replies.with_data.clear();
     }
-}
-
-fn read(
-    packet: &Packet,
-    domain: Domain,
-    attributes: &Attributes,
-    memory: &impl Memory,
-) -> Result<Data, Refusal> {
-    let rest = admit(packet, Access::REMOTE_READ, attributes, domain, memory)?;
-    Ok(Data::Read {
-        rest,
-        started: false,
-    })
-}
-
-fn atomic(
-    packet: &Packet,
-    domain: Domain,
-    attributes: &Attributes,
-    memory: &impl Memory,
-) -> Result<Data, Refusal> {
-    const LEN: u32 = size_of::<u64>() as u32;
-    let eth = packet
-        .get::<AtomicEth>()
-        .filter(|eth| eth.address.get() % u64::from(LEN) == 0);
-    let eth = eth.ok_or(Refusal::InvalidRequest)?;
-    if !attributes.access.contains(Access::REMOTE_ATOMIC) {
-        return Err(Refusal::Access);
-    }
-    let atomic = match packet.opcode.operation {
-        Operation::FetchAdd => Atomic::FetchAdd(eth.swap_or_add.get()),
-        _ => Atomic::CompareSwap {
-            compare: eth.compare.get(),
-            swap: eth.swap_or_add.get(),
-        },
-    };
-    let target = Sge {
-        address: eth.address.get(),
-        len: LEN,
-        key: Key(eth.rkey.get()),
-    };
-    let original = memory
-        .atomic(domain, target, atomic)
-        .map_err(|_| Refusal::Access)?;
-    Ok(Data::Atomic { original })
 }

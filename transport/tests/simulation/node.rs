@@ -54,6 +54,14 @@ impl Memory for Region {
         self.write(domain, target, Access::empty(), &new.to_ne_bytes())?;
         Ok(original)
     }
+
+    fn bind(&mut self, _: Domain, _: &Binding) -> Result<(), Fault> {
+        Err(Fault::UnknownKey)
+    }
+
+    fn invalidate(&mut self, _: Domain, _: Key) -> Result<(), Fault> {
+        Err(Fault::UnknownKey)
+    }
 }
 
 pub struct VectorHost {
@@ -77,6 +85,14 @@ impl Host for VectorHost {
 
     fn memory(&self) -> &Region {
         &self.region
+    }
+
+    fn memory_mut(&mut self) -> &mut Region {
+        &mut self.region
+    }
+
+    fn xrc_queue(&self, _: u32, _: u32) -> Option<XrcQueue> {
+        None
     }
 
     fn room(&self) -> usize {
@@ -143,9 +159,10 @@ impl Node {
         let mut qp = QueuePair::new(QpSpec {
             qpn: Qpn::default(),
             service,
-            domain: Domain::default(),
-            send_cq: SEND_CQ,
-            receive_cq: RECEIVE_CQ,
+            pd: 0,
+            xrc_domain: None,
+            send_cq: Some(SEND_CQ),
+            receive_cq: Some(RECEIVE_CQ),
             srq: None,
             capacity: Capacity {
                 sends: DEPTH,

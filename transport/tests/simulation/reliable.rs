@@ -220,15 +220,7 @@ fn post(node: &mut Node, action: Action, len: u32, flags: SendFlags) {
         key: KEY,
     }]);
     node.qp
-        .post_send(
-            &SendRequest {
-                id: 0,
-                action,
-                flags,
-                payload,
-            },
-            &mut node.host,
-        )
+        .post_send(&SendRequest::new(0, action, flags, payload), &mut node.host)
         .unwrap();
 }
 
@@ -357,4 +349,88 @@ fn dead_link_fails_within_four_times_the_timeouts_and_flushes_the_rest() {
     let eight_timeouts = 8 * Duration::from_nanos(4096 << 14);
     assert!((eight_timeouts..=4 * eight_timeouts).contains(&(network.now - start)));
     assert_eq!(host.window.in_flight(), 0);
+}
+
+fn deliver(from: &mut Node, to: &mut Node) -> Vec<Operation> {
+    let packets = from.transmit();
+    packets.iter().for_each(|packet| to.receive(packet));
+    operations(&packets)
+}
+
+#[test]
+fn drain_finishes_what_has_begun_and_holds_the_rest() {
+    let mut wanted = attributes(Mtu::M1024, Psn::new(0), 1);
+    let [mut requester, mut responder] = pair(wanted, 1 << 20);
+    post(&mut requester, WRITE, 8, SendFlags::empty());
+    deliver(&mut requester, &mut responder);
+    (wanted.state, wanted.notifies_drained) = (State::SendDrain, true);
+    let mask = AttributeMask::STATE | AttributeMask::EN_SQD_ASYNC_NOTIFY;
+    requester
+        .qp
+        .modify(&wanted, mask, &mut requester.host)
+        .unwrap();
+    post(&mut requester, READ, 8, SendFlags::empty());
+    assert!(requester.qp.attributes().is_draining && requester.host.events.is_empty());
+
+    deliver(&mut responder, &mut requester);
+    assert_eq!(requester.host.events, [QpEvent::Drained]);
+    assert_eq!(deliver(&mut requester, &mut responder), []);
+    wanted.state = State::ReadyToSend;
+    requester
+        .qp
+        .modify(&wanted, AttributeMask::STATE, &mut requester.host)
+        .unwrap();
+    assert_eq!(
+        deliver(&mut requester, &mut responder),
+        [Operation::ReadRequest]
+    );
+}
+
+#[test]
+fn atomic_write_and_flush_are_answered_again_but_not_rerun() {
+    let [mut requester, mut responder] = pair(attributes(Mtu::M1024, Psn::new(0), 2), 1 << 20);
+    post(
+        &mut requester,
+        Action::AtomicWrite {
+            to: START,
+            value: *b"8 bytes!",
+        },
+        0,
+        SendFlags::empty(),
+    );
+    post(
+        &mut requester,
+        Action::Flush {
+            from: START,
+            len: Some(8),
+        },
+        0,
+        SendFlags::empty(),
+    );
+    let requests = requester.transmit();
+    assert_eq!(
+        operations(&requests),
+        [Operation::AtomicWrite, Operation::Flush]
+    );
+    requests
+        .iter()
+        .for_each(|request| responder.receive(request));
+    assert_eq!(responder.transmit().len(), 2);
+    assert_eq!(
+        responder.host.region.0.replace(vec![0; 8])[..8],
+        *b"8 bytes!"
+    );
+
+    requests
+        .iter()
+        .for_each(|request| responder.receive(request));
+    deliver(&mut responder, &mut requester);
+    let completions = requester.host.completions[SEND_CQ.0]
+        .iter()
+        .map(|completion| (completion.kind, completion.status));
+    assert_eq!(
+        completions.collect::<Vec<_>>(),
+        [CompletionKind::AtomicWrite, CompletionKind::Flush].map(|kind| (kind, Status::Success))
+    );
+    assert_eq!(*responder.host.region.0.borrow(), [0; 8]);
 }

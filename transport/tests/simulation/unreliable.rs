@@ -86,12 +86,12 @@ fn long_message_is_paced() {
         key: KEY,
     }];
     let [sender, receiver] = &mut nodes;
-    let request = SendRequest {
-        id: 0,
-        action: Action::Send { immediate: None },
-        flags: SendFlags::empty(),
-        payload: Payload::Registered(&whole),
-    };
+    let request = SendRequest::new(
+        0,
+        Action::Send { immediate: None },
+        SendFlags::empty(),
+        Payload::Registered(&whole),
+    );
     sender.qp.post_send(&request, &mut sender.host).unwrap();
     receiver
         .qp

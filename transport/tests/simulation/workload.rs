@@ -153,12 +153,7 @@ impl Job {
         let payload = inline
             .as_deref()
             .map_or(Payload::Registered(&sges), Payload::Inline);
-        let request = SendRequest {
-            id: id as u64,
-            action: self.action,
-            flags: self.flags,
-            payload,
-        };
+        let request = SendRequest::new(id as u64, self.action, self.flags, payload);
         node.qp.post_send(&request, &mut node.host).unwrap();
     }
 

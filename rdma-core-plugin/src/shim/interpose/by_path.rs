@@ -24,6 +24,20 @@ macro_rules! redirected {
 
 redirected! {
     fn opendir(@path) -> *mut c_void = ptr::null_mut();
+    fn scandir(@path, list: *mut c_void, filter: *mut c_void, compare: *mut c_void) -> c_int = -1;
+    fn scandir64(@path, list: *mut c_void, filter: *mut c_void, compare: *mut c_void) -> c_int = -1;
+    fn chdir(@path) -> c_int = -1;
+    fn access(@path, mode: c_int) -> c_int = -1;
+    fn faccessat(directory: c_int, @path, mode: c_int, flags: c_int) -> c_int = -1;
+    fn lstat(@path, status: *mut c_void) -> c_int = -1;
+    fn lstat64(@path, status: *mut c_void) -> c_int = -1;
+    fn fstatat(directory: c_int, @path, status: *mut c_void, flags: c_int) -> c_int = -1;
+    fn fstatat64(directory: c_int, @path, status: *mut c_void, flags: c_int) -> c_int = -1;
+    fn statx(directory: c_int, @path, flags: c_int, mask: u32, status: *mut c_void) -> c_int = -1;
+    fn getxattr(@path, name: *const c_char, value: *mut c_void, len: usize) -> isize = -1;
+    fn lgetxattr(@path, name: *const c_char, value: *mut c_void, len: usize) -> isize = -1;
+    fn fopen(@path, mode: *const c_char) -> *mut c_void = ptr::null_mut();
+    fn fopen64(@path, mode: *const c_char) -> *mut c_void = ptr::null_mut();
     fn stat(@path, status: *mut c_void) -> c_int = -1;
     fn stat64(@path, status: *mut c_void) -> c_int = -1;
     fn __xstat(version: c_int, @path, status: *mut c_void) -> c_int = -1;
@@ -63,7 +77,7 @@ macro_rules! opening {
     )*};
 }
 
-opening!(open(), open64(), openat(directory: c_int), openat64(directory: c_int));
+opening!(open(), open64(), __open_2(), __open64_2(), openat(directory: c_int), openat64(directory: c_int));
 
 fn open_ours(path: &str, flags: c_int) -> Option<c_int> {
     let opened = boundary::enter(|| Ok(paths::open(path, flags)?.map(IntoRawFd::into_raw_fd)));

@@ -9,7 +9,7 @@ use super::table::{self, Id, Join, Table};
 use super::{Channel, encode};
 use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, require};
 use crate::shim::descriptors::{self, Descriptor};
-use crate::verbs::qp;
+use crate::verbs::{qp, qp_attributes};
 
 const VENDOR_OPTION_NOT_SUPPORTED: u8 = 35;
 const CONSUMER_DEFINED: u8 = 28;
@@ -114,7 +114,7 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
             let (attributes, mask) = table
                 .get(channel, id)?
                 .rust
-                .qp_attributes(qp::state(qp_state)?)?;
+                .qp_attributes(qp_attributes::state(qp_state)?)?;
             request.respond(
                 response,
                 &encode::qp_attributes(&attributes, mask, &channel.0.device().port()),

@@ -1,0 +1,56 @@
+//! Device memory, which the program reaches only by copying or through a region.
+
+use rxe_rs_transport::Access;
+
+use crate::{Context, Error, MemoryRegion, limits};
+
+pub struct DeviceMemory {
+    pub(super) whole: MemoryRegion,
+}
+
+impl Context {
+    pub fn alloc_device_memory(&self, len: usize) -> Result<DeviceMemory, Error> {
+        limits::check(
+            "device memory bytes",
+            len.try_into().unwrap_or(u32::MAX),
+            1,
+            limits::DEVICE_MEMORY,
+        )?;
+        let whole = self.alloc_pd()?.alloc_mr(len, Access::LOCAL_WRITE)?;
+        let mut engine = self.device().driver().lock_quietly()?;
+        limits::check_room(
+            "bytes of device memory",
+            engine.resources.device_memory + len - 1,
+            limits::DEVICE_MEMORY,
+        )?;
+        engine.resources.device_memory += len;
+        Ok(DeviceMemory { whole })
+    }
+}
+
+impl DeviceMemory {
+    pub(super) fn len(&self) -> usize {
+        self.whole.len()
+    }
+
+    pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<(), Error> {
+        self.whole.read(offset, to)
+    }
+
+    pub fn write(&self, offset: u64, from: &[u8]) -> Result<(), Error> {
+        self.whole.write(offset, from)
+    }
+
+    /// Whether any region of it is left.
+    pub fn is_in_use(&self) -> bool {
+        self.whole.shares_pages()
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        if let Ok(mut engine) = self.whole.pd().lock() {
+            engine.resources.device_memory -= self.len();
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Memory windows, which a send request opens on a part of a region.
+
+use std::sync::Arc;
+
+use rxe_rs_packet::Key;
+
+use super::pd::Pd;
+use crate::{Error, ProtectionDomain};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WindowKind {
+    /// Open to every QP of its PD, until it is bound again.
+    Type1,
+    /// Open to the QP that bound it, until it is invalidated.
+    Type2,
+}
+
+pub struct MemoryWindow {
+    pd: Arc<Pd>,
+    key: Key,
+}
+
+impl ProtectionDomain {
+    pub fn alloc_window(&self, kind: WindowKind) -> Result<MemoryWindow, Error> {
+        let key = self
+            .0
+            .lock()?
+            .resources
+            .regions
+            .insert_window(self.0.number, kind)?;
+        Ok(MemoryWindow {
+            pd: self.0.clone(),
+            key,
+        })
+    }
+}
+
+impl MemoryWindow {
+    /// Its key until it is first bound. Each binding chooses the low byte.
+    pub fn first_key(&self) -> Key {
+        self.key
+    }
+}
+
+impl Drop for MemoryWindow {
+    fn drop(&mut self) {
+        if let Ok(mut engine) = self.pd.lock() {
+            engine.resources.regions.remove(self.key);
+        }
+    }
+}

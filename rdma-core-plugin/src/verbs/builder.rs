@@ -1,0 +1,252 @@
+//! The `ibv_wr_*` interface, which builds requests call by call and posts all of them or none.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::slice;
+
+use rxe_rs_provider::{
+    Action, Atomic, Key, Payload, Qpn, QueuePair, Remote, SendFlags, SendRequest, Service, Sge,
+};
+use rxe_rs_verbs_abi::extended::*;
+use rxe_rs_verbs_abi::verbs::*;
+
+use super::address::Ah;
+use super::post::sges;
+use super::qp::Qp;
+use super::window::binding;
+use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, contain, input, require};
+
+struct Staged {
+    request: SendRequest<'static>,
+    /// Its part of the builder's SGEs, or of its inline bytes.
+    data: Range<usize>,
+    is_inline: bool,
+}
+
+#[derive(Default)]
+pub struct Builder {
+    staged: Vec<Staged>,
+    sges: Vec<Sge>,
+    inline: Vec<u8>,
+    /// The first mistake, which the complete call reports.
+    error: Option<Errno>,
+}
+
+/// The operations that a service has.
+pub fn send_ops(service: Service) -> u64 {
+    const SENDS: u64 = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+    const CONNECTED: u64 = IBV_QP_EX_WITH_RDMA_WRITE
+        | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
+        | IBV_QP_EX_WITH_LOCAL_INV
+        | IBV_QP_EX_WITH_BIND_MW;
+    const ATOMICS: u64 = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
+        | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
+        | IBV_QP_EX_WITH_ATOMIC_WRITE;
+    match service {
+        Service::Ud => SENDS,
+        Service::Uc => SENDS | CONNECTED,
+        _ => {
+            SENDS
+                | CONNECTED
+                | ATOMICS
+                | IBV_QP_EX_WITH_RDMA_READ
+                | IBV_QP_EX_WITH_SEND_WITH_INV
+                | IBV_QP_EX_WITH_FLUSH
+        }
+    }
+}
+
+impl Builder {
+    fn last(&mut self) -> Result<&mut Staged> {
+        self.staged.last_mut().ok_or(INVALID)
+    }
+
+    fn set_sges(&mut self, sges: &[Sge], pair: &QueuePair) -> Result<()> {
+        require(sges.len() <= pair.capacity().send_sges as usize, INVALID)?;
+        let start = self.sges.len();
+        self.sges.extend_from_slice(sges);
+        let last = self.last()?;
+        (last.data, last.is_inline) = (start..start + sges.len(), false);
+        Ok(())
+    }
+
+    unsafe fn set_inline(&mut self, buffers: &[ibv_data_buf], pair: &QueuePair) -> Result<()> {
+        let total = buffers
+            .iter()
+            .fold(0usize, |total, buffer| total.saturating_add(buffer.length));
+        require(
+            total <= pair.capacity().inline as usize && self.last()?.request.action.sends_payload(),
+            INVALID,
+        )?;
+        let start = self.inline.len();
+        for buffer in buffers.iter().filter(|buffer| buffer.length != 0) {
+            require(!buffer.addr.is_null(), INVALID)?;
+            // SAFETY: the verbs contract, by which inline data is readable.
+            self.inline.extend_from_slice(unsafe {
+                slice::from_raw_parts(buffer.addr.cast(), buffer.length)
+            });
+        }
+        let last = self.last()?;
+        (last.data, last.is_inline) = (start..start + total, true);
+        Ok(())
+    }
+
+    fn post(&self, pair: &QueuePair) -> Result<()> {
+        self.error.map_or(Ok(()), Err)?;
+        require(
+            self.staged
+                .iter()
+                .all(|staged| staged.request.action.suits(pair.service())),
+            INVALID,
+        )?;
+        let mut batch = pair.send_batch()?;
+        batch.reserve(self.staged.len())?;
+        for Staged {
+            request,
+            data,
+            is_inline,
+        } in &self.staged
+        {
+            let mut request = *request;
+            request.payload = if *is_inline {
+                Payload::Inline(&self.inline[data.clone()])
+            } else {
+                Payload::Registered(&self.sges[data.clone()])
+            };
+            batch.post(&request)?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes one step of building, unless an earlier one has failed.
+#[inline]
+unsafe fn build(c: *mut ibv_qp_ex, step: impl FnOnce(&mut Builder, &QueuePair) -> Result<()>) {
+    // SAFETY: the verbs contract, by which this thread has started building.
+    unsafe {
+        let Ok(qp) = Qp::get(c) else { return };
+        qp.builder.with(|builder| {
+            builder.error = builder
+                .error
+                .or_else(|| contain(|| step(builder, &qp.pair)).err())
+        });
+    }
+}
+
+#[inline]
+unsafe fn begin(c: *mut ibv_qp_ex, action: impl FnOnce() -> Result<Action>) {
+    // SAFETY: the verbs contract.
+    unsafe {
+        build(c, |builder, pair| {
+            require(
+                builder.staged.len() < pair.capacity().sends as usize,
+                Errno(libc::ENOMEM),
+            )?;
+            let flags = SendFlags::from_bits_truncate((*c).wr_flags as u8);
+            let request = SendRequest::new((*c).wr_id, action()?, flags, Payload::Registered(&[]));
+            builder.staged.push(Staged {
+                request,
+                data: 0..0,
+                is_inline: false,
+            });
+            Ok(())
+        });
+    }
+}
+
+fn remote(rkey: u32, address: u64) -> Remote {
+    Remote {
+        address,
+        key: Key(rkey),
+    }
+}
+
+fn flush(from: Remote, len: usize, placement: u8, level: u8) -> Result<Action> {
+    require(placement == IBV_FLUSH_GLOBAL, UNSUPPORTED)?;
+    match level {
+        IBV_FLUSH_RANGE => Ok(Action::Flush {
+            from,
+            len: Some(len.try_into().map_err(|_| INVALID)?),
+        }),
+        IBV_FLUSH_MR => Ok(Action::Flush { from, len: None }),
+        _ => Err(INVALID),
+    }
+}
+
+unsafe fn finish(c: *mut ibv_qp_ex, posts: bool) -> Result<()> {
+    // SAFETY: the verbs contract, by which this thread has started building.
+    unsafe {
+        let qp = Qp::get(c)?;
+        let result = qp.builder.with(|builder| {
+            let result = if posts {
+                contain(|| builder.post(&qp.pair))
+            } else {
+                Ok(())
+            };
+            builder.staged.clear();
+            builder.sges.clear();
+            builder.inline.clear();
+            builder.error = None;
+            result
+        });
+        qp.builder.leave();
+        result
+    }
+}
+
+/// In the order of `ibv_qp_ex`.
+pub fn functions() -> [usize; 22] {
+    macro_rules! functions {
+        ($c:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $body:expr;)*) => {[$({
+            unsafe extern "C" fn $name($c: *mut ibv_qp_ex $(, $argument: $type)*) $(-> $result)? {
+                // SAFETY: the verbs contract.
+                unsafe { $body }
+            }
+            $name as *const () as usize
+        }),*]};
+    }
+    functions! {
+        c;
+        fn wr_atomic_cmp_swp(rkey: u32, address: u64, compare: u64, swap: u64) =
+            begin(c, || Ok(Action::Atomic { target: remote(rkey, address), atomic: Atomic::CompareSwap { compare, swap } }));
+        fn wr_atomic_fetch_add(rkey: u32, address: u64, add: u64) =
+            begin(c, || Ok(Action::Atomic { target: remote(rkey, address), atomic: Atomic::FetchAdd(add) }));
+        fn wr_bind_mw(mw: *mut ibv_mw, rkey: u32, info: *const ibv_mw_bind_info) =
+            begin(c, || binding(mw, IBV_MW_TYPE_2, rkey, &input(info)?).map(Action::Bind));
+        fn wr_local_inv(rkey: u32) = begin(c, || Ok(Action::LocalInvalidate(Key(rkey))));
+        fn wr_rdma_read(rkey: u32, address: u64) = begin(c, || Ok(Action::Read { from: remote(rkey, address) }));
+        fn wr_rdma_write(rkey: u32, address: u64) =
+            begin(c, || Ok(Action::Write { to: remote(rkey, address), immediate: None }));
+        fn wr_rdma_write_imm(rkey: u32, address: u64, data: u32) =
+            begin(c, || Ok(Action::Write { to: remote(rkey, address), immediate: Some(u32::from_be(data)) }));
+        fn wr_send() = begin(c, || Ok(Action::Send { immediate: None }));
+        fn wr_send_imm(data: u32) = begin(c, || Ok(Action::Send { immediate: Some(u32::from_be(data)) }));
+        fn wr_send_inv(rkey: u32) = begin(c, || Ok(Action::SendInvalidate(Key(rkey))));
+        fn wr_send_tso() = begin(c, || Err(UNSUPPORTED));
+        fn wr_set_ud_addr(ah: *mut ibv_ah, qpn: u32, qkey: u32) = build(c, |builder, _| {
+            let action = &mut builder.last()?.request.action;
+            let Action::Send { immediate } = *action else { return Err(INVALID) };
+            *action = Action::Datagram { to: Ah::get(ah)?.destination(Qpn::new(qpn), qkey), immediate };
+            Ok(())
+        });
+        fn wr_set_xrc_srqn(number: u32) =
+            build(c, |builder, _| builder.last().map(|last| last.request.remote_srq = number));
+        fn wr_set_inline_data(addr: *mut c_void, length: usize) =
+            build(c, |builder, pair| builder.set_inline(&[ibv_data_buf { addr, length }], pair));
+        fn wr_set_inline_data_list(count: usize, list: *const ibv_data_buf) = build(c, |builder, pair| {
+            require(count == 0 || !list.is_null(), INVALID)?;
+            builder.set_inline(if count == 0 { &[] } else { slice::from_raw_parts(list, count) }, pair)
+        });
+        fn wr_set_sge(lkey: u32, address: u64, len: u32) =
+            build(c, |builder, pair| builder.set_sges(&[Sge { address, len, key: Key(lkey) }], pair));
+        fn wr_set_sge_list(count: usize, list: *const ibv_sge) =
+            build(c, |builder, pair| builder.set_sges(sges(list, count.try_into().unwrap_or(-1))?, pair));
+        fn wr_start() = Qp::get(c).map_or((), |qp| qp.builder.enter());
+        fn wr_complete() -> c_int = finish(c, true).err().map_or(0, |errno| errno.0);
+        fn wr_abort() = finish(c, false).unwrap_or(());
+        fn wr_atomic_write(rkey: u32, address: u64, value: *const [u8; 8]) =
+            begin(c, || Ok(Action::AtomicWrite { to: remote(rkey, address), value: input(value)? }));
+        fn wr_flush(rkey: u32, address: u64, len: usize, placement: u8, level: u8) =
+            begin(c, || flush(remote(rkey, address), len, placement, level));
+    }
+}

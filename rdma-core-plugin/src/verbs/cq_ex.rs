@@ -1,0 +1,129 @@
+//! Extended CQs, which the program reads one field at a time.
+
+use std::ffi::{c_int, c_void};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rxe_rs_provider::{Completion, Device};
+use rxe_rs_verbs_abi::extended::*;
+use rxe_rs_verbs_abi::verbs::*;
+
+use super::cq::{self, Cq, CqState, work_completion};
+use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, contain, pointer, require};
+
+const TIMESTAMPS: u64 =
+    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+
+pub unsafe extern "C" fn create_cq_ex(
+    context: *mut ibv_context,
+    init: *const ibv_cq_init_attr_ex,
+) -> *mut ibv_cq_ex {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        let init = init.as_ref().ok_or(INVALID)?;
+        require(
+            init.comp_mask & !(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) == 0,
+            INVALID,
+        )?;
+        let flags = if init.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS == 0 {
+            0
+        } else {
+            init.flags
+        };
+        require(
+            flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0,
+            UNSUPPORTED,
+        )?;
+        require(
+            init.wc_flags & !(IBV_WC_STANDARD_FLAGS | TIMESTAMPS) == 0,
+            UNSUPPORTED,
+        )?;
+        let cq = cq::create(context, init.cqe, init.channel, init.comp_vector)?;
+        if init.wc_flags & TIMESTAMPS != 0 {
+            Cq::get(cq)?.queue.keep_time();
+        }
+        set_functions(&mut *cq);
+        Ok(cq)
+    })
+}
+
+fn set_functions(cq: &mut ibv_cq_ex) {
+    macro_rules! readers {
+        ($($name:ident -> $type:ty = $read:expr;)*) => {$(
+            unsafe extern "C" fn $name(cq: *mut ibv_cq_ex) -> $type {
+                // SAFETY: the verbs contract, by which this thread has started a poll.
+                let current = unsafe { Cq::get(cq).ok().and_then(|cq| cq.current.with(|current| *current)) };
+                current.as_ref().map_or(0, $read)
+            }
+            cq.$name = $name as *const () as usize;
+        )*};
+    }
+    readers! {
+        read_opcode -> u32 = |completion| work_completion(completion).opcode;
+        read_vendor_err -> u32 = |completion| work_completion(completion).vendor_err;
+        read_byte_len -> u32 = |completion| completion.len;
+        read_imm_data -> u32 = |completion| work_completion(completion).imm_data;
+        read_qp_num -> u32 = |completion| completion.qpn.get();
+        read_src_qp -> u32 = |completion| work_completion(completion).src_qp;
+        read_wc_flags -> u32 = |completion| work_completion(completion).wc_flags;
+        read_slid -> u32 = |completion| work_completion(completion).slid.into();
+        read_sl -> u8 = |completion| work_completion(completion).sl;
+        read_dlid_path_bits -> u8 = |completion| work_completion(completion).dlid_path_bits;
+        read_completion_ts -> u64 = |completion| completion.timestamp;
+        read_completion_wallclock_ns -> u64 = wallclock;
+    }
+    cq.start_poll = start_poll as *const () as usize;
+    cq.next_poll = next_poll as *const () as usize;
+    cq.end_poll = end_poll as *const () as usize;
+}
+
+fn wallclock(completion: &Completion) -> u64 {
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as u64;
+    now.wrapping_sub(Device::clock() - completion.timestamp)
+}
+
+/// # Safety
+/// This thread must be inside the CQ's section.
+unsafe fn advance(c: *mut ibv_cq_ex, cq: &CqState, drives: bool) -> Result<()> {
+    let mut next = None;
+    let take = |completion: &Completion| next = Some(*completion);
+    if drives {
+        cq.queue.poll(1, take)?
+    } else {
+        cq.queue.take(1, take)?
+    };
+    let completion = next.ok_or(Errno(libc::ENOENT))?;
+    // SAFETY: the caller's.
+    unsafe {
+        ((*c).status, (*c).wr_id) = (completion.status as u32, completion.id);
+        cq.current.with(|current| *current = next);
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn start_poll(c: *mut ibv_cq_ex, _: *const c_void) -> c_int {
+    // SAFETY: the verbs contract, by which no end call follows a failure.
+    let started = unsafe {
+        Cq::get(c).and_then(|cq| {
+            cq.current.enter();
+            contain(|| advance(c, cq, true)).inspect_err(|_| cq.current.leave())
+        })
+    };
+    started.err().map_or(0, |errno| errno.0)
+}
+
+unsafe extern "C" fn next_poll(c: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: the verbs contract, by which this thread has started a poll.
+    contain(|| unsafe { advance(c, Cq::get(c)?, false) })
+        .err()
+        .map_or(0, |errno| errno.0)
+}
+
+unsafe extern "C" fn end_poll(c: *mut ibv_cq_ex) {
+    // SAFETY: the verbs contract.
+    if let Ok(cq) = unsafe { Cq::get(c) } {
+        cq.current.leave();
+    }
+}

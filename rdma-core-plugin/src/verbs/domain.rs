@@ -1,0 +1,61 @@
+//! Protection, parent and thread domains.
+
+use std::ffi::c_int;
+
+use rxe_rs_provider::ProtectionDomain;
+use rxe_rs_verbs_abi::extended::*;
+use rxe_rs_verbs_abi::verbs::*;
+
+use super::object::Object;
+use crate::boundary::{BUSY, INVALID, input, pointer, require, status};
+
+pub type Pd = Object<ibv_pd, ProtectionDomain>;
+/// A promise that one thread uses the queues. We keep our locks all the same.
+type Td = Object<ibv_td, ()>;
+
+pub unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        Pd::create(context, |state, _| {
+            Ok((ibv_pd { context, handle: 0 }, state.rust.alloc_pd()?))
+        })
+    })
+}
+
+/// Its allocators are for buffers that hardware reads. We have none, and never call them.
+pub unsafe extern "C" fn alloc_parent_domain(
+    context: *mut ibv_context,
+    init: *const ibv_parent_domain_init_attr,
+) -> *mut ibv_pd {
+    const KNOWN: u32 =
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        let init = input(init)?;
+        require(init.comp_mask & !KNOWN == 0, INVALID)?;
+        Pd::create(context, |_, _| {
+            Ok((ibv_pd { context, handle: 0 }, Pd::get(init.pd)?.alias()))
+        })
+    })
+}
+
+pub unsafe extern "C" fn dealloc_pd(pd: *mut ibv_pd) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        require(!Pd::get(pd)?.is_in_use(), BUSY)?;
+        Pd::destroy(pd, drop)
+    })
+}
+
+pub unsafe extern "C" fn alloc_td(context: *mut ibv_context, comp_mask: *const u32) -> *mut ibv_td {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        require(input(comp_mask)? == 0, INVALID)?;
+        Td::create(context, |_, _| Ok((ibv_td { context }, ())))
+    })
+}
+
+pub unsafe extern "C" fn dealloc_td(td: *mut ibv_td) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe { Td::destroy(td, drop) })
+}

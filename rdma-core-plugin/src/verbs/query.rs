@@ -1,0 +1,162 @@
+//! What the device and its port say about themselves.
+
+use std::ffi::c_int;
+use std::{mem, ptr};
+
+use rxe_rs_provider::{Device, Mtu, limits};
+use rxe_rs_verbs_abi::extended::*;
+use rxe_rs_verbs_abi::verbs::*;
+use zerocopy::FromZeros;
+
+use super::context::Context;
+use crate::boundary::{INVALID, argument, require, status};
+use crate::device;
+
+const NANOSECONDS: u64 = 1_000_000_000;
+
+pub unsafe extern "C" fn query_device_ex(
+    context: *mut ibv_context,
+    input: *const u32,
+    out: *mut u8,
+    size: usize,
+) -> c_int {
+    const DATAGRAMS: u32 = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+    const UNRELIABLE: u32 = DATAGRAMS | IBV_ODP_SUPPORT_WRITE;
+    const RELIABLE: u32 = UNRELIABLE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+    // SAFETY: the verbs contract. `out` has `size` bytes, however old the program's headers are.
+    status(|| unsafe {
+        require(
+            !out.is_null() && size >= size_of::<ibv_device_attr>(),
+            INVALID,
+        )?;
+        require(
+            input.as_ref().is_none_or(|&comp_mask| comp_mask == 0),
+            INVALID,
+        )?;
+        let orig_attr = device_attributes(Context::of(context)?.rust.device().port().guid);
+        let attributes = ibv_device_attr_ex {
+            orig_attr,
+            odp_caps: ibv_odp_caps {
+                general_caps: IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                per_transport_caps: [RELIABLE, UNRELIABLE, DATAGRAMS],
+            },
+            xrc_odp_caps: RELIABLE & !IBV_ODP_SUPPORT_RECV,
+            completion_timestamp_mask: u64::MAX,
+            hca_core_clock: NANOSECONDS / 1000,
+            device_cap_flags_ex: orig_attr.device_cap_flags.into(),
+            max_dm_size: limits::DEVICE_MEMORY.into(),
+            phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
+            ..FromZeros::new_zeroed()
+        };
+        out.write_bytes(0, size);
+        ptr::copy_nonoverlapping(
+            (&raw const attributes).cast(),
+            out,
+            size.min(size_of_val(&attributes)),
+        );
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn query_rt_values(_: *mut ibv_context, values: *mut ibv_values_ex) -> c_int {
+    status(|| {
+        // SAFETY: the verbs contract.
+        let values = unsafe { argument(values)? };
+        require(values.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0, INVALID)?;
+        // NICs give the whole count in the second field, and programs read it there.
+        values.raw_clock = [0, Device::clock() as i64];
+        Ok(())
+    })
+}
+
+fn device_attributes(guid: u64) -> ibv_device_attr {
+    let mut fw_ver = [0; 64];
+    let version = env!("CARGO_PKG_VERSION").as_bytes();
+    fw_ver[..version.len()].copy_from_slice(version);
+    let reads = u32::from(limits::READS);
+    ibv_device_attr {
+        fw_ver,
+        node_guid: guid.to_be(),
+        sys_image_guid: guid.to_be(),
+        max_mr_size: u64::MAX,
+        page_size_cap: !0xfff,
+        vendor_id: device::VENDOR_ID,
+        max_qp: limits::QPS,
+        max_qp_wr: limits::WORK_REQUESTS,
+        device_cap_flags: IBV_DEVICE_SYS_IMAGE_GUID
+            | IBV_DEVICE_RC_RNR_NAK_GEN
+            | IBV_DEVICE_SRQ_RESIZE
+            | IBV_DEVICE_MEM_WINDOW
+            | IBV_DEVICE_MEM_WINDOW_TYPE_2B
+            | IBV_DEVICE_XRC,
+        max_mw: limits::WINDOWS,
+        max_sge: limits::SGES,
+        max_sge_rd: limits::SGES,
+        max_cq: limits::CQS,
+        max_cqe: limits::CQ_ENTRIES,
+        max_mr: limits::MRS,
+        max_pd: limits::PDS,
+        max_qp_rd_atom: reads,
+        max_res_rd_atom: reads * limits::QPS,
+        max_qp_init_rd_atom: reads,
+        atomic_cap: IBV_ATOMIC_HCA,
+        max_mcast_grp: limits::MULTICAST_GROUPS,
+        max_mcast_qp_attach: limits::QPS,
+        max_total_mcast_qp_attach: limits::MULTICAST_GROUPS * limits::QPS,
+        max_ah: i32::MAX as u32,
+        max_srq: limits::SRQS,
+        max_srq_wr: limits::WORK_REQUESTS,
+        max_srq_sge: limits::SGES,
+        max_pkeys: 1,
+        local_ca_ack_delay: limits::ACK_DELAY,
+        phys_port_cnt: 1,
+        ..FromZeros::new_zeroed()
+    }
+}
+
+pub unsafe extern "C" fn query_port(
+    context: *mut ibv_context,
+    number: u8,
+    out: *mut ibv_port_attr,
+) -> c_int {
+    const WIDTH_4X: u8 = 2;
+    const SPEED_10_GBPS: u8 = 4;
+    const PHYSICALLY_DISABLED: u8 = 3;
+    const LINK_UP: u8 = 5;
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        require(number == device::PORT && !out.is_null(), INVALID)?;
+        let port = Context::of(context)?.rust.device().refresh_port();
+        let attributes = ibv_port_attr {
+            state: if port.is_up {
+                IBV_PORT_ACTIVE
+            } else {
+                IBV_PORT_DOWN
+            },
+            max_mtu: Mtu::M4096 as u32,
+            active_mtu: port.active_mtu as u32,
+            gid_tbl_len: limits::GIDS as u32,
+            port_cap_flags: device::PORT_CAPABILITIES,
+            max_msg_sz: limits::MESSAGE_BYTES,
+            pkey_tbl_len: 1,
+            max_vl_num: 1,
+            active_width: WIDTH_4X,
+            active_speed: SPEED_10_GBPS,
+            phys_state: if port.is_up {
+                LINK_UP
+            } else {
+                PHYSICALLY_DISABLED
+            },
+            link_layer: IBV_LINK_LAYER_ETHERNET,
+            flags: IBV_QPF_GRH_REQUIRED,
+            ..FromZeros::new_zeroed()
+        };
+        // A program built on older headers has a struct that ends here.
+        ptr::copy_nonoverlapping(
+            (&raw const attributes).cast::<u8>(),
+            out.cast(),
+            mem::offset_of!(ibv_port_attr, port_cap_flags2),
+        );
+        Ok(())
+    })
+}

@@ -1,0 +1,90 @@
+//! Memory windows.
+
+use std::ffi::c_int;
+
+use rxe_rs_provider::{
+    Access, Action, Binding, Key, MemoryWindow, Payload, SendFlags, SendRequest, WindowKind,
+};
+use rxe_rs_verbs_abi::verbs::*;
+
+use super::domain::Pd;
+use super::object::Object;
+use super::qp::Qp;
+use crate::boundary::{INVALID, Result, argument, input, pointer, require, status};
+
+type Mw = Object<ibv_mw, MemoryWindow>;
+
+pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        let (context, domain) = Pd::with_context(pd)?;
+        let window = domain.alloc_window(match r#type {
+            IBV_MW_TYPE_1 => WindowKind::Type1,
+            IBV_MW_TYPE_2 => WindowKind::Type2,
+            _ => return Err(INVALID),
+        })?;
+        Mw::create(context, |_, _| {
+            Ok((
+                ibv_mw {
+                    context,
+                    pd,
+                    rkey: window.first_key().0,
+                    handle: 0,
+                    r#type,
+                },
+                window,
+            ))
+        })
+    })
+}
+
+pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe { Mw::destroy(mw, drop) })
+}
+
+/// Only the low byte of `rkey` counts.
+pub unsafe fn binding(
+    mw: *mut ibv_mw,
+    of_type: u32,
+    rkey: u32,
+    info: &ibv_mw_bind_info,
+) -> Result<Binding> {
+    // SAFETY: the verbs contract.
+    let (window, region) = unsafe { (input(mw)?, input(info.mr).ok()) };
+    require(window.r#type == of_type, INVALID)?;
+    Ok(Binding {
+        key: Key(window.rkey & !0xff | rkey & 0xff),
+        region: Key(region.map_or(0, |region| region.lkey)),
+        address: info.addr,
+        len: info.length,
+        access: Access::from_bits_truncate(info.mw_access_flags),
+        is_zero_based: info.mw_access_flags & IBV_ACCESS_ZERO_BASED != 0,
+    })
+}
+
+pub unsafe extern "C" fn bind_mw(
+    qp: *mut ibv_qp,
+    mw: *mut ibv_mw,
+    bind: *const ibv_mw_bind,
+) -> c_int {
+    // SAFETY: the verbs contract.
+    status(|| unsafe {
+        let bind = input(bind)?;
+        let binding = binding(
+            mw,
+            IBV_MW_TYPE_1,
+            input(mw)?.rkey.wrapping_add(1),
+            &bind.bind_info,
+        )?;
+        let flags = SendFlags::from_bits_truncate(bind.send_flags as u8);
+        Qp::get(qp)?.pair.post_send(&SendRequest::new(
+            bind.wr_id,
+            Action::Bind(binding),
+            flags,
+            Payload::Registered(&[]),
+        ))?;
+        argument(mw)?.rkey = binding.key.0;
+        Ok(())
+    })
+}
