@@ -5,16 +5,18 @@ use std::sync::{Arc, Mutex};
 use rxe_rs_transport::Counter;
 
 use crate::engine::Driver;
+use crate::port_watch::{KnownPort, Watcher};
 use crate::{Context, Error, Port, Settings, lock};
 
-/// It opens its sockets and starts its thread with its first QP or CM port, and ends them when the last
+/// It opens its sockets and starts its threads with its first QP or CM port, and ends them when the last
 /// handle and object are dropped.
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 
 struct Shared {
     settings: Settings,
-    port: Arc<Mutex<Arc<Port>>>,
+    known: Arc<KnownPort>,
+    watcher: Mutex<Option<Watcher>>,
     driver: Arc<Driver>,
 }
 
@@ -23,13 +25,13 @@ impl Device {
     pub const COUNTERS: &[&str] = &Counter::NAMES;
 
     pub fn open(settings: Settings) -> Result<Self, Error> {
-        let port = Arc::new(Mutex::new(Arc::new(Port::find(
-            settings.netdev.as_deref(),
-        )?)));
+        let known = Arc::new(KnownPort::new(Port::find(settings.netdev.as_deref())?));
+        let driver = Arc::new(Driver::new(&settings, known.port.clone()));
         Ok(Self(Arc::new(Shared {
-            driver: Arc::new(Driver::new(&settings, port.clone())),
-            port,
             settings,
+            known,
+            watcher: Mutex::default(),
+            driver,
         })))
     }
 
@@ -40,18 +42,26 @@ impl Device {
 
     /// The port as it was last read.
     pub fn port(&self) -> Arc<Port> {
-        lock(&self.0.port).clone()
+        lock(&self.0.known.port).clone()
     }
 
     /// Reads the interface again. One that has gone shows as down.
     pub fn refresh_port(&self) -> Arc<Port> {
-        let known = self.port();
-        let port = Port::find(Some(&known.netdev)).unwrap_or_else(|_| Port {
-            is_up: false,
-            ..Port::clone(&known)
-        });
-        *lock(&self.0.port) = Arc::new(port);
-        self.port()
+        self.0.known.refresh()
+    }
+
+    /// Starts a thread that follows the interface, so that changes raise events by themselves.
+    /// The first QP or CM port does this too.
+    pub fn watch_port(&self) {
+        let mut watcher = lock(&self.0.watcher);
+        if !watcher.as_ref().is_some_and(Watcher::is_running) {
+            // Where netlink is forbidden, changes show at the next query.
+            *watcher = Watcher::start(self.0.known.clone()).ok();
+        }
+    }
+
+    pub(crate) fn known_port(&self) -> &KnownPort {
+        &self.0.known
     }
 
     /// The nanoseconds that timestamps count, which are those of `CLOCK_MONOTONIC`.
@@ -88,7 +98,9 @@ impl Device {
     pub(crate) fn join_network(&self) -> Result<(), Error> {
         self.0
             .driver
-            .join_network(&self.0.settings, self.port().ifindex)
+            .join_network(&self.0.settings, self.port().ifindex)?;
+        self.watch_port();
+        Ok(())
     }
 
     pub(crate) fn check_same(&self, other: &Self) -> Result<(), Error> {

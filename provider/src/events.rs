@@ -17,6 +17,9 @@ pub enum AsyncEventKind {
     Qp(QpEvent),
     CqOverrun,
     SrqLimit,
+    PortUp,
+    PortDown,
+    GidsChanged,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,6 +13,7 @@ mod link;
 mod memory;
 mod objects;
 mod port;
+mod port_watch;
 mod settings;
 mod sharing;
 mod system;

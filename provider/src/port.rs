@@ -70,6 +70,18 @@ impl Port {
         })
     }
 
+    /// An interface that has gone shows as down. A GID keeps its index unless that leaves a hole.
+    pub(crate) fn read_again(&self) -> Self {
+        let Ok(mut new) = Self::find(Some(&self.netdev)) else {
+            return Self {
+                is_up: false,
+                ..self.clone()
+            };
+        };
+        new.gids = keeping_places(&self.gids, &new.gids);
+        new
+    }
+
     /// The path from one of our GIDs to a peer's.
     pub fn path(&self, gid_index: usize, destination: Gid) -> Result<Path, Error> {
         let source = *self
@@ -85,6 +97,18 @@ impl Port {
             ..Path::default()
         })
     }
+}
+
+fn keeping_places(old: &[Gid], new: &[Gid]) -> Vec<Gid> {
+    let staying = &old[..old.len().min(new.len())];
+    let mut unplaced = new.iter().filter(|gid| !staying.contains(gid));
+    let place = |index| {
+        staying
+            .get(index)
+            .filter(|gid| new.contains(gid))
+            .or_else(|| unplaced.next())
+    };
+    (0..new.len()).filter_map(place).copied().collect()
 }
 
 pub(crate) fn is_rxe_rs(guid: u64) -> bool {
@@ -104,4 +128,31 @@ fn default_route() -> Option<String> {
             _ => None,
         },
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gids_keep_their_indices_and_leave_no_hole() {
+        let gids = |numbers: &[u8]| {
+            numbers
+                .iter()
+                .map(|&number| Gid([number; 16]))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            keeping_places(&gids(&[2, 3]), &gids(&[1, 2, 3])),
+            gids(&[2, 3, 1])
+        );
+        assert_eq!(
+            keeping_places(&gids(&[1, 2, 3]), &gids(&[2, 3])),
+            gids(&[3, 2])
+        );
+        assert_eq!(
+            keeping_places(&gids(&[1, 2]), &gids(&[2, 4])),
+            gids(&[4, 2])
+        );
+    }
 }

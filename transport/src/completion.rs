@@ -48,6 +48,8 @@ pub struct Completion {
     pub immediate: Option<u32>,
     /// The sender of a datagram, whose buffer starts with a GRH.
     pub source_qp: Option<Qpn>,
+    /// That GRH ends in an IPv4 header.
+    pub is_ipv4: bool,
     pub solicited: bool,
     /// The window that the message closed.
     pub invalidated: Option<Key>,
@@ -65,6 +67,7 @@ impl Completion {
             len: 0,
             immediate: None,
             source_qp: None,
+            is_ipv4: false,
             solicited: false,
             invalidated: None,
             timestamp: 0,

@@ -1,7 +1,7 @@
 //! Places arriving SENDs, WRITEs and datagrams in memory, and completes their receive requests.
 
 use rxe_rs_packet::{
-    Envelope, GRH_LEN, Ieth, ImmDt, Key, Operation, Packet, Qpn, Reth, Service, XrcEth,
+    Envelope, GRH_LEN, Gid, Ieth, ImmDt, Key, Operation, Packet, Qpn, Reth, Service, XrcEth,
 };
 
 use crate::receive_queue::Receive;
@@ -220,7 +220,13 @@ impl Inbound {
         }
         let len = self.fill(0, &envelope.grh(packet.wire_len()), host)?;
         let len = self.fill(len, packet.payload, host)?;
-        self.deliver(CompletionKind::Receive, len, packet, Some(source_qp), host);
+        self.deliver(
+            CompletionKind::Receive,
+            len,
+            packet,
+            Some((source_qp, envelope.source)),
+            host,
+        );
         Ok(())
     }
 
@@ -262,14 +268,15 @@ impl Inbound {
         kind: CompletionKind,
         len: u32,
         packet: &Packet,
-        source_qp: Option<Qpn>,
+        sender: Option<(Qpn, Gid)>,
         host: &mut impl Host,
     ) {
         if let Some((id, cq)) = self.receive.id.take().zip(self.cq) {
             let completion = Completion {
                 len,
                 immediate: packet.get::<ImmDt>().map(|immediate| immediate.value.get()),
-                source_qp,
+                source_qp: sender.map(|(qpn, _)| qpn),
+                is_ipv4: sender.is_some_and(|(_, gid)| gid.is_ipv4()),
                 invalidated: invalidated_key(packet),
                 solicited: packet.bth.solicited(),
                 ..Completion::new(id, self.domain.qpn, kind, Status::Success)

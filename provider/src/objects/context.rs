@@ -13,10 +13,9 @@ pub struct Context {
 
 impl Context {
     pub(crate) fn new(device: Device) -> Result<Self, Error> {
-        Ok(Self {
-            device,
-            events: Arc::new(EventQueue::new()?),
-        })
+        let events = Arc::new(EventQueue::new()?);
+        device.known_port().subscribe(&events);
+        Ok(Self { device, events })
     }
 
     pub fn device(&self) -> &Device {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::Mutex;
 use std::{mem, ptr};
 
+use rustix::io::DupFlags;
 use rxe_rs_provider as provider;
 use rxe_rs_verbs_abi::verbs::*;
 
@@ -22,7 +24,8 @@ const DRIVER_ID_UNKNOWN: u32 = 0;
 
 /// It lies right after the `ibv_context`.
 pub struct Context {
-    pub rust: provider::Context,
+    rust: Mutex<provider::Context>,
+    async_fd: RawFd,
     /// By address. Closing the device destroys those that are left, as the kernel would.
     pub objects: Mutex<BTreeMap<usize, Destructor>>,
     pub library: &'static Library,
@@ -30,6 +33,25 @@ pub struct Context {
 }
 
 impl Context {
+    /// A forked child may make new objects on its parent's context, and so gets its own behind it.
+    pub fn rust(&self) -> Result<provider::Context> {
+        let mut rust = lock(&self.rust);
+        if rust.device().is_inherited() {
+            *rust = device::get()?.create_context()?;
+            if let Some(Descriptor::AsyncEvents(_)) = descriptors::get(self.async_fd) {
+                // SAFETY: the descriptor is the context's own, and stays open.
+                let mut ours = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.async_fd) });
+                rustix::io::dup3(rust.async_events(), &mut ours, DupFlags::CLOEXEC)?;
+                let _ = descriptors::list(
+                    ManuallyDrop::into_inner(ours),
+                    Descriptor::AsyncEvents(rust.clone()),
+                )?
+                .into_raw_fd();
+            }
+        }
+        Ok(rust.clone())
+    }
+
     pub unsafe fn of<'a>(context: *mut ibv_context) -> Result<&'a Self> {
         require(!context.is_null(), INVALID)?;
         // SAFETY: the verbs contract.
@@ -71,7 +93,8 @@ pub unsafe extern "C" fn alloc_context(
         (*context).async_fd = events.into_raw_fd();
         (*context).num_comp_vectors = 1;
         context.add(1).cast::<Context>().write(Context {
-            rust,
+            rust: Mutex::new(rust),
+            async_fd: (*context).async_fd,
             objects: Mutex::default(),
             library,
             allocation,

@@ -17,7 +17,7 @@ pub unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     // SAFETY: the verbs contract.
     pointer(|| unsafe {
         Pd::create(context, |state, _| {
-            Ok((ibv_pd { context, handle: 0 }, state.rust.alloc_pd()?))
+            Ok((ibv_pd { context, handle: 0 }, state.rust()?.alloc_pd()?))
         })
     })
 }

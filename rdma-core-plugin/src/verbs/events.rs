@@ -7,6 +7,7 @@ use rxe_rs_verbs_abi::verbs::*;
 use super::cq::Cq;
 use super::qp::Qp;
 use super::srq::Srq;
+use crate::device;
 
 pub fn claim_completion_event(channel: &CompletionChannel) -> Option<ib_uverbs_comp_event_desc> {
     channel.events().claim(|tag| {
@@ -18,6 +19,13 @@ pub fn claim_completion_event(channel: &CompletionChannel) -> Option<ib_uverbs_c
 
 pub fn claim_async_event(context: &Context) -> Option<ib_uverbs_async_event_desc> {
     let claimed = context.async_events().claim(|event| {
+        let of_port = |event_type| {
+            Some(ib_uverbs_async_event_desc {
+                element: device::PORT.into(),
+                event_type,
+                reserved: 0,
+            })
+        };
         let (event_type, count): (u32, unsafe fn(u64)) = match event.kind {
             AsyncEventKind::CqOverrun => (IBV_EVENT_CQ_ERR, Cq::count_event),
             AsyncEventKind::SrqLimit => (IBV_EVENT_SRQ_LIMIT_REACHED, Srq::count_event),
@@ -31,6 +39,9 @@ pub fn claim_async_event(context: &Context) -> Option<ib_uverbs_async_event_desc
                 (IBV_EVENT_QP_LAST_WQE_REACHED, Qp::count_event)
             }
             AsyncEventKind::Qp(QpEvent::Drained) => (IBV_EVENT_SQ_DRAINED, Qp::count_event),
+            AsyncEventKind::PortUp => return of_port(IBV_EVENT_PORT_ACTIVE),
+            AsyncEventKind::PortDown => return of_port(IBV_EVENT_PORT_ERR),
+            AsyncEventKind::GidsChanged => return of_port(IBV_EVENT_GID_CHANGE),
             _ => return None,
         };
         // SAFETY: the tag is the address of an object of the kind's type, which lives during a claim.

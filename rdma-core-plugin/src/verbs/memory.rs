@@ -165,7 +165,7 @@ pub unsafe extern "C" fn alloc_dm(
             handle: 0,
         };
         Dm::create(context, |state, _| {
-            Ok((c, state.rust.alloc_device_memory(wanted.length)?))
+            Ok((c, state.rust()?.alloc_device_memory(wanted.length)?))
         })
     })
 }
@@ -173,7 +173,7 @@ pub unsafe extern "C" fn alloc_dm(
 /// A NIC's memory is reached in words of four bytes.
 fn check_copy(host: *const c_void, offset: u64, len: usize) -> Result<()> {
     require(
-        !host.is_null() && offset.is_multiple_of(4) && len <= i32::MAX as usize,
+        !host.is_null() && (offset | len as u64).is_multiple_of(4) && len <= i32::MAX as usize,
         INVALID,
     )
 }

@@ -110,7 +110,7 @@ unsafe fn create(
                 c.functions_then_mask[count] = VERBS_QP_EX;
             }
             let (device, address) = (
-                state.rust.device().clone(),
+                state.rust()?.device().clone(),
                 Mutex::new(FromZeros::new_zeroed()),
             );
             Ok((

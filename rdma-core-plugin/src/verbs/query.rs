@@ -33,7 +33,7 @@ pub unsafe extern "C" fn query_device_ex(
             input.as_ref().is_none_or(|&comp_mask| comp_mask == 0),
             INVALID,
         )?;
-        let orig_attr = device_attributes(Context::of(context)?.rust.device().port().guid);
+        let orig_attr = device_attributes(Context::of(context)?.rust()?.device().port().guid);
         let attributes = ibv_device_attr_ex {
             orig_attr,
             odp_caps: ibv_odp_caps {
@@ -126,7 +126,7 @@ pub unsafe extern "C" fn query_port(
     // SAFETY: the verbs contract.
     status(|| unsafe {
         require(number == device::PORT && !out.is_null(), INVALID)?;
-        let port = Context::of(context)?.rust.device().refresh_port();
+        let port = Context::of(context)?.rust()?.device().refresh_port();
         let attributes = ibv_port_attr {
             state: if port.is_up {
                 IBV_PORT_ACTIVE

@@ -50,7 +50,7 @@ pub unsafe extern "C" fn open_xrcd(
                 None if file.is_some() && oflags & libc::O_CREAT == 0 => {
                     return Err(Errno(libc::EAGAIN));
                 }
-                None => Arc::new(state.rust.open_xrc_domain()?),
+                None => Arc::new(state.rust()?.open_xrc_domain()?),
             };
             by_file.extend(file.map(|file| (file, Arc::downgrade(&shared))));
             Ok((

@@ -71,6 +71,10 @@ pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len:
         require(!buffer.is_null(), INVALID)?;
         let claimed = match descriptor {
             Descriptor::Commands | Descriptor::Cm(_) => return Err(INVALID),
+            Descriptor::AsyncEvents(context) if !has_count => {
+                context.device().watch_port();
+                None
+            }
             _ if !has_count => None,
             Descriptor::AsyncEvents(context) => {
                 events::claim_async_event(&context).map(|event| give(event.as_bytes()))

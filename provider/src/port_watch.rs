@@ -1,0 +1,113 @@
+//! Follows the interface, and tells every context when the port's state or GIDs change.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, Weak};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
+
+use crate::system::{self, Private};
+use crate::{AsyncEvent, AsyncEventKind, EventQueue, Port, lock};
+
+/// The port as it was last read, and who hears of its changes.
+pub(crate) struct KnownPort {
+    pub port: Arc<Mutex<Arc<Port>>>,
+    contexts: Mutex<Vec<Weak<EventQueue<AsyncEvent>>>>,
+}
+
+impl KnownPort {
+    pub fn new(port: Port) -> Self {
+        Self {
+            port: Arc::new(Mutex::new(Arc::new(port))),
+            contexts: Mutex::default(),
+        }
+    }
+
+    pub fn subscribe(&self, events: &Arc<EventQueue<AsyncEvent>>) {
+        let mut contexts = lock(&self.contexts);
+        contexts.retain(|context| context.strong_count() != 0);
+        contexts.push(Arc::downgrade(events));
+    }
+
+    pub fn refresh(&self) -> Arc<Port> {
+        // Held throughout, so that two readings cannot swap places.
+        let contexts = lock(&self.contexts);
+        let old = lock(&self.port).clone();
+        let new = Arc::new(old.read_again());
+        *lock(&self.port) = new.clone();
+        let changes = [
+            (old.is_up != new.is_up).then_some(if new.is_up {
+                AsyncEventKind::PortUp
+            } else {
+                AsyncEventKind::PortDown
+            }),
+            (old.gids != new.gids).then_some(AsyncEventKind::GidsChanged),
+        ];
+        for kind in changes.into_iter().flatten() {
+            for events in contexts.iter().filter_map(Weak::upgrade) {
+                // A program that reads no events must not grow with a flapping link.
+                events.withdraw(|event| event.kind == kind);
+                events.push(AsyncEvent { kind, tag: 0 });
+            }
+        }
+        new
+    }
+}
+
+/// A thread that sleeps on the kernel's news of links and addresses, until this is dropped.
+pub(crate) struct Watcher {
+    stop: Option<Arc<Private<OwnedFd>>>,
+    generation: u32,
+}
+
+impl Watcher {
+    pub fn start(known: Arc<KnownPort>) -> io::Result<Self> {
+        const GROUPS: i32 = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let news = Private::new(net::socket_with(
+            AddressFamily::NETLINK,
+            SocketType::RAW,
+            flags,
+            None,
+        )?);
+        net::bind(&*news, &SocketAddrNetlink::new(0, GROUPS as u32))?;
+        let stop = Arc::new(Private::new(eventfd(0, EventfdFlags::CLOEXEC)?));
+        let stopped = stop.clone();
+        system::spawn(move || {
+            loop {
+                while net::recv(&*news, &mut [0; 1], RecvFlags::empty()).is_ok() {}
+                known.refresh();
+                let mut fds = [
+                    PollFd::new(&*news, PollFlags::IN),
+                    PollFd::new(&**stopped, PollFlags::IN),
+                ];
+                let _ = poll(&mut fds, None);
+                if !fds[1].revents().is_empty() {
+                    return;
+                }
+            }
+        })?;
+        Ok(Self {
+            stop: Some(stop),
+            generation: system::generation(),
+        })
+    }
+
+    /// A forked child has neither the thread nor its descriptors.
+    pub fn is_running(&self) -> bool {
+        self.generation == system::generation()
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        match self.stop.take() {
+            Some(stop) if self.is_running() => {
+                drop(rustix::io::write(&**stop, &1u64.to_ne_bytes()))
+            }
+            inherited => std::mem::forget(inherited),
+        }
+    }
+}
