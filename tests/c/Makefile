@@ -1,10 +1,11 @@
 # Builds the C programs into $(OUT)/bin. They use only stock libraries, not rxe-rs.
 OUT ?= ../../target/c-programs
-FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -Isupport -Icases
+FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -Isupport -Icases \
+	$(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
 PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse-io-uring \
-	cm-behaviour cm-peer rpma-session)
+	cm-behaviour cm-peer rpma-session collectives)
 
 all: $(PROGRAMS)
 
@@ -19,6 +20,8 @@ $(OUT)/bin/cm-peer: $(call objects,cm_peer.c cm/ids.c support/check.c)
 $(OUT)/bin/cm-behaviour $(OUT)/bin/cm-peer: LIBS = -lrdmacm -libverbs -pthread
 $(OUT)/bin/rpma-session: $(call objects,rpma_session.c support/check.c support/pattern.c)
 $(OUT)/bin/rpma-session: LIBS = -lrpma
+$(OUT)/bin/collectives: $(call objects,collectives.c support/check.c)
+$(OUT)/bin/collectives: LIBS = $(shell mpicc --showme:link)
 
 $(PROGRAMS):
 	@mkdir -p $(@D)

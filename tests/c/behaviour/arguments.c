@@ -167,9 +167,8 @@ CASE(opcode_that_the_qp_type_lacks_is_einval)
 CASE(verb_that_the_device_lacks_is_eopnotsupp)
 {
     struct endpoint endpoint = open_endpoint(defaults);
-    CHECK_REFUSED(ibv_alloc_mw(endpoint.pd, IBV_MW_TYPE_1), EOPNOTSUPP);
-    CHECK_REFUSED(ibv_alloc_dm(endpoint.context, &(struct ibv_alloc_dm_attr){ .length = 8 }),
-                  EOPNOTSUPP);
+    CHECK_REFUSED(ibv_alloc_null_mr(endpoint.pd), EOPNOTSUPP);
+    CHECK_REFUSED(ibv_import_pd(endpoint.context, 0), EOPNOTSUPP);
     /* This one is near the end of the provider's table, whose layout varies between releases. */
     CHECK_EQ(ibv_set_ece(endpoint.qp, &(struct ibv_ece){ .vendor_id = 1 }), EOPNOTSUPP);
 }

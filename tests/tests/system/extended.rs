@@ -3,7 +3,11 @@
 use rxe_rs_tests::{Host, Machine, Network, Pair, RdmaCore, Suite, Topology};
 
 pub fn register(suite: &mut Suite) {
-    suite.add_matrix(["-N", "-o", "-o -O", "-o -P", "-t", "-j"], RdmaCore::ALL, rc_pingpong_passes_with_option);
+    suite.add_matrix(
+        ["-N", "-o", "-o -O", "-o -P", "-t", "-j"],
+        RdmaCore::ALL,
+        rc_pingpong_passes_with_option,
+    );
     suite.add_each(RdmaCore::ALL, xrc_pingpong_passes);
     suite.add_each(RdmaCore::ALL, xrc_connects_through_the_cm);
     suite.add_each(["ibstat", "ibstatus"], fabric_tool_shows_the_port);
@@ -11,21 +15,35 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn rc_pingpong_passes_with_option(option: &str, rdma_core: RdmaCore) {
-    let line = rdma_core.select(&format!("rxe-rs run -- ibv_rc_pingpong -g 0 -c -n 50 {option}"));
-    Network::new(Topology::ETHERNET).run_pair(&line).assert_prints("\n50 iters in");
+    let line = rdma_core.select(&format!(
+        "rxe-rs run -- ibv_rc_pingpong -g 0 -c -n 50 {option}"
+    ));
+    Network::new(Topology::ETHERNET)
+        .run_pair(&line)
+        .assert_prints("\n50 iters in");
 }
 
 fn xrc_pingpong_passes(rdma_core: RdmaCore) {
     let line = rdma_core.select("rxe-rs run -- ibv_xsrq_pingpong -g 0 -n 50");
-    Network::new(Topology::ETHERNET).run_pair(&line).assert_prints("success");
+    Network::new(Topology::ETHERNET)
+        .run_pair(&line)
+        .assert_prints("success");
 }
 
 fn xrc_connects_through_the_cm(rdma_core: RdmaCore) {
     let network = Network::new(Topology::ETHERNET);
-    let mut server = network.server().spawn(&rdma_core.select("rxe-rs run --log cm=debug -- rdma_xserver -c x"));
+    let mut server = network
+        .server()
+        .spawn(&rdma_core.select("rxe-rs run --log cm=debug -- rdma_xserver -c x"));
     server.wait_until("it listens", |it| it.stderr().contains("is Listening"));
-    let line = format!("rxe-rs run -- rdma_xclient -c x -s {}", network.server_address());
-    let mut pair = Pair { server, client: network.client().spawn(&rdma_core.select(&line)) };
+    let line = format!(
+        "rxe-rs run -- rdma_xclient -c x -s {}",
+        network.server_address()
+    );
+    let mut pair = Pair {
+        server,
+        client: network.client().spawn(&rdma_core.select(&line)),
+    };
     rxe_rs_tests::wait_until("both end", || pair.is_over());
     pair.server.stop().assert_prints("rdma_xserver: end 0");
     pair.client.stop().assert_prints("rdma_xclient: end 0");
@@ -33,7 +51,11 @@ fn xrc_connects_through_the_cm(rdma_core: RdmaCore) {
 
 fn fabric_tool_shows_the_port(tool: &str) {
     let report = Host::offline().run(&format!("rxe-rs run -- {tool}"));
-    report.assert_success().assert_prints("'rxe-rs'").assert_prints("LinkUp").assert_prints("Ethernet");
+    report
+        .assert_success()
+        .assert_prints("'rxe-rs'")
+        .assert_prints("LinkUp")
+        .assert_prints("Ethernet");
 }
 
 fn interface_changes_raise_port_events() {
@@ -42,7 +64,10 @@ fn interface_changes_raise_port_events() {
     let mut watcher = host.spawn("rxe-rs run --netdev net0 -- stdbuf -oL ibv_asyncwatch");
     watcher.wait_for_stdout("async event FD");
     for (change, event) in [
-        ("ip address add 192.0.2.9/24 dev net0", "IBV_EVENT_GID_CHANGE (18), port 1"),
+        (
+            "ip address add 192.0.2.9/24 dev net0",
+            "IBV_EVENT_GID_CHANGE (18), port 1",
+        ),
         ("ip link set net0 down", "IBV_EVENT_PORT_ERR (10), port 1"),
         ("ip link set net0 up", "IBV_EVENT_PORT_ACTIVE (9), port 1"),
     ] {

@@ -5,7 +5,11 @@ use rxe_rs_tests::{Host, Machine, Network, Suite, Topology};
 pub fn register(suite: &mut Suite) {
     suite.add_each(["msg", "rdm", "dgram"], libfabric_pingpong_checks_its_data);
     // rc_v is rc_verbs, with ud_verbs to set up its connections.
-    suite.add_matrix(["rc_v", "ud_verbs"], ["tag_bw", "ucp_put_bw", "ucp_get", "ucp_fadd", "ucp_cswap"], ucx_perftest_passes);
+    suite.add_matrix(
+        ["rc_v", "ud_verbs"],
+        ["tag_bw", "ucp_put_bw", "ucp_get", "ucp_fadd", "ucp_cswap"],
+        ucx_perftest_passes,
+    );
     suite.add(mpi_collectives_are_right_on_four_ranks);
 }
 
@@ -17,8 +21,14 @@ fn assert_carries(host: &Host, least_bytes: u64, traffic: impl FnOnce()) {
     );
     traffic();
     let rules = host.administer("nft list table inet roce");
-    let bytes = rules.split_whitespace().skip_while(|word| *word != "bytes").nth(1);
-    assert!(bytes.is_some_and(|bytes| bytes.parse::<u64>().unwrap() >= least_bytes), "{rules}");
+    let bytes = rules
+        .split_whitespace()
+        .skip_while(|word| *word != "bytes")
+        .nth(1);
+    assert!(
+        bytes.is_some_and(|bytes| bytes.parse::<u64>().unwrap() >= least_bytes),
+        "{rules}"
+    );
 }
 
 fn libfabric_pingpong_checks_its_data(endpoint: &str) {
@@ -26,14 +36,29 @@ fn libfabric_pingpong_checks_its_data(endpoint: &str) {
     let network = Network::new(Topology::ETHERNET);
     let size = if endpoint == "dgram" { 1024 } else { 65536 };
     let line = format!("rxe-rs run -- fi_pingpong -p verbs -e {endpoint} -c -I 20 -S {size}");
-    assert_carries(network.client(), 20 * size, || drop(network.start_pair(&line, PORT).succeed().assert_prints("=20")));
+    assert_carries(network.client(), 20 * size, || {
+        drop(
+            network
+                .start_pair(&line, PORT)
+                .succeed()
+                .assert_prints("=20"),
+        )
+    });
 }
 
 fn ucx_perftest_passes(transport: &str, test: &str) {
     const PORT: u16 = 13337;
     let network = Network::new(Topology::ETHERNET);
-    let line = format!("env UCX_TLS={transport} rxe-rs run -- ucx_perftest -t {test} -n 200 -w 10 -s 8");
-    assert_carries(network.client(), 200 * 8, || drop(network.start_pair(&line, PORT).succeed().assert_prints("Final:")));
+    let line =
+        format!("env UCX_TLS={transport} rxe-rs run -- ucx_perftest -t {test} -n 200 -w 10 -s 8");
+    assert_carries(network.client(), 200 * 8, || {
+        drop(
+            network
+                .start_pair(&line, PORT)
+                .succeed()
+                .assert_prints("Final:"),
+        )
+    });
 }
 
 fn mpi_collectives_are_right_on_four_ranks() {

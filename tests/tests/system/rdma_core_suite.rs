@@ -28,10 +28,23 @@ fn passes_or_skips_for_a_known_reason(datapath: Datapath) {
     let run = host.run(&datapath.line("/usr/bin/python3 /tmp/tests/run_tests.py -v"));
     run.assert_exit_code(0);
 
-    let skips: Vec<_> = run.stderr.lines().filter_map(|line| Some(line.split_once("... skipped ")?.1)).collect();
+    let skips: Vec<_> = run
+        .stderr
+        .lines()
+        .filter_map(|line| Some(line.split_once("... skipped ")?.1))
+        .collect();
     for skip in &skips {
-        assert!(REASONS_TO_SKIP.iter().any(|reason| skip.contains(reason)), "{skip}\n{run}");
+        assert!(
+            REASONS_TO_SKIP.iter().any(|reason| skip.contains(reason)),
+            "{skip}\n{run}"
+        );
     }
-    let ran = run.stderr.lines().find_map(|line| line.strip_prefix("Ran ")?.split(' ').next()?.parse::<usize>().ok());
+    let ran = run.stderr.lines().find_map(|line| {
+        line.strip_prefix("Ran ")?
+            .split(' ')
+            .next()?
+            .parse::<usize>()
+            .ok()
+    });
     assert!(ran.is_some_and(|ran| ran - skips.len() >= 135), "\n{run}");
 }
