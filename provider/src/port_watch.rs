@@ -105,7 +105,7 @@ impl Drop for Watcher {
     fn drop(&mut self) {
         match self.stop.take() {
             Some(stop) if self.is_running() => {
-                drop(rustix::io::write(&**stop, &1u64.to_ne_bytes()))
+                let _ = rustix::io::write(&**stop, &1u64.to_ne_bytes());
             }
             inherited => std::mem::forget(inherited),
         }

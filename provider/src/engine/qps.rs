@@ -31,6 +31,8 @@ pub(crate) struct Qps {
     schedule: Schedule,
     /// The routes that have waiters.
     congested: Vec<Route>,
+    /// One of those has nothing in flight, so no ACK will bring its waiters a turn.
+    has_idle_window: bool,
     last_number: Option<u16>,
 }
 
@@ -157,7 +159,7 @@ impl Qps {
     }
 
     pub(super) fn is_ready(&self) -> bool {
-        !self.schedule.ready.is_empty()
+        !self.schedule.ready.is_empty() || self.has_idle_window
     }
 
     pub(super) fn is_congested(&self) -> bool {
@@ -225,6 +227,13 @@ impl Qps {
             self.schedule
                 .update_after_turn(&entry.qp, &mut entry.listed);
         }
+        let is_idle = |route: &Route| {
+            resources
+                .peers
+                .get(route.0)
+                .is_some_and(|peer| peer.window.in_flight() == 0)
+        };
+        self.has_idle_window = self.congested.iter().any(is_idle);
     }
 
     /// Moves as many waiters to the front of the ready list as the window may have room for.

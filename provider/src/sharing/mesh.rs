@@ -75,7 +75,8 @@ impl Mesh {
                 &*epoll,
                 &*listener,
                 epoll::EventData::new_u64(LISTENER),
-                epoll::EventFlags::IN,
+                // Edges, so that having no descriptor to accept with does not make us spin.
+                epoll::EventFlags::IN | epoll::EventFlags::ET,
             )?;
             return Ok(Self {
                 slot: Slot(slot),
@@ -124,7 +125,7 @@ impl Mesh {
     }
 
     pub fn next_news(&mut self, buffer: &mut [u8]) -> Option<News> {
-        loop {
+        for _ in 0..2 {
             let mut ready = [MaybeUninit::uninit()];
             let (ready, _) =
                 epoll::wait(&*self.epoll, &mut ready, Some(&Timespec::default())).ok()?;
@@ -132,9 +133,11 @@ impl Mesh {
             if token != LISTENER {
                 return self.read(PeerId(token as usize), buffer);
             }
-            let socket = Private::new(net::accept_with(&*self.listener, FLAGS).ok()?);
-            self.admit(socket)?;
+            while let Ok(socket) = net::accept_with(&*self.listener, FLAGS) {
+                self.admit(Private::new(socket));
+            }
         }
+        None
     }
 
     fn read(&mut self, from: PeerId, buffer: &mut [u8]) -> Option<News> {

@@ -37,12 +37,10 @@ fn libfabric_pingpong_checks_its_data(endpoint: &str) {
     let size = if endpoint == "dgram" { 1024 } else { 65536 };
     let line = format!("rxe-rs run -- fi_pingpong -p verbs -e {endpoint} -c -I 20 -S {size}");
     assert_carries(network.client(), 20 * size, || {
-        drop(
-            network
-                .start_pair(&line, PORT)
-                .succeed()
-                .assert_prints("=20"),
-        )
+        network
+            .start_pair(&line, PORT)
+            .succeed()
+            .assert_prints("=20");
     });
 }
 
@@ -52,12 +50,10 @@ fn ucx_perftest_passes(transport: &str, test: &str) {
     let line =
         format!("env UCX_TLS={transport} rxe-rs run -- ucx_perftest -t {test} -n 200 -w 10 -s 8");
     assert_carries(network.client(), 200 * 8, || {
-        drop(
-            network
-                .start_pair(&line, PORT)
-                .succeed()
-                .assert_prints("Final:"),
-        )
+        network
+            .start_pair(&line, PORT)
+            .succeed()
+            .assert_prints("Final:");
     });
 }
 

@@ -3,17 +3,18 @@
 use rxe_rs_tests::{Datapath, Machine, Network, Suite, Topology};
 
 /// They ask for what only some hardware has, or for what the machine may lack.
-const REASONS_TO_SKIP: [&str; 9] = [
+const REASONS_TO_SKIP: [&str; 10] = [
     "dmabuf",
     "/dev/dri",
     "cuda",
     "huge pages",
     "Huge pages",
-    "Raw Packet QP",
+    "by root",
     "QP type 8",
     // The tag matching tests, whose CQ has tag fields.
     "Extended CQ is not supported",
-    "mport",
+    "Importing a device",
+    "object imports",
 ];
 
 pub fn register(suite: &mut Suite) {
