@@ -27,7 +27,7 @@ pub use event::{CmEvent, CmEventKind};
 pub(crate) use messages::Recipient;
 
 /// The Q_Key of every UD service and multicast group.
-const UDP_QKEY: u32 = 0x0123_4567;
+pub(crate) const UDP_QKEY: u32 = 0x0123_4567;
 const HOP_LIMIT: u8 = 64;
 /// 268 ms.
 const ACK_TIMEOUT: u8 = 16;

@@ -158,6 +158,10 @@ impl Qps {
         Some(result)
     }
 
+    pub fn any(&self, is_wanted: impl Fn(&QueuePair) -> bool) -> bool {
+        self.entries.values().any(|entry| is_wanted(&entry.qp))
+    }
+
     pub(super) fn is_ready(&self) -> bool {
         !self.schedule.ready.is_empty() || self.has_idle_window
     }

@@ -6,7 +6,8 @@ use rxe_rs_packet::Qpn;
 use rxe_rs_transport::{Destination, Path};
 
 use super::pd::Pd;
-use crate::ProtectionDomain;
+use crate::cm::UDP_QKEY;
+use crate::{Error, ProtectionDomain};
 
 pub struct AddressHandle {
     path: Path,
@@ -20,6 +21,24 @@ impl ProtectionDomain {
             path,
             _pd: self.0.clone(),
         }
+    }
+
+    /// An address with no GRH, which can only mean this port. RoCE refuses that, but datagram
+    /// rsockets reach their own QP so. It is allowed once the PD has a UD QP made for the CM.
+    #[doc(hidden)]
+    pub fn create_ah_without_grh(&self) -> Result<AddressHandle, Error> {
+        let port = self.context().device().port();
+        let has_cm_qp = self
+            .0
+            .lock()?
+            .qps
+            .any(|qp| qp.spec().pd == self.0.number && qp.attributes().qkey == UDP_QKEY);
+        let own = port
+            .gids
+            .first()
+            .filter(|_| has_cm_qp)
+            .ok_or(Error::NoGrh)?;
+        Ok(self.create_ah(port.path(0, *own)?))
     }
 }
 

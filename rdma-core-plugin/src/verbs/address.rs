@@ -36,7 +36,15 @@ pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr)
     // SAFETY: the verbs contract.
     pointer(|| unsafe {
         let (context, domain) = Pd::with_context(pd)?;
-        let path = path(domain.context().device(), &input(address)?)?;
+        let handle = match input(address)? {
+            ibv_ah_attr {
+                is_global: 0,
+                dlid: 0,
+                port_num: device::PORT,
+                ..
+            } => domain.create_ah_without_grh()?,
+            address => domain.create_ah(path(domain.context().device(), &address)?),
+        };
         Ah::create(context, |_, _| {
             Ok((
                 ibv_ah {
@@ -44,7 +52,7 @@ pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr)
                     pd,
                     handle: 0,
                 },
-                domain.create_ah(path),
+                handle,
             ))
         })
     })

@@ -1,5 +1,7 @@
 //! What the peer's messages do to a connection.
 
+use std::time::Duration;
+
 use rxe_rs_packet::mad::cm::{Message, Mra, Rej, Rep, answers, reason, sidr_status};
 use rxe_rs_packet::{Mtu, Service};
 
@@ -9,6 +11,9 @@ use crate::Path;
 
 /// The longest wait that an MRA may ask for, about a minute.
 const LONGEST_SERVICE_TIMEOUT: u8 = 24;
+/// Programs race a connect against their peer's listen, and count on a kernel's CM being slow.
+/// So a request that finds no listener is made again, for 85 ms in all.
+const LISTENER_GRACE_ROUNDS: u32 = 4;
 
 impl Target {
     /// What a request that came by `path` asks for, or why no listener could take it.
@@ -86,6 +91,13 @@ impl Connection {
                     duration(mra.service_timeout.min(LONGEST_SERVICE_TIMEOUT)),
                     step,
                 );
+            }
+            (M::Rej(rej), ReqSent)
+                if rej.reason == reason::INVALID_SERVICE_ID
+                    && self.refusals < LISTENER_GRACE_ROUNDS =>
+            {
+                self.wait_for_answer(Duration::from_millis(1 << (2 * self.refusals)), step);
+                self.refusals += 1;
             }
             (M::Rej(rej), _) if !self.is_over() => self.handle_rejection(rej, step),
 

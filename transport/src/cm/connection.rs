@@ -56,6 +56,8 @@ pub struct Connection {
     pub(super) last_sent: Option<Box<Message>>,
     pub(super) deadline: Option<Instant>,
     resend: Option<Resend>,
+    /// How often the peer has said that nothing listens.
+    pub(super) refusals: u32,
     /// Its owner has let go, and it lives on only to finish with the peer.
     pub(super) is_abandoned: bool,
     /// Both QPs may have been ready, so the owner is told when timewait ends.
@@ -86,6 +88,7 @@ impl Connection {
             last_sent: None,
             deadline: None,
             resend: None,
+            refusals: 0,
             is_abandoned: false,
             was_accepted: false,
         }

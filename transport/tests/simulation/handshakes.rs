@@ -15,6 +15,8 @@ use crate::network::Faults;
 
 const SERVED: u64 = 1;
 const UNSERVED: u64 = 2;
+/// Its listener comes 50 ms after the start.
+const LATE: u64 = 3;
 const FAULTS: Faults = Faults {
     loss: 0.2,
     duplication: 0.2,
@@ -46,6 +48,7 @@ struct World {
     /// The programs also reject, disconnect and destroy at random.
     is_fickle: bool,
     sent: BTreeSet<&'static str>,
+    start: Instant,
     now: Instant,
     random: Rng,
     serial: u32,
@@ -75,6 +78,7 @@ impl World {
                 ack_delay: 14,
             })
         });
+        let start = Instant::now();
         let (events, agenda, sent) = Default::default();
         Self {
             managers,
@@ -83,7 +87,8 @@ impl World {
             faults,
             is_fickle,
             sent,
-            now: Instant::now(),
+            start,
+            now: start,
             random,
             serial: 0,
         }
@@ -191,6 +196,9 @@ impl World {
                 manager.handle_message(&message, transaction, path_from(side), now, |_, target| {
                     match target.service_id {
                         SERVED => Admission::Take(fresh),
+                        LATE if now - self.start > Duration::from_millis(50) => {
+                            Admission::Take(fresh)
+                        }
                         _ => Admission::Reject(reason::INVALID_SERVICE_ID),
                     }
                 });
@@ -421,6 +429,14 @@ fn no_listener_rejects_and_no_answer_is_unreachable() {
     assert_eq!(outcome(clean, Service::Ud, SERVED), [Event::Established]);
     assert_eq!(outcome(dead, Service::Rc, SERVED), [Event::Unreachable]);
     assert_eq!(outcome(dead, Service::Ud, SERVED), [Event::Unreachable]);
+}
+
+#[test]
+fn listener_that_is_a_moment_late_still_gets_the_request() {
+    assert_eq!(
+        outcome(Faults::default(), Service::Rc, LATE),
+        [Event::Response]
+    );
 }
 
 #[test]
