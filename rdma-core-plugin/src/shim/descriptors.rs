@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -19,6 +19,18 @@ pub enum Descriptor {
     AsyncEvents(Context),
     CompletionEvents(Arc<CompletionChannel>),
     Cm(Arc<ucma::Channel>),
+}
+
+impl Descriptor {
+    /// Our own descriptor for the events, which is open as long as `self` lives.
+    pub fn semaphore(&self) -> Option<RawFd> {
+        match self {
+            Self::Commands => None,
+            Self::AsyncEvents(context) => Some(context.async_events().as_fd().as_raw_fd()),
+            Self::CompletionEvents(channel) => Some(channel.events().as_fd().as_raw_fd()),
+            Self::Cm(channel) => Some(channel.0.events().as_fd().as_raw_fd()),
+        }
+    }
 }
 
 /// The device and inode, which show most reuses of a number that was closed behind our back.

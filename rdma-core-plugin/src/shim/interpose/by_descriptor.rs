@@ -1,5 +1,6 @@
 //! The replaced functions that take a descriptor.
 
+use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::{ptr, slice};
 
@@ -10,53 +11,73 @@ use crate::shim::descriptors::{self, Descriptor};
 use crate::shim::{ucma, uverbs};
 use crate::verbs::events;
 
-/// What a call on a descriptor comes to.
+/// What a call on one of our descriptors comes to.
 #[derive(Clone, Copy)]
 enum Outcome {
-    NotOurs,
     Done(usize),
     /// Take one count from the descriptor, which may block, and try again.
     Wait,
 }
 
-/// Runs `call` until it is done. It is told whether a count has been taken for it.
+thread_local! {
+    /// Keeps a channel open while this thread waits on it, as the kernel would if another thread
+    /// closed it. It is here and not on the stack, so that a cancelled thread lets go of it too.
+    static SERVED: RefCell<Option<Descriptor>> = const { RefCell::new(None) };
+}
+
+/// Runs `call` until it is done, telling it whether a count has been taken for it.
+/// `None` if the descriptor is not ours.
 #[inline]
-unsafe fn serve(
-    fd: c_int,
-    call: impl Fn(Descriptor, bool) -> Result<Outcome> + Copy,
-) -> Option<isize> {
+fn serve(fd: c_int, call: impl Fn(&Descriptor, bool) -> Result<Outcome> + Copy) -> Option<isize> {
+    if !descriptors::is_listed(fd) {
+        return None;
+    }
     let mut has_count = false;
-    while descriptors::is_listed(fd) {
-        match boundary::enter(|| {
-            descriptors::get(fd).map_or(Ok(Outcome::NotOurs), |descriptor| {
-                call(descriptor, has_count)
-            })
-        }) {
-            Ok(Outcome::NotOurs) => break,
-            Ok(Outcome::Done(len)) => return Some(len as isize),
-            Err(_) => return Some(-1),
-            Ok(Outcome::Wait) => {
-                let mut count = 0u64;
-                // SAFETY: `count` has room for an eventfd's.
-                if unsafe {
-                    real!(read: fn(c_int, *mut c_void, usize) -> isize)(
-                        fd,
-                        (&raw mut count).cast(),
-                        size_of::<u64>(),
-                    )
-                } < 0
-                {
-                    return Some(-1);
-                }
-                has_count = true;
+    loop {
+        let step = boundary::enter(|| {
+            let held = has_count
+                .then(|| SERVED.try_with(RefCell::take).ok())
+                .flatten()
+                .flatten();
+            let Some(descriptor) = held.or_else(|| descriptors::get(fd)) else {
+                return Ok(None);
+            };
+            let outcome = call(&descriptor, has_count)?;
+            let mut semaphore = fd;
+            if let (Outcome::Wait, Some(own)) = (outcome, descriptor.semaphore())
+                && SERVED
+                    .try_with(|served| served.replace(Some(descriptor)))
+                    .is_ok()
+            {
+                semaphore = own;
             }
+            Ok(Some((outcome, semaphore)))
+        });
+        match step {
+            Ok(None) => return None,
+            Ok(Some((Outcome::Done(len), _))) => return Some(len as isize),
+            Ok(Some((Outcome::Wait, semaphore))) => has_count = take_count(semaphore),
+            Err(_) => return Some(-1),
+        }
+        if !has_count {
+            let error = Errno::from(std::io::Error::last_os_error());
+            let _ = boundary::enter(|| Ok(SERVED.try_with(RefCell::take).is_ok()));
+            error.set();
+            return Some(-1);
         }
     }
-    // It was closed during the wait.
-    has_count.then(|| {
-        Errno(libc::EBADF).set();
-        -1
-    })
+}
+
+fn take_count(semaphore: c_int) -> bool {
+    let mut count = 0u64;
+    // SAFETY: `count` has room for an eventfd's.
+    unsafe {
+        real!(read: fn(c_int, *mut c_void, usize) -> isize)(
+            semaphore,
+            (&raw mut count).cast(),
+            size_of::<u64>(),
+        ) > 0
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -67,7 +88,7 @@ pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len:
         unsafe { ptr::copy_nonoverlapping(event.as_ptr(), buffer.cast(), len) };
         Outcome::Done(len)
     };
-    let next_event = |descriptor, has_count: bool| {
+    let next_event = |descriptor: &Descriptor, has_count: bool| {
         require(!buffer.is_null(), INVALID)?;
         let claimed = match descriptor {
             Descriptor::Commands | Descriptor::Cm(_) => return Err(INVALID),
@@ -77,10 +98,10 @@ pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len:
             }
             _ if !has_count => None,
             Descriptor::AsyncEvents(context) => {
-                events::claim_async_event(&context).map(|event| give(event.as_bytes()))
+                events::claim_async_event(context).map(|event| give(event.as_bytes()))
             }
             Descriptor::CompletionEvents(channel) => {
-                events::claim_completion_event(&channel).map(|event| give(event.as_bytes()))
+                events::claim_completion_event(channel).map(|event| give(event.as_bytes()))
             }
         };
         Ok(claimed.unwrap_or(Outcome::Wait))
@@ -99,12 +120,12 @@ pub(super) unsafe extern "C-unwind" fn write(
     len: usize,
 ) -> isize {
     // SAFETY: the caller's buffer has `len` bytes, and the addresses in a command are its to give.
-    let execute = |descriptor, has_count| unsafe {
+    let execute = |descriptor: &Descriptor, has_count| unsafe {
         require(!buffer.is_null(), INVALID)?;
         let command = slice::from_raw_parts(buffer.cast(), len);
         let is_done = match descriptor {
             Descriptor::Commands => uverbs::execute(command).map(|()| true)?,
-            Descriptor::Cm(channel) => ucma::execute(&channel, command, has_count)?,
+            Descriptor::Cm(channel) => ucma::execute(channel, command, has_count)?,
             _ => return Err(INVALID),
         };
         Ok(if is_done {

@@ -19,7 +19,7 @@ use crate::device;
 pub use request::execute;
 
 /// Closing it destroys its ids.
-pub struct Channel(CmChannel);
+pub struct Channel(pub CmChannel);
 
 pub fn open(flags: OFlags) -> Result<OwnedFd> {
     let channel = Arc::new(Channel(device::get()?.create_cm_channel()?));
