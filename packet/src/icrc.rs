@@ -11,6 +11,8 @@ pub const LEN: usize = 4;
 
 /// Ones stand where InfiniBand has its local route header.
 const LRH_LEN: usize = 8;
+/// Up to here, copying a packet costs less than a second run of the CRC.
+const SHORT_PACKET_LEN: usize = 128;
 
 /// The ICRC of `packet`, which runs from the BTH to the end of the ICRC field.
 ///
@@ -18,7 +20,7 @@ const LRH_LEN: usize = 8;
 /// If `packet` has no room for a BTH and an ICRC.
 #[inline]
 pub fn compute(envelope: &Envelope, packet: &[u8]) -> u32 {
-    let mut prefix = [0xff; LRH_LEN + GRH_LEN + UDP_HEADER_LEN + Bth::LEN];
+    let mut prefix = [0xff; LRH_LEN + GRH_LEN + UDP_HEADER_LEN + SHORT_PACKET_LEN];
     let ip = &mut prefix[LRH_LEN..];
     let masked = Envelope {
         traffic_class: 0xff,
@@ -39,12 +41,20 @@ pub fn compute(envelope: &Envelope, packet: &[u8]) -> u32 {
     udp[..2].copy_from_slice(&envelope.source_port.to_be_bytes());
     udp[2..4].copy_from_slice(&envelope.destination_port.to_be_bytes());
     udp[4..6].copy_from_slice(&((UDP_HEADER_LEN + packet.len()) as u16).to_be_bytes());
-    bth[..Bth::LEN].copy_from_slice(&packet[..Bth::LEN]);
+    let covered = &packet[..packet.len() - LEN];
+    let (head, rest) = covered.split_at(if covered.len() <= SHORT_PACKET_LEN {
+        covered.len()
+    } else {
+        Bth::LEN
+    });
+    bth[..head.len()].copy_from_slice(head);
     bth[Bth::DEST_QP_OFFSET] = 0xff;
 
     let mut crc = crc32fast::Hasher::new();
-    crc.update(&prefix[..LRH_LEN + ip_len + UDP_HEADER_LEN + Bth::LEN]);
-    crc.update(&packet[Bth::LEN..packet.len() - LEN]);
+    crc.update(&prefix[..LRH_LEN + ip_len + UDP_HEADER_LEN + head.len()]);
+    if !rest.is_empty() {
+        crc.update(rest);
+    }
     crc.finalize()
 }
 

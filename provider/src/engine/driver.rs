@@ -204,7 +204,7 @@ impl Driver {
             engine.transmit(true);
         }
         let completed = engine.resources.completed;
-        let had_input = engine.receive();
+        let had_input = engine.receive(self.standby.load(Relaxed));
         if had_input || engine.has_output() {
             // The program is likely to answer a completion, and the ACK can ride with that.
             engine.transmit(engine.resources.completed == completed || !self.standby.load(Relaxed));

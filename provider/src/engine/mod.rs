@@ -15,8 +15,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rxe_rs_packet::Qpn;
-use rxe_rs_transport::SrqId;
+use rxe_rs_packet::{Qpn, Service};
+use rxe_rs_transport::{QpSpec, SrqId};
 
 use self::ingress::Ingress;
 use self::qps::Qps;
@@ -85,7 +85,7 @@ impl Engine {
     }
 
     /// Takes in what has arrived and what is due. Returns whether there was anything.
-    fn receive(&mut self) -> bool {
+    fn receive(&mut self, is_spinning: bool) -> bool {
         let Self {
             qps,
             resources,
@@ -101,7 +101,7 @@ impl Engine {
             return false;
         };
         qps.release_held(resources);
-        let datagrams = link.receive(|datagram| {
+        let datagrams = link.receive(is_spinning, |datagram| {
             Ingress {
                 qps,
                 resources,
@@ -220,6 +220,17 @@ impl Engine {
             }
             std::thread::sleep(FULL_SOCKET_PAUSE);
         }
+    }
+
+    pub fn create_qp(&mut self, spec: QpSpec, owner: Owner) -> Result<Qpn, Error> {
+        if let Some(network) = self
+            .network
+            .as_ref()
+            .filter(|_| spec.service == Service::Ud)
+        {
+            network.link.serve_datagrams()?;
+        }
+        self.qps.create(spec, owner)
     }
 
     /// An XRC target that is halfway through a message to it fails.

@@ -95,7 +95,7 @@ impl Progress<'_> {
         if has_news {
             engine.handle_news();
         }
-        let was_left_waiting = engine.qps.is_ready() | engine.receive();
+        let was_left_waiting = engine.qps.is_ready() | engine.receive(false);
         engine.transmit(true);
         if poller_is_gone {
             self.driver.standby.store(false, Relaxed);

@@ -80,7 +80,7 @@ impl Entry {
 
 impl Qps {
     /// `spec.qpn` is chosen here. Numbers go round, so a late packet finds no new QP.
-    pub fn create(&mut self, spec: QpSpec, owner: Owner) -> Result<Qpn, Error> {
+    pub(super) fn create(&mut self, spec: QpSpec, owner: Owner) -> Result<Qpn, Error> {
         limits::check_room("QPs", self.entries.len(), limits::QPS)?;
         let slot = self
             .slot

@@ -11,27 +11,28 @@ use std::{array, io, ptr};
 
 use socket2::Socket;
 
+use super::BUFFER_LEN;
 use super::message::{CONTROL_LEN, NAME_LEN, Outgoing, empty_header};
 use super::outbox::MAX_BATCHES;
-use super::{BUFFER_LEN, BUFFERS};
 
 const PREFIX_LEN: usize = NAME_LEN + CONTROL_LEN;
 
-pub(super) fn receive(
+/// Takes up to `MOST` datagrams.
+pub(super) fn receive<const MOST: usize>(
     socket: &Socket,
     flags: c_int,
     buffers: &mut [u8],
     mut deliver: impl FnMut(&[u8], &[u8], &[u8]),
 ) -> usize {
-    let buffers = &mut buffers[..BUFFERS * BUFFER_LEN];
+    let buffers = &mut buffers[..MOST * BUFFER_LEN];
     let base = buffers.as_mut_ptr();
     let at = |index: usize, offset: usize| base.wrapping_add(index * BUFFER_LEN + offset).cast();
-    let mut payloads: [_; BUFFERS] = array::from_fn(|index| libc::iovec {
+    let mut payloads: [_; MOST] = array::from_fn(|index| libc::iovec {
         iov_base: at(index, PREFIX_LEN),
         iov_len: BUFFER_LEN - PREFIX_LEN,
     });
     let payloads = payloads.as_mut_ptr();
-    let mut messages: [_; BUFFERS] = array::from_fn(|index| {
+    let mut messages: [_; MOST] = array::from_fn(|index| {
         let mut header = empty_header();
         (header.msg_name, header.msg_namelen) = (at(index, 0), NAME_LEN as _);
         (header.msg_control, header.msg_controllen) = (at(index, NAME_LEN), CONTROL_LEN as _);
@@ -48,7 +49,7 @@ pub(super) fn receive(
             libc::SYS_recvmmsg,
             socket.as_raw_fd(),
             messages.as_mut_ptr(),
-            BUFFERS,
+            MOST,
             flags | libc::MSG_DONTWAIT,
             no_timeout,
         )

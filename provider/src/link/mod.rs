@@ -4,6 +4,7 @@ mod message;
 mod mmsg;
 mod outbox;
 mod prober;
+mod rhythm;
 mod sockets;
 mod uring;
 
@@ -15,6 +16,7 @@ use rxe_rs_packet::Envelope;
 use socket2::Socket;
 
 use self::message::Outgoing;
+use self::rhythm::Rhythm;
 use self::uring::Rings;
 use crate::system::Private;
 use crate::{Datapath, Error, Settings};
@@ -46,6 +48,7 @@ pub(crate) struct Link {
     senders: Senders,
     buffers: MmapMut,
     outgoing: Vec<Outgoing>,
+    rhythm: Rhythm,
     udp_port: u16,
 }
 
@@ -63,20 +66,32 @@ impl Link {
             senders,
             buffers,
             outgoing: Vec::new(),
+            rhythm: Rhythm::default(),
             udp_port: settings.udp_port,
         })
     }
 
+    pub fn serve_datagrams(&self) -> io::Result<()> {
+        sockets::report_whole_header(&self.receiver)
+    }
+
     /// Hands over what has arrived, without waiting, and returns how many datagrams that was.
-    pub fn receive(&mut self, mut deliver: impl FnMut(Datagram)) -> usize {
-        let udp_port = self.udp_port;
+    /// A caller that `is_spinning` will call again at once, and may be given only a part.
+    pub fn receive(&mut self, is_spinning: bool, mut deliver: impl FnMut(Datagram)) -> usize {
+        let (udp_port, mut bytes_in) = (self.udp_port, 0);
         let deliver = |name: &[u8], control: &[u8], bytes: &[u8]| {
+            bytes_in += bytes.len();
             deliver(message::parse(name, control, bytes, udp_port));
         };
-        match self.rings.for_this_thread(&mut self.buffers) {
-            Some(ring) => ring.receive(&self.receiver, &mut self.buffers, deliver),
-            None => mmsg::receive(&self.receiver, 0, &mut self.buffers, deliver),
-        }
+        let datagrams = if is_spinning && self.rhythm.expects_lone_datagram() {
+            mmsg::receive::<1>(&self.receiver, 0, &mut self.buffers, deliver)
+        } else if let Some(ring) = self.rings.for_this_thread(&mut self.buffers) {
+            ring.receive(&self.receiver, &mut self.buffers, deliver)
+        } else {
+            mmsg::receive::<BUFFERS>(&self.receiver, 0, &mut self.buffers, deliver)
+        };
+        self.rhythm.note(datagrams, bytes_in);
+        datagrams
     }
 
     /// Sends without waiting. What the socket has no room for stays in `outbox`.
@@ -95,7 +110,12 @@ impl Link {
             // No route, or no such address any more: lost, as on a wire.
             _ => {}
         };
-        match self.rings.for_this_thread(&mut self.buffers) {
+        // For one datagram, a ring's bookkeeping only adds to the latency.
+        let is_batch = self.outgoing.len() > 1;
+        match is_batch
+            .then(|| self.rings.for_this_thread(&mut self.buffers))
+            .flatten()
+        {
             Some(ring) => ring.send(&mut self.outgoing, on_failure),
             None => mmsg::send(&mut self.outgoing, on_failure),
         }

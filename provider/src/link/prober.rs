@@ -31,7 +31,9 @@ impl Link {
                 hosts
                     .extend((report.errno == libc::ECONNREFUSED).then_some(report.envelope.source));
             };
-            while mmsg::receive(socket, libc::MSG_ERRQUEUE, &mut self.buffers, &mut note) != 0 {}
+            while mmsg::receive::<1>(socket, libc::MSG_ERRQUEUE, &mut self.buffers, &mut note) != 0
+            {
+            }
         }
         hosts
     }

@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_UDP};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rxe_rs_packet::Gid;
-use socket2::{InterfaceIndexOrAddress, Socket};
+use socket2::{Domain, InterfaceIndexOrAddress, Socket};
 
 use crate::system::{Private, enable_option, set_option};
 use crate::{Error, Settings};
@@ -33,13 +33,7 @@ pub(crate) fn bind_receiver(settings: &Settings) -> Result<Private<Socket>, Erro
     let (socket, wildcard) = open(AddressFamily::INET6).or_else(|_| open(AddressFamily::INET))?;
     if wildcard.is_ipv6() {
         socket.set_only_v6(false)?;
-        for name in [
-            libc::IPV6_RECVPKTINFO,
-            libc::IPV6_RECVHOPLIMIT,
-            libc::IPV6_RECVTCLASS,
-        ] {
-            enable_option(&*socket, IPPROTO_IPV6, name)?;
-        }
+        enable_option(&*socket, IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?;
         // Only an IPv4 socket takes the IPv4 groups that others have joined by default.
         socket.set_multicast_all_v4(true)?;
         // RoCE peers send a zero UDP checksum, as the ICRC covers the packet.
@@ -47,8 +41,6 @@ pub(crate) fn bind_receiver(settings: &Settings) -> Result<Private<Socket>, Erro
     } else {
         enable_option(&*socket, IPPROTO_IP, libc::IP_PKTINFO)?;
     }
-    enable_option(&*socket, IPPROTO_IP, libc::IP_RECVTTL)?;
-    socket.set_recv_tos_v4(true)?;
     // Without GRO we are only slower.
     let _ = enable_option(&*socket, IPPROTO_UDP, libc::UDP_GRO);
     socket.set_reuse_port(true)?;
@@ -58,6 +50,16 @@ pub(crate) fn bind_receiver(settings: &Settings) -> Result<Private<Socket>, Erro
         }
         bound => Ok(bound.map(|()| socket)?),
     }
+}
+
+/// Asks for the hop limit and traffic class too. They cost time, and only a UD QP's GRH shows them.
+pub(super) fn report_whole_header(socket: &Socket) -> io::Result<()> {
+    if socket.domain()? == Domain::IPV6 {
+        socket.set_recv_hoplimit_v6(true)?;
+        socket.set_recv_tclass_v6(true)?;
+    }
+    enable_option(socket, IPPROTO_IP, libc::IP_RECVTTL)?;
+    socket.set_recv_tos_v4(true)
 }
 
 /// The sockets that we send from. They stay unconnected and forbid fragmenting, because the

@@ -161,7 +161,7 @@ impl SendBatch<'_> {
 impl QueuePair {
     fn new(pd: &Arc<Pd>, spec: QpSpec, tag: u64, queues: Queues) -> Result<Self, Error> {
         pd.context.device().join_network()?;
-        let qpn = pd.lock()?.qps.create(spec, pd.context.owner(tag))?;
+        let qpn = pd.lock()?.create_qp(spec, pd.context.owner(tag))?;
         Ok(Self {
             qpn,
             service: spec.service,
