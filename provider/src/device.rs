@@ -98,7 +98,7 @@ impl Device {
     pub(crate) fn join_network(&self) -> Result<(), Error> {
         self.0
             .driver
-            .join_network(&self.0.settings, self.port().ifindex)?;
+            .join_network(&self.0.settings, || self.refresh_port())?;
         self.watch_port();
         Ok(())
     }

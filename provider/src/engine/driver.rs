@@ -138,14 +138,18 @@ impl Driver {
     }
 
     /// Opens the sockets and starts the progress thread, the first time.
-    pub fn join_network(self: &Arc<Self>, settings: &Settings, ifindex: u32) -> Result<(), Error> {
+    pub fn join_network(
+        self: &Arc<Self>,
+        settings: &Settings,
+        read_port: impl FnOnce() -> Arc<Port>,
+    ) -> Result<(), Error> {
         let mut locked = self.lock()?;
         if locked.state.thread.is_none() {
             let doorbell = Arc::new(Private::new(eventfd(
                 0,
                 EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
             )?));
-            let (receiver, news) = locked.join_network(settings, ifindex)?;
+            let (receiver, news) = locked.join_network(settings, &read_port())?;
             let watched = progress::Watched {
                 doorbell: doorbell.clone(),
                 news,
@@ -205,9 +209,10 @@ impl Driver {
         }
         let completed = engine.resources.completed;
         let had_input = engine.receive(self.standby.load(Relaxed));
-        if had_input || engine.has_output() {
-            // The program is likely to answer a completion, and the ACK can ride with that.
-            engine.transmit(engine.resources.completed == completed || !self.standby.load(Relaxed));
+        // The program is likely to answer a completion, and the ACK can ride with that.
+        let acks_now = engine.resources.completed == completed || !self.standby.load(Relaxed);
+        if engine.has_output() || acks_now && engine.qps.owe_acks() {
+            engine.transmit(acks_now);
         }
         state.idle_polls = if had_input {
             0

@@ -76,6 +76,13 @@ impl Qps {
     /// Delivers held packets in order, as far as they can be taken or can wait no longer.
     #[inline]
     pub(super) fn release_held(&mut self, resources: &mut Resources) {
+        if !self.held.packets.is_empty() {
+            self.release_some(resources);
+        }
+    }
+
+    #[cold]
+    fn release_some(&mut self, resources: &mut Resources) {
         while let Some(held) = self.held.packets.pop_front() {
             if let Ok(packet) = Packet::parse(&held.bytes) {
                 let may_wait =

@@ -67,9 +67,14 @@ impl Engine {
     fn join_network(
         &mut self,
         settings: &Settings,
-        ifindex: u32,
+        port: &Port,
     ) -> Result<(Receiver, Private<OwnedFd>), Error> {
-        let senders = Senders::open(settings.udp_port, settings.socket_buffer, ifindex)?;
+        let senders = Senders::open(
+            settings.udp_port,
+            settings.socket_buffer,
+            port.ifindex,
+            port.gids.first().copied(),
+        )?;
         let outbox = Outbox::new(&senders);
         let (member, receiver) = Member::join(settings)?;
         let link = Link::new(settings, receiver.clone(), senders)?;

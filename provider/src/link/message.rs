@@ -69,25 +69,34 @@ impl Outgoing {
             control: [0; _],
             control_len: 0,
         };
-        let (level, class, hops) = match path.source.ip() {
+        let (level, class, hops, usual_hop_limit) = match path.source.ip() {
             IpAddr::V4(ip) => {
-                message.add(
+                if scope != 0 || path.source != senders.ipv4_source {
+                    message.add(
+                        IPPROTO_IP,
+                        libc::IP_PKTINFO,
+                        &[scope.to_ne_bytes(), ip.octets(), [0; 4]],
+                    );
+                }
+                (
                     IPPROTO_IP,
-                    libc::IP_PKTINFO,
-                    &[scope.to_ne_bytes(), ip.octets(), [0; 4]],
-                );
-                (IPPROTO_IP, libc::IP_TOS, libc::IP_TTL)
+                    libc::IP_TOS,
+                    libc::IP_TTL,
+                    senders.ipv4_hop_limit,
+                )
             }
             IpAddr::V6(ip) => {
                 let [a, b, c, d]: [u32; 4] = zerocopy::transmute!(ip.octets());
                 message.add(IPPROTO_IPV6, libc::IPV6_PKTINFO, &[a, b, c, d, scope]);
-                (IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT)
+                (IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT, 0)
             }
         };
-        for (kind, value) in [(class, path.traffic_class), (hops, path.hop_limit)] {
-            if value != 0 {
-                message.add(level, kind, &c_int::from(value));
-            }
+        if path.traffic_class != 0 {
+            message.add(level, class, &c_int::from(path.traffic_class));
+        }
+        // A socket's own hop limit is not the one for multicast.
+        if scope != 0 || batch.hop_limit() != usual_hop_limit {
+            message.add(level, hops, &c_int::from(batch.hop_limit()));
         }
         if batch.segments > 1 {
             message.add(IPPROTO_UDP, libc::UDP_SEGMENT, &(batch.segment_len as u16));

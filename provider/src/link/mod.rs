@@ -96,9 +96,10 @@ impl Link {
 
     /// Sends without waiting. What the socket has no room for stays in `outbox`.
     pub fn send(&mut self, outbox: &mut Outbox) {
-        if outbox.is_empty() {
+        let Some((first, _)) = outbox.batches().next() else {
             return;
-        }
+        };
+        self.senders.adopt_hop_limit(first.hop_limit());
         self.outgoing.clear();
         let batches = outbox
             .batches()

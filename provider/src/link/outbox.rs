@@ -26,6 +26,18 @@ pub(super) struct Batch {
     kept: bool,
 }
 
+impl Batch {
+    /// IP cannot send with none.
+    pub fn hop_limit(&self) -> u8 {
+        const DEFAULT: u8 = 64;
+        if self.path.hop_limit == 0 {
+            DEFAULT
+        } else {
+            self.path.hop_limit
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     bytes: Box<[u8]>,
@@ -135,13 +147,16 @@ impl Outbox {
     }
 
     pub(super) fn clear_sent(&mut self) {
+        self.len = 0;
+        if self.batches.len() <= MAX_BATCHES && self.batches.iter().all(|batch| !batch.kept) {
+            return self.batches.clear();
+        }
         let unsent = self
             .batches
             .drain(..)
             .enumerate()
             .filter(|(index, batch)| batch.kept || *index >= MAX_BATCHES);
         let unsent: Vec<Batch> = unsent.map(|(_, batch)| batch).collect();
-        self.len = 0;
         for batch in unsent {
             let end = batch.start + batch.len;
             for start in (batch.start..end).step_by(batch.segment_len) {

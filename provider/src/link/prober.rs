@@ -14,7 +14,7 @@ pub(crate) struct Prober {
 
 impl Link {
     pub fn open_prober(&self) -> io::Result<Prober> {
-        let senders = Senders::open(self.udp_port, 1 << 20, self.senders.ifindex)?;
+        let senders = Senders::open(self.udp_port, 1 << 20, self.senders.ifindex, None)?;
         senders.keep_errors()?;
         Ok(Prober {
             outbox: Outbox::new(&senders),

@@ -72,17 +72,29 @@ pub(crate) struct Senders {
     pub udp_port: u16,
     pub ifindex: u32,
     pub has_gso: bool,
+    /// What the IPv4 socket does unless a message says otherwise, which costs each send time.
+    pub ipv4_source: Gid,
+    pub ipv4_hop_limit: u8,
 }
 
 impl Senders {
-    pub fn open(udp_port: u16, send_buffer: u32, ifindex: u32) -> io::Result<Self> {
+    pub fn open(
+        udp_port: u16,
+        send_buffer: u32,
+        ifindex: u32,
+        usual_source: Option<Gid>,
+    ) -> io::Result<Self> {
+        let usual_source = usual_source.map(Gid::ip);
         let bound = |family, level, no_fragments| -> io::Result<_> {
             let (socket, wildcard) = open(family)?;
             set_option(&*socket, level, no_fragments, libc::IP_PMTUDISC_DO)?;
             socket.set_send_buffer_size(send_buffer as usize)?;
             // No packet should come to these sockets.
             socket.set_recv_buffer_size(0)?;
-            socket.bind(&SocketAddr::new(wildcard, 0).into())?;
+            let source = usual_source
+                .filter(|ip| ip.is_ipv4() && wildcard.is_ipv4())
+                .unwrap_or(wildcard);
+            socket.bind(&SocketAddr::new(source, 0).into())?;
             let port = socket
                 .local_addr()?
                 .as_socket()
@@ -98,9 +110,21 @@ impl Senders {
             ipv4,
             ipv6,
             ports: [ipv4_port, ipv6_port.unwrap_or(0)],
+            ipv4_source: usual_source
+                .filter(IpAddr::is_ipv4)
+                .map(Gid::from)
+                .unwrap_or_default(),
+            ipv4_hop_limit: 0,
             udp_port,
             ifindex,
         })
+    }
+
+    /// The first hop limit in use becomes the socket's own.
+    pub(super) fn adopt_hop_limit(&mut self, hop_limit: u8) {
+        if self.ipv4_hop_limit == 0 && self.ipv4.set_ttl_v4(hop_limit.into()).is_ok() {
+            self.ipv4_hop_limit = hop_limit;
+        }
     }
 
     /// Makes the sockets keep ICMP errors. Each error also fails one later send.
