@@ -25,7 +25,13 @@ pub fn register(suite: &mut Suite) {
     sized.retain(|program| !program.contains("atomic"));
 
     suite.add_matrix(all, Datapath::ALL, passes_with_its_defaults_on_one_host);
-    suite.add_matrix(sized, Datapath::ALL, passes_at_all_sizes);
+    // perftest pauses at each size, so the second datapath gets only the heaviest programs.
+    suite.add_matrix(sized, [Datapath::Uring], passes_at_all_sizes);
+    suite.add_matrix(
+        ["ib_send_bw", "ib_read_bw", "ib_write_bw -c UC"],
+        [Datapath::Mmsg],
+        passes_at_all_sizes,
+    );
     suite.add_matrix(
         bandwidth.clone(),
         Datapath::ALL,
