@@ -77,12 +77,7 @@ impl Device {
     /// Sends the ACKs that peers are owed, and ends every CM connection.
     /// Call it before exiting with objects still open.
     pub fn prepare_for_exit(&self) {
-        if let Ok(mut engine) = self.driver().lock() {
-            engine.drain();
-            let now = engine.resources.now;
-            engine.cm.abandon_all(now);
-            engine.drain();
-        }
+        self.driver().take_leave();
     }
 
     /// Whether the device was running in the parent when this process was forked.

@@ -7,9 +7,9 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -23,15 +23,11 @@ const POLLS_TO_TAKE_OVER: u32 = 32;
 const POLLS_BEFORE_YIELDING: u32 = 256;
 /// The most posts that wait for the next poll.
 const BATCHED_POSTS: u32 = 32;
-
-pub(super) struct Thread {
-    pub handle: JoinHandle<()>,
-    pub doorbell: Arc<Private<OwnedFd>>,
-}
+const LONGEST_LEAVE: Duration = Duration::from_millis(500);
 
 pub(super) struct Driven {
     pub engine: Engine,
-    pub thread: Option<Thread>,
+    pub thread: Option<JoinHandle<()>>,
     /// When the progress thread next wakes by itself, unless it stands by.
     pub wake_at: Option<Instant>,
     /// Polling does not take over before this, having left packets waiting.
@@ -50,6 +46,10 @@ pub(crate) struct Driver {
     pub(super) polls: AtomicU32,
     polls_when_armed: AtomicU32,
     has_batched_posts: AtomicBool,
+    /// Wakes the progress thread.
+    doorbell: OnceLock<Arc<Private<OwnedFd>>>,
+    /// Set to have the progress thread take leave of the peers, and cleared when it has.
+    pub(super) is_leaving: AtomicBool,
 }
 
 /// The locked engine. Letting go sends what the holder has caused.
@@ -78,6 +78,8 @@ impl Driver {
             polls: AtomicU32::new(0),
             polls_when_armed: AtomicU32::new(0),
             has_batched_posts: AtomicBool::new(false),
+            doorbell: OnceLock::new(),
+            is_leaving: AtomicBool::new(false),
         }
     }
 
@@ -158,7 +160,8 @@ impl Driver {
             let driver = self.clone();
             let spawned = system::spawn(move || progress::run(&driver, &watched));
             let handle = spawned.inspect_err(|_| locked.network = None)?;
-            locked.state.thread = Some(Thread { handle, doorbell });
+            locked.state.thread = Some(handle);
+            self.doorbell.get_or_init(|| doorbell);
             self.joined_in.store(system::generation(), Relaxed);
         }
         Ok(())
@@ -167,8 +170,28 @@ impl Driver {
     pub fn stop(&self) {
         let thread = self.state().thread.take();
         if let Some(thread) = thread {
-            thread.ring();
-            let _ = thread.handle.join();
+            self.ring();
+            let _ = thread.join();
+        }
+    }
+
+    fn ring(&self) {
+        if let Some(doorbell) = self.doorbell.get() {
+            // Only a count near 2⁶⁴ fails.
+            let _ = rustix::io::write(&***doorbell, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// It takes no lock, since `exit` may come from a signal handler on a thread that holds one.
+    pub fn take_leave(&self) {
+        if self.is_inherited() || self.doorbell.get().is_none() {
+            return;
+        }
+        self.is_leaving.store(true, Relaxed);
+        self.ring();
+        let give_up = Instant::now() + LONGEST_LEAVE;
+        while self.is_leaving.load(Relaxed) && Instant::now() < give_up {
+            std::thread::sleep(Duration::from_micros(50));
         }
     }
 
@@ -197,7 +220,7 @@ impl Driver {
             polls.wrapping_sub(self.polls_when_armed.load(Relaxed)) >= POLLS_TO_TAKE_OVER;
         if !self.standby.load(Relaxed) && is_busy_polling && now >= state.watch_until {
             self.standby.store(state.thread.is_some(), Relaxed);
-            state.thread.iter().for_each(Thread::ring);
+            self.ring();
         }
         state.posts_since_poll = 0;
         self.has_batched_posts.store(false, Relaxed);
@@ -227,10 +250,10 @@ impl Driver {
     pub fn hand_back(&self) {
         self.count_polls_afresh();
         if self.standby.load(Relaxed)
-            && let Ok(locked) = self.lock()
+            && let Ok(_sends_what_waited) = self.lock()
         {
             self.standby.store(false, Relaxed);
-            locked.state.thread.iter().for_each(Thread::ring);
+            self.ring();
         }
     }
 
@@ -249,15 +272,8 @@ impl Driver {
             .filter(|&at| state.wake_at.is_none_or(|wake| at < wake))
         {
             state.wake_at = Some(deadline);
-            state.thread.iter().for_each(Thread::ring);
+            self.ring();
         }
-    }
-}
-
-impl Thread {
-    fn ring(&self) {
-        // Only a count near 2⁶⁴ fails.
-        let _ = rustix::io::write(&**self.doorbell, &1u64.to_ne_bytes());
     }
 }
 

@@ -227,6 +227,13 @@ impl Engine {
         }
     }
 
+    /// The ACKs go first, so that a peer sees its last completion before it is disconnected.
+    fn take_leave(&mut self) {
+        self.drain();
+        self.cm.abandon_all(self.resources.now);
+        self.drain();
+    }
+
     pub fn create_qp(&mut self, spec: QpSpec, owner: Owner) -> Result<Qpn, Error> {
         if let Some(network) = self
             .network

@@ -97,6 +97,10 @@ impl Progress<'_> {
         }
         let was_left_waiting = engine.qps.is_ready() | engine.receive(false);
         engine.transmit(true);
+        if self.driver.is_leaving.load(Relaxed) {
+            engine.take_leave();
+            self.driver.is_leaving.store(false, Relaxed);
+        }
         if poller_is_gone {
             self.driver.standby.store(false, Relaxed);
             self.driver.count_polls_afresh();

@@ -3,7 +3,6 @@
 use std::io;
 use std::mem::offset_of;
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::fd::AsRawFd;
 
 use libc::{
     BPF_A, BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_JA, BPF_JEQ, BPF_JMP, BPF_K,
@@ -102,7 +101,7 @@ pub(super) fn steer(
         instruction(BPF_RET | BPF_A, 0),
         choose(fallback.map_or(u32::MAX, u32::from)),
     ]);
-    system::attach_steering(socket.as_raw_fd(), &program)
+    system::attach_steering(socket, &program)
 }
 
 /// A search for our own index. A probe for an index that no socket has goes anywhere, but such

@@ -99,6 +99,34 @@ CASE(atomic_write_lands_and_its_completion_has_the_time)
     CHECK_EQ(memcmp(pair.target->addr, "8 bytes!", 8), 0);
 }
 
+/* ibv_wr_flush is newer than the distribution's header. Its function follows that of atomic write. */
+typedef void flush_function(struct ibv_qp_ex *, uint32_t rkey, uint64_t address, size_t length,
+                            uint8_t placement, uint8_t level);
+#define ACCESS_FLUSH_GLOBAL (1 << 8)
+#define WC_FLUSH 8
+
+static void post_flush(struct ibv_qp_ex *qp, const struct ibv_mr *region)
+{
+    flush_function *flush;
+    memcpy(&flush, (char *)&qp->wr_atomic_write + sizeof flush, sizeof flush);
+    ibv_wr_start(qp);
+    flush(qp, region->rkey, (uintptr_t)region->addr, MESSAGE_BYTES, 1, 0);
+    CHECK_EQ(ibv_wr_complete(qp), 0);
+}
+
+CASE(newest_only_flush_needs_the_right_to_flush)
+{
+    struct settings settings = defaults;
+    settings.qp_access |= ACCESS_FLUSH_GLOBAL;
+    struct pair pair = connect_pair(settings);
+    struct ibv_cq_ex *cq;
+    struct ibv_qp_ex *qp = extend_requester(&pair, &cq);
+    post_flush(qp, new_region(pair.responder.pd, ACCESS_FLUSH_GLOBAL));
+    CHECK_EQ(EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_SUCCESS).opcode, WC_FLUSH);
+    post_flush(qp, pair.target);
+    EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_REM_ACCESS_ERR);
+}
+
 CASE(on_demand_region_follows_what_is_mapped)
 {
     struct pair pair = connect_pair(defaults);

@@ -1,6 +1,7 @@
 /* What the device costs a process, and how it gets on with fork and exit. */
 #include <dirent.h>
 #include <netinet/in.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -66,6 +67,24 @@ CASE(forked_child_has_no_socket_and_leaves_the_parent_connected)
     check_send_arrives(&pair);
 }
 
+CASE(children_that_exec_or_close_everything_leave_the_parent_connected)
+{
+    struct pair pair = connect_pair(defaults);
+    CHECK_EQ(system("true"), 0); /* NOLINT(cert-env33-c) */
+    check_send_arrives(&pair);
+    pid_t child = fork();
+    if (child == 0) {
+        for (int fd = 3; fd < 4096; fd++)
+            close(fd);
+        execlp("true", "true", NULL);
+        _exit(1);
+    }
+    expect_clean_exit(child);
+    CHECK_EQ(ibv_req_notify_cq(pair.responder.recv_cq, 0), 0);
+    check_send_arrives(&pair);
+    expect_cq_event(&pair.responder);
+}
+
 CASE(forked_child_can_open_the_device_anew)
 {
     struct pair pair = connect_pair(defaults);
@@ -123,6 +142,27 @@ CASE(exit_right_after_the_last_completion_still_acknowledges_it)
 CASE(destroy_right_after_the_last_completion_still_acknowledges_it)
 {
     check_last_send_is_acknowledged(true);
+}
+
+static void exit_now(int signal)
+{
+    (void)signal;
+    exit(0); /* NOLINT(bugprone-signal-handler): programs do this on Ctrl-C. */
+}
+
+CASE(exit_from_a_signal_handler_ends_a_polling_process)
+{
+    for (int round = 0; round < 6; round++) {
+        pid_t child = fork();
+        if (child == 0) {
+            struct endpoint endpoint = open_endpoint(defaults);
+            signal(SIGALRM, exit_now);
+            ualarm(5000, 0);
+            for (;;)
+                is_empty(endpoint.send_cq);
+        }
+        expect_clean_exit(child);
+    }
 }
 
 static long context_switches(void)

@@ -1,6 +1,6 @@
 //! Every case of the C programs `behaviour` and `cm-behaviour`.
 
-use rxe_rs_tests::{Host, Machine, Network, Stack, Suite, Topology};
+use rxe_rs_tests::{Host, Machine, Network, RdmaCore, Stack, Suite, Topology};
 
 pub fn register(suite: &mut Suite) {
     add_cases(suite, "behaviour", &Vec::from_iter(Stack::all()));
@@ -13,7 +13,10 @@ fn add_cases(suite: &mut Suite, runner: &str, stacks: &[Stack]) {
     let cases: Vec<_> = list.assert_success().stdout.lines().collect();
     assert!(!cases.is_empty(), "there are no cases\n{list}");
     for case in cases {
-        for &stack in stacks {
+        let has_its_verbs = |stack: &&Stack| {
+            stack.rdma_core == RdmaCore::Newest || !case.starts_with("newest_only_")
+        };
+        for &stack in stacks.iter().filter(has_its_verbs) {
             let program = format!("{runner} {case}");
             suite.add_named(format!("{module}::{case}/{stack}"), move || {
                 let network = Network::new(Topology::OneHost);

@@ -1,0 +1,84 @@
+//! Socket options and interface requests.
+
+use std::ffi::c_int;
+use std::os::fd::AsRawFd;
+use std::{io, mem, ptr};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+/// sysfs cannot tell, as it may show another network namespace.
+pub(crate) fn interface_mtu(name: &str) -> io::Result<usize> {
+    let socket = rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    // SAFETY: zeroes are a valid `ifreq`, the name keeps its terminator, and the call sets the MTU.
+    unsafe {
+        let mut request: libc::ifreq = mem::zeroed();
+        for (to, from) in request.ifr_name[..libc::IFNAMSIZ - 1]
+            .iter_mut()
+            .zip(name.bytes())
+        {
+            *to = from as _;
+        }
+        match libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFMTU, &raw mut request) {
+            0 => Ok(request.ifr_ifru.ifru_mtu as usize),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+pub(crate) fn enable_option(socket: &impl AsRawFd, level: c_int, name: c_int) -> io::Result<()> {
+    set_option(socket, level, name, 1)
+}
+
+/// For the options that socket2 lacks.
+pub(crate) fn set_option(
+    socket: &impl AsRawFd,
+    level: c_int,
+    name: c_int,
+    value: c_int,
+) -> io::Result<()> {
+    // SAFETY: an integer points to nothing.
+    unsafe { set_any_option(socket, level, name, &value) }
+}
+
+pub(crate) fn attach_steering(
+    socket: &impl AsRawFd,
+    program: &[libc::sock_filter],
+) -> io::Result<()> {
+    let program = libc::sock_fprog {
+        len: program.len() as u16,
+        filter: program.as_ptr().cast_mut(),
+    };
+    // SAFETY: it points to that many instructions, which the kernel only reads.
+    unsafe {
+        set_any_option(
+            socket,
+            libc::SOL_SOCKET,
+            libc::SO_ATTACH_REUSEPORT_CBPF,
+            &program,
+        )
+    }
+}
+
+/// # Safety
+/// Any pointer in `value` must be valid for what the option does with it.
+unsafe fn set_any_option<T>(
+    socket: &impl AsRawFd,
+    level: c_int,
+    name: c_int,
+    value: &T,
+) -> io::Result<()> {
+    let (pointer, len) = (
+        ptr::from_ref(value).cast(),
+        size_of::<T>() as libc::socklen_t,
+    );
+    // SAFETY: the pointer and length are those of `value`.
+    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
