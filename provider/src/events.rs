@@ -9,7 +9,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::ReadWriteFlags;
 use rxe_rs_transport::QpEvent;
 
-use crate::lock;
+use crate::{lock, system};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -49,8 +49,7 @@ impl<T> EventQueue<T> {
 
     pub(crate) fn push(&self, event: T) {
         lock(&self.events).push_back(event);
-        // Only a count near 2⁶⁴ fails.
-        let _ = rustix::io::write(&self.semaphore, &1u64.to_ne_bytes());
+        system::signal(&self.semaphore);
     }
 
     /// Takes back the events of an object that is going away.

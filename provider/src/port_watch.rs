@@ -104,9 +104,7 @@ impl Watcher {
 impl Drop for Watcher {
     fn drop(&mut self) {
         match self.stop.take() {
-            Some(stop) if self.is_running() => {
-                let _ = rustix::io::write(&**stop, &1u64.to_ne_bytes());
-            }
+            Some(stop) if self.is_running() => system::signal(&stop),
             inherited => std::mem::forget(inherited),
         }
     }

@@ -42,10 +42,7 @@ impl Cm {
     fn listener(&self, request: &Message, member: &Member) -> Option<u64> {
         let by_address = || {
             let (space, local, _) = ends(request)?;
-            member.ports.as_ref()?.listener(
-                space,
-                SocketAddr::new(local.ip().to_canonical(), local.port()),
-            )
+            member.ports.as_ref()?.listener(space, local)
         };
         by_address().or_else(|| {
             self.services
@@ -67,15 +64,9 @@ impl Cm {
         }
         match (message.request().and(member.ports.as_ref()), message.ids()) {
             (Some(ports), _) => {
-                let by_address =
-                    ends(message)
-                        .filter(|_| !was_passed_on)
-                        .and_then(|(space, local, _)| {
-                            ports.listening_slot(
-                                space,
-                                SocketAddr::new(local.ip().to_canonical(), local.port()),
-                            )
-                        });
+                let by_address = ends(message)
+                    .filter(|_| !was_passed_on)
+                    .and_then(|(space, local, _)| ports.listening_slot(space, local));
                 by_address
                     .or_else(|| ports.next_service_slot(was_passed_on))
                     .map_or(Recipient::Us, Recipient::Slot)

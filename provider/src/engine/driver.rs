@@ -177,8 +177,7 @@ impl Driver {
 
     fn ring(&self) {
         if let Some(doorbell) = self.doorbell.get() {
-            // Only a count near 2⁶⁴ fails.
-            let _ = rustix::io::write(&***doorbell, &1u64.to_ne_bytes());
+            system::signal(doorbell);
         }
     }
 

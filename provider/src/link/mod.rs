@@ -49,7 +49,6 @@ pub(crate) struct Link {
     buffers: MmapMut,
     outgoing: Vec<Outgoing>,
     rhythm: Rhythm,
-    udp_port: u16,
 }
 
 impl Link {
@@ -67,7 +66,6 @@ impl Link {
             buffers,
             outgoing: Vec::new(),
             rhythm: Rhythm::default(),
-            udp_port: settings.udp_port,
         })
     }
 
@@ -78,7 +76,7 @@ impl Link {
     /// Hands over what has arrived, without waiting, and returns how many datagrams that was.
     /// A caller that `is_spinning` will call again at once, and may be given only a part.
     pub fn receive(&mut self, is_spinning: bool, mut deliver: impl FnMut(Datagram)) -> usize {
-        let (udp_port, mut bytes_in) = (self.udp_port, 0);
+        let (udp_port, mut bytes_in) = (self.senders.udp_port, 0);
         let deliver = |name: &[u8], control: &[u8], bytes: &[u8]| {
             bytes_in += bytes.len();
             deliver(message::parse(name, control, bytes, udp_port));

@@ -14,7 +14,7 @@ pub(crate) struct Prober {
 
 impl Link {
     pub fn open_prober(&self) -> io::Result<Prober> {
-        let senders = Senders::open(self.udp_port, 1 << 20, self.senders.ifindex, None)?;
+        let senders = Senders::open(self.senders.udp_port, 1 << 20, self.senders.ifindex, None)?;
         senders.keep_errors()?;
         Ok(Prober {
             outbox: Outbox::new(&senders),
@@ -27,7 +27,7 @@ impl Link {
         let mut hosts = Vec::new();
         for socket in prober.senders.sockets() {
             let mut note = |name: &[u8], control: &[u8], bytes: &[u8]| {
-                let report = message::parse(name, control, bytes, self.udp_port);
+                let report = message::parse(name, control, bytes, self.senders.udp_port);
                 hosts
                     .extend((report.errno == libc::ECONNREFUSED).then_some(report.envelope.source));
             };

@@ -189,7 +189,7 @@ impl QueuePair {
     }
 
     pub fn attributes(&self) -> Result<Attributes, Error> {
-        let Engine { qps, resources, .. } = &mut *self.driver().lock_quietly()?;
+        let Engine { qps, resources, .. } = &mut *self.pd.lock()?;
         Ok(qps
             .with(self.qpn, resources, |qp, _| *qp.attributes())
             .unwrap_or_default())
@@ -217,25 +217,17 @@ impl QueuePair {
             return Err(Error::Group(group));
         }
         let ifindex = self.pd.context.device().port().ifindex;
-        self.driver()
-            .lock_quietly()?
-            .qps
-            .groups
-            .attach(group, self.qpn, ifindex)
+        self.pd.lock()?.qps.groups.attach(group, self.qpn, ifindex)
     }
 
     pub fn detach_multicast(&self, group: Gid) -> Result<(), Error> {
-        self.driver()
-            .lock_quietly()?
-            .qps
-            .groups
-            .detach(group, self.qpn)
+        self.pd.lock()?.qps.groups.detach(group, self.qpn)
     }
 
     /// Whether it is attached to a multicast group.
     pub fn is_attached(&self) -> bool {
-        self.driver()
-            .lock_quietly()
+        self.pd
+            .lock()
             .is_ok_and(|engine| engine.qps.groups.has(self.qpn))
     }
 
@@ -253,7 +245,7 @@ impl QueuePair {
 
     #[inline]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let mut engine = self.driver().lock_quietly()?;
+        let mut engine = self.pd.lock()?;
         let Engine { qps, resources, .. } = &mut *engine;
         qps.with(self.qpn, resources, |qp, host| {
             qp.post_receive(id, sges, host)

@@ -212,13 +212,13 @@ impl Ports {
         let claims = self.claims.get(&(space, destination.port()))?;
         claims
             .iter()
-            .find(|(_, claim)| claim.accepts(destination.ip()))
+            .find(|(_, claim)| claim.accepts(destination.ip().to_canonical()))
             .map(|&(key, _)| key)
     }
 
     /// The other process that listens there.
     pub fn listening_slot(&self, space: PortSpace, destination: SocketAddr) -> Option<Slot> {
-        listener_codes(destination.ip())
+        listener_codes(destination.ip().to_canonical())
             .into_iter()
             .find_map(|code| {
                 let range = self.range(

@@ -22,3 +22,8 @@ pub(crate) fn random() -> u32 {
     .expect("Linux has getrandom");
     u32::from_ne_bytes(bytes)
 }
+
+/// Adds one to an eventfd. Only a count near 2⁶⁴ fails.
+pub(crate) fn signal(eventfd: &std::os::fd::OwnedFd) {
+    let _ = rustix::io::write(eventfd, &1u64.to_ne_bytes());
+}

@@ -11,7 +11,7 @@ use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::address::Ah;
-use super::post::sges;
+use super::post::{remote, sges};
 use super::qp::Qp;
 use super::window::binding;
 use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, contain, input, require};
@@ -151,13 +151,6 @@ unsafe fn begin(c: *mut ibv_qp_ex, action: impl FnOnce() -> Result<Action>) {
             });
             Ok(())
         });
-    }
-}
-
-fn remote(rkey: u32, address: u64) -> Remote {
-    Remote {
-        address,
-        key: Key(rkey),
     }
 }
 

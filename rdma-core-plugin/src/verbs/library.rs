@@ -28,6 +28,9 @@ pub enum Missing {
 impl Library {
     pub fn get() -> Result<&'static Self, Missing> {
         static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
+        if let Some(known) = LIBRARY.get() {
+            return known.as_ref().ok_or(Missing::UnknownLayout);
+        }
         // SAFETY: the name is a C string. By name, it is found even if it was opened locally.
         // The handle is kept, since our registration would not outlive the library.
         let handle = unsafe {

@@ -150,6 +150,13 @@ unsafe fn inline_data<'a>(sges: &[Sge], gathered: &'a mut Vec<u8>) -> Result<&'a
     Ok(gathered)
 }
 
+pub fn remote(rkey: u32, address: u64) -> Remote {
+    Remote {
+        address,
+        key: Key(rkey),
+    }
+}
+
 /// Reads only the fields that the opcode uses.
 #[inline]
 unsafe fn action(request: &ibv_send_wr, service: Service) -> Result<Action> {
@@ -158,10 +165,6 @@ unsafe fn action(request: &ibv_send_wr, service: Service) -> Result<Action> {
         IBV_WR_SEND_WITH_IMM | IBV_WR_RDMA_WRITE_WITH_IMM
     );
     let immediate = has_immediate.then(|| u32::from_be(request.imm_data));
-    let remote = |address, rkey| Remote {
-        address,
-        key: Key(rkey),
-    };
     // SAFETY: the verbs contract, by which the opcode says which member of the union is set.
     unsafe {
         let wr = &request.wr;
@@ -173,14 +176,14 @@ unsafe fn action(request: &ibv_send_wr, service: Service) -> Result<Action> {
             }
             IBV_WR_SEND | IBV_WR_SEND_WITH_IMM => Action::Send { immediate },
             IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM => Action::Write {
-                to: remote(wr.rdma.remote_addr, wr.rdma.rkey),
+                to: remote(wr.rdma.rkey, wr.rdma.remote_addr),
                 immediate,
             },
             IBV_WR_RDMA_READ => Action::Read {
-                from: remote(wr.rdma.remote_addr, wr.rdma.rkey),
+                from: remote(wr.rdma.rkey, wr.rdma.remote_addr),
             },
             IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD => Action::Atomic {
-                target: remote(wr.atomic.remote_addr, wr.atomic.rkey),
+                target: remote(wr.atomic.rkey, wr.atomic.remote_addr),
                 atomic: match request.opcode {
                     IBV_WR_ATOMIC_FETCH_AND_ADD => Atomic::FetchAdd(wr.atomic.compare_add),
                     _ => Atomic::CompareSwap {
