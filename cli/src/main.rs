@@ -1,16 +1,20 @@
-//! The `rxe-rs` command. It only prepares the environment that loads the device into a program.
+//! The `rxe-rs` command: it loads the device into a program, and looks at devices that run.
 
+mod discover;
 mod environment;
+mod options;
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{self, ExitCode};
 
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use environment::Options;
+use options::{NetworkOptions, Options};
 
 /// A soft RoCEv2 device in user space: no kernel module, root or RDMA hardware.
 #[derive(Parser)]
@@ -35,28 +39,49 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Map the nodes that can be reached from one, and the links between them
+    Discover {
+        #[command(flatten)]
+        network: NetworkOptions,
+        #[command(flatten)]
+        arguments: discover::Arguments,
+    },
 }
 
-/// Why we stop, and the exit status for it.
+/// A failure whose exit status is not 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 struct Failure(String, u8);
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Run { options, program } => run(&options, &program),
         Command::Env { options } => print_exports(&options),
+        Command::Discover { network, arguments } => network
+            .settings()
+            .and_then(|settings| discover::walk(&arguments, &settings))
+            .and_then(|fabric| print(&fabric, arguments.json)),
     };
-    let Err(Failure(message, status)) = outcome else {
+    let Err(error) = outcome else {
         return ExitCode::SUCCESS;
     };
-    eprintln!("rxe-rs: {message}");
-    status.into()
+    eprintln!("rxe-rs: {error:#}");
+    let failure = error.downcast_ref::<Failure>();
+    failure.map_or(1, |failure| failure.1).into()
+}
+
+fn print(report: &(impl Display + serde::Serialize), as_json: bool) -> Result<()> {
+    Ok(match as_json {
+        true => writeln!(io::stdout(), "{}", serde_json::to_string(report)?),
+        false => write!(io::stdout(), "{report}"),
+    }?)
 }
 
 /// The program takes over this process, so its exit status and signals are ours.
-fn run(options: &Options, program: &[OsString]) -> Result<(), Failure> {
+fn run(options: &Options, program: &[OsString]) -> Result<()> {
     let error = process::Command::new(&program[0])
         .args(&program[1..])
-        .envs(options.variables()?)
+        .envs(environment::variables(options)?)
         .exec();
     // A shell's statuses.
     let status = if error.kind() == io::ErrorKind::NotFound {
@@ -64,20 +89,14 @@ fn run(options: &Options, program: &[OsString]) -> Result<(), Failure> {
     } else {
         126
     };
-    Err(Failure(
-        format!("cannot run {:?}: {error}", program[0]),
-        status,
-    ))
+    Err(Failure(format!("cannot run {:?}: {error}", program[0]), status).into())
 }
 
-fn print_exports(options: &Options) -> Result<(), Failure> {
+fn print_exports(options: &Options) -> Result<()> {
     let mut script = Vec::new();
-    for (name, value) in options.variables()? {
-        let quoted = shlex::bytes::try_quote(value.as_bytes())
-            .map_err(|error| Failure(format!("{name}: {error}"), 1))?;
+    for (name, value) in environment::variables(options)? {
+        let quoted = shlex::bytes::try_quote(value.as_bytes()).context(name)?;
         script.extend([b"export ", name.as_bytes(), b"=", &quoted, b"\n"].concat());
     }
-    io::stdout()
-        .write_all(&script)
-        .map_err(|error| Failure(error.to_string(), 1))
+    Ok(io::stdout().write_all(&script)?)
 }

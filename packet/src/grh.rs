@@ -12,7 +12,7 @@ const PROTOCOL_UDP: u8 = 17;
 const DONT_FRAGMENT: u8 = 0x40;
 
 /// A port's address: an IPv6 address, or an IPv4 address mapped into one.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {

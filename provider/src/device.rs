@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex};
 
 use rxe_rs_transport::Counter;
 
-use crate::engine::Driver;
-use crate::port_watch::{KnownPort, Watcher};
-use crate::{Context, Error, Port, Settings, lock};
+use crate::engine::{Driver, Engine};
+use crate::port_watch::{KnownPort, KnownPorts, Watcher};
+use crate::sharing::Board;
+use crate::{Context, Error, Port, PortCounters, Settings, lock};
 
 /// It opens its sockets and starts its threads with its first QP or CM port, and ends them when the last
 /// handle and object are dropped.
@@ -16,6 +17,7 @@ pub struct Device(Arc<Shared>);
 struct Shared {
     settings: Settings,
     known: Arc<KnownPort>,
+    all_known: KnownPorts,
     watcher: Mutex<Option<Watcher>>,
     driver: Arc<Driver>,
 }
@@ -24,15 +26,32 @@ impl Device {
     /// The counters' names, in the order of [`Self::counters`].
     pub const COUNTERS: &[&str] = &Counter::NAMES;
 
+    /// No vendor has this OUI.
+    #[doc(hidden)]
+    pub const VENDOR_ID: u32 = 0xff_ffff;
+
+    /// The first device of [`Self::open_all`].
     pub fn open(settings: Settings) -> Result<Self, Error> {
-        let known = Arc::new(KnownPort::new(Port::find(settings.netdev.as_deref())?));
-        let driver = Arc::new(Driver::new(&settings, known.port.clone()));
-        Ok(Self(Arc::new(Shared {
-            settings,
-            known,
-            watcher: Mutex::default(),
-            driver,
-        })))
+        Ok(Self::open_all(&settings)?.swap_remove(0))
+    }
+
+    /// A device for each interface. The CM of each reaches the addresses of all.
+    pub fn open_all(settings: &Settings) -> Result<Vec<Self>, Error> {
+        let names = settings.netdevs.iter().map(|name| Some(name.as_str()));
+        let ports = names
+            .chain(settings.netdevs.is_empty().then_some(None))
+            .map(|name| Ok(Arc::new(KnownPort::new(Port::find(name)?))));
+        let all_known = KnownPorts(ports.collect::<Result<_, Error>>()?);
+        let open = |known: &Arc<KnownPort>| {
+            Self(Arc::new(Shared {
+                settings: settings.clone(),
+                known: known.clone(),
+                all_known: all_known.clone(),
+                watcher: Mutex::default(),
+                driver: Arc::new(Driver::new(Engine::new(settings, known, &all_known))),
+            }))
+        };
+        Ok(all_known.0.iter().map(open).collect())
     }
 
     /// A set of objects with its own queue of async events.
@@ -42,7 +61,7 @@ impl Device {
 
     /// The port as it was last read.
     pub fn port(&self) -> Arc<Port> {
-        lock(&self.0.known.port).clone()
+        self.0.known.port()
     }
 
     /// Reads the interface again. One that has gone shows as down.
@@ -56,7 +75,7 @@ impl Device {
         let mut watcher = lock(&self.0.watcher);
         if !watcher.as_ref().is_some_and(Watcher::is_running) {
             // Where netlink is forbidden, changes show at the next query.
-            *watcher = Watcher::start(self.0.known.clone()).ok();
+            *watcher = Watcher::start(self.0.all_known.clone()).ok();
         }
     }
 
@@ -70,8 +89,21 @@ impl Device {
         now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
     }
 
-    pub fn counters(&self) -> Result<Vec<u64>, Error> {
-        Ok(self.driver().lock_quietly()?.resources.counters.into())
+    /// The sums over all of the user's processes that have had this port.
+    pub fn counters(&self) -> Vec<u64> {
+        self.board().read().totals.into()
+    }
+
+    #[doc(hidden)]
+    pub fn port_counters(&self) -> PortCounters {
+        PortCounters::new(&self.board().read())
+    }
+
+    fn board(&self) -> Board {
+        Board {
+            ifindex: self.port().ifindex,
+            udp_port: self.0.settings.udp_port,
+        }
     }
 
     /// Sends the ACKs that peers are owed, and ends every CM connection.

@@ -52,6 +52,10 @@ impl<T> EventQueue<T> {
         system::signal(&self.semaphore);
     }
 
+    pub(crate) fn len(&self) -> usize {
+        lock(&self.events).len()
+    }
+
     /// Takes back the events of an object that is going away.
     pub(crate) fn withdraw(&self, unwanted: impl FnMut(&T) -> bool) -> VecDeque<T> {
         let mut events = lock(&self.events);

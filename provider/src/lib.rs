@@ -10,6 +10,7 @@ mod error;
 mod events;
 pub mod limits;
 mod link;
+mod mad;
 mod memory;
 mod objects;
 mod port;
@@ -25,12 +26,16 @@ pub use error::Error;
 #[doc(hidden)]
 pub use error::tell_user;
 pub use events::{AsyncEvent, AsyncEventKind, EventQueue};
+#[doc(hidden)]
+pub use mad::{MadAddress, MadDelivery, MadError, MadFilter, MadPort, PortCounters};
 pub use objects::{
     AddressHandle, CompletionChannel, CompletionQueue, Context, DeviceMemory, MemoryRegion,
     MemoryWindow, ProtectionDomain, QpInit, QueuePair, SendBatch, SharedReceiveQueue, Span,
     WindowKind, XrcDomain,
 };
 pub use port::Port;
+#[doc(hidden)]
+pub use rxe_rs_packet::mad::Mad;
 pub use rxe_rs_packet::{Gid, Key, Mtu, Psn, Qpn, RnrTimer, Service};
 pub use rxe_rs_transport::cm::{CmError, Terms};
 pub use rxe_rs_transport::{
@@ -40,7 +45,7 @@ pub use rxe_rs_transport::{
 };
 pub use settings::{Datapath, Settings};
 #[doc(hidden)]
-pub use system::Uncancellable;
+pub use system::{Uncancellable, namespace_name, private_directories};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

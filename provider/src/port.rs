@@ -25,6 +25,10 @@ pub struct Port {
 }
 
 impl Port {
+    /// It has a CM, and its GIDs are IP addresses.
+    #[doc(hidden)]
+    pub const CAPABILITIES: u32 = 1 << 16 | 1 << 26;
+
     /// Reads the named interface, or else the one most likely to reach a peer.
     pub fn find(netdev: Option<&str>) -> Result<Self, Error> {
         let interfaces = datalink::interfaces();
@@ -52,15 +56,30 @@ impl Port {
                 .collect(),
         })?;
 
+        Self::read(interface, &interfaces)
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        let interfaces = datalink::interfaces();
+        (0..interfaces.len())
+            .filter_map(move |index| Self::read(&interfaces[index], &interfaces).ok())
+    }
+
+    fn read(interface: &NetworkInterface, interfaces: &[NetworkInterface]) -> Result<Self, Error> {
         let mut addresses: Vec<IpAddr> = interface.ips.iter().map(|network| network.ip()).collect();
         addresses.sort_by_key(|&ip| (ip.is_ipv6(), is_link_local(ip)));
         let [a, b, c, d, e, f] = interface.mac.unwrap_or_default().octets();
+        // A VLAN or a bridge has the address of another interface, and a GUID must be its own.
+        let twins = interfaces
+            .iter()
+            .filter(|other| other.mac == interface.mac && other.index < interface.index);
+        let a = a ^ 2 ^ (twins.count() as u8) << 2;
         let mtu = Mtu::fitting(system::interface_mtu(&interface.name)?);
         Ok(Self {
             netdev: interface.name.clone(),
             ifindex: interface.index,
             is_up: interface.is_lower_up() && mtu.is_some(),
-            guid: u64::from_be_bytes([a ^ 2, b, c, 0, 0, d, e, f]) | GUID_MARK,
+            guid: u64::from_be_bytes([a, b, c, 0, 0, d, e, f]) | GUID_MARK,
             active_mtu: mtu.unwrap_or(Mtu::M256),
             gids: addresses
                 .into_iter()
@@ -68,6 +87,37 @@ impl Port {
                 .map(Gid::from)
                 .collect(),
         })
+    }
+
+    /// The codes of the logical and the physical state.
+    #[doc(hidden)]
+    pub fn states(&self) -> (u8, u8) {
+        const ACTIVE_AND_LINK_UP: (u8, u8) = (4, 5);
+        const DOWN_AND_DISABLED: (u8, u8) = (1, 3);
+        if self.is_up {
+            ACTIVE_AND_LINK_UP
+        } else {
+            DOWN_AND_DISABLED
+        }
+    }
+
+    /// What fabric tools call the node.
+    pub fn description(&self) -> String {
+        let host = rustix::system::uname();
+        format!(
+            "{} rxe-rs {}",
+            host.nodename().to_string_lossy(),
+            self.netdev
+        )
+    }
+
+    pub(crate) fn has(&self, ip: IpAddr) -> bool {
+        self.gids.contains(&ip.into())
+    }
+
+    /// The path to `destination`, from the address that the host's routes choose.
+    pub fn path_to(&self, destination: IpAddr) -> Result<Path, Error> {
+        Ok(self.route(None, destination)?.1)
     }
 
     /// An interface that has gone shows as down. A GID keeps its index unless that leaves a hole.

@@ -1,6 +1,7 @@
 //! Follows the interface, and tells every context when the port's state or GIDs change.
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -13,16 +14,20 @@ use crate::{AsyncEvent, AsyncEventKind, EventQueue, Port, lock};
 
 /// The port as it was last read, and who hears of its changes.
 pub(crate) struct KnownPort {
-    pub port: Arc<Mutex<Arc<Port>>>,
+    port: Mutex<Arc<Port>>,
     contexts: Mutex<Vec<Weak<EventQueue<AsyncEvent>>>>,
 }
 
 impl KnownPort {
     pub fn new(port: Port) -> Self {
         Self {
-            port: Arc::new(Mutex::new(Arc::new(port))),
+            port: Mutex::new(Arc::new(port)),
             contexts: Mutex::default(),
         }
+    }
+
+    pub fn port(&self) -> Arc<Port> {
+        lock(&self.port).clone()
     }
 
     pub fn subscribe(&self, events: &Arc<EventQueue<AsyncEvent>>) {
@@ -34,7 +39,7 @@ impl KnownPort {
     pub fn refresh(&self) -> Arc<Port> {
         // Held throughout, so that two readings cannot swap places.
         let contexts = lock(&self.contexts);
-        let old = lock(&self.port).clone();
+        let old = self.port();
         let new = Arc::new(old.read_again());
         *lock(&self.port) = new.clone();
         let changes = [
@@ -56,6 +61,29 @@ impl KnownPort {
     }
 }
 
+/// The ports of the devices that were opened together.
+#[derive(Clone)]
+pub(crate) struct KnownPorts(pub Arc<[Arc<KnownPort>]>);
+
+impl KnownPorts {
+    pub fn iter(&self) -> impl Iterator<Item = Arc<Port>> {
+        self.0.iter().map(|known| known.port())
+    }
+
+    pub fn with_address(&self, ip: IpAddr) -> Option<Arc<Port>> {
+        self.iter().find(|port| port.has(ip))
+    }
+
+    pub fn have(&self, ip: IpAddr) -> bool {
+        self.with_address(ip).is_some()
+    }
+
+    /// The port that has the address, or else the first.
+    pub fn best_for(&self, ip: IpAddr) -> Arc<Port> {
+        self.with_address(ip).unwrap_or_else(|| self.0[0].port())
+    }
+}
+
 /// A thread that sleeps on the kernel's news of links and addresses, until this is dropped.
 pub(crate) struct Watcher {
     stop: Option<Arc<Private<OwnedFd>>>,
@@ -63,7 +91,7 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    pub fn start(known: Arc<KnownPort>) -> io::Result<Self> {
+    pub fn start(known: KnownPorts) -> io::Result<Self> {
         const GROUPS: i32 = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let news = Private::new(net::socket_with(
@@ -78,7 +106,7 @@ impl Watcher {
         system::spawn(move || {
             loop {
                 while net::recv(&*news, &mut [0; 1], RecvFlags::empty()).is_ok() {}
-                known.refresh();
+                known.0.iter().for_each(|port| drop(port.refresh()));
                 let mut fds = [
                     PollFd::new(&*news, PollFlags::IN),
                     PollFd::new(&**stopped, PollFlags::IN),

@@ -1,10 +1,13 @@
 //! What the user chooses about the device, and the environment variables that carry it.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::num::NonZeroU16;
 use std::str::FromStr;
 
 use crate::Error;
+
+const MOST_DEVICES: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -19,12 +22,14 @@ pub enum Datapath {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// `None` takes the interface of the default route.
-    pub netdev: Option<String>,
+    /// An interface for each device. With none, there is one on that of the default route.
+    pub netdevs: Vec<String>,
     pub datapath: Datapath,
     pub udp_port: u16,
     /// Bytes to ask for in each socket buffer. The kernel caps it at `rmem_max` and `wmem_max`.
     pub socket_buffer: u32,
+    /// Answers other hosts' queries about the node.
+    pub discoverable: bool,
     /// Prints each CM message and state change to stderr.
     pub trace_cm: bool,
     /// A CM message is sent again after 4.096 µs times two to this power, at the latest.
@@ -34,7 +39,8 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            netdev: None,
+            netdevs: Vec::new(),
+            discoverable: false,
             datapath: Datapath::Auto,
             udp_port: rxe_rs_packet::UDP_PORT,
             socket_buffer: 4 << 20,
@@ -64,7 +70,12 @@ impl Settings {
         let buffer = |text: &str| number(text).filter(|bytes| (1 << 16..=1 << 30).contains(bytes));
         let exponent = |text: &str| number(text).filter(|exponent| (8..=31).contains(exponent));
         Ok(Self {
-            netdev: variables.read("RXE_RS_NETDEV", "a name", |name| Some(name.to_owned()))?,
+            netdevs: variables
+                .read("RXE_RS_NETDEV", "up to 16 different interfaces", interfaces)?
+                .unwrap_or_default(),
+            discoverable: variables
+                .read("RXE_RS_DISCOVERABLE", "1 or 0", switch)?
+                .unwrap_or_default(),
             datapath: variables
                 .read("RXE_RS_DATAPATH", "auto, uring or mmsg", datapath)?
                 .unwrap_or(defaults.datapath),
@@ -89,6 +100,20 @@ impl Settings {
                 )?
                 .unwrap_or(defaults.cm_response_timeout),
         })
+    }
+}
+
+fn interfaces(list: &str) -> Option<Vec<String>> {
+    let names: Vec<_> = list.split(',').map(|name| name.trim().to_owned()).collect();
+    let different = BTreeSet::from_iter(&names).len();
+    (different == names.len() && different <= MOST_DEVICES).then_some(names)
+}
+
+fn switch(text: &str) -> Option<bool> {
+    match text {
+        "1" | "true" => Some(true),
+        "0" | "false" => Some(false),
+        _ => None,
     }
 }
 

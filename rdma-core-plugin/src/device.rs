@@ -1,41 +1,60 @@
-//! The one device of this process.
+//! The devices of this process, and their names.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use rxe_rs_provider::{Device, Settings};
-use rxe_rs_verbs_abi::verbs::{IBV_PORT_CM_SUP, IBV_PORT_IP_BASED_GIDS};
+use rxe_rs_provider::{Device, Port, Settings};
 
 use crate::boundary::{Errno, Result};
 use crate::lock;
 
-pub const NAME: &str = "rxe-rs";
-/// The number is far above any that the kernel gives out.
-pub const NODE: &str = "uverbs4791";
 pub const PORT: u8 = 1;
-pub const PORT_CAPABILITIES: u32 = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
-/// No vendor has this OUI.
-pub const VENDOR_ID: u32 = 0xff_ffff;
+pub const PORT_CAPABILITIES: u32 = Port::CAPABILITIES;
+pub const VENDOR_ID: u32 = Device::VENDOR_ID;
 
-static DEVICE: Mutex<Option<Result<Device>>> = Mutex::new(None);
+static DEVICES: Mutex<Option<Result<Arc<[Device]>>>> = Mutex::new(None);
 
-/// Opens it the first time, and again in a forked child. A failure is reported once.
-pub fn get() -> Result<Device> {
-    let mut device = lock(&DEVICE);
-    device.take_if(|device| device.as_ref().is_ok_and(Device::is_inherited));
-    device
-        .get_or_insert_with(|| {
-            Settings::from_env()
-                .and_then(Device::open)
-                .map_err(Errno::from)
-        })
-        .clone()
+pub fn name(index: usize) -> String {
+    match index {
+        0 => "rxe-rs".into(),
+        _ => format!("rxe-rs{index}"),
+    }
+}
+
+/// The numbers are far above any that the kernel gives out.
+pub fn verbs_node(index: usize) -> String {
+    format!("uverbs{}", 4791 + index)
+}
+
+/// libibumad looks no higher than 63.
+pub fn mad_node(index: usize) -> String {
+    format!("umad{}", 63 - index)
+}
+
+/// Opens them the first time, and again in a forked child. A failure is reported once.
+pub fn all() -> Result<Arc<[Device]>> {
+    let mut devices = lock(&DEVICES);
+    devices.take_if(|all| {
+        all.as_ref()
+            .is_ok_and(|all| all.iter().any(Device::is_inherited))
+    });
+    let open = || Ok(Device::open_all(&Settings::from_env()?)?.into());
+    devices.get_or_insert_with(open).clone()
+}
+
+/// The device whose name of this kind is `wanted`.
+pub fn find(kind: fn(usize) -> String, wanted: &[u8]) -> Result<(usize, Device)> {
+    let devices = all()?;
+    let index = (0..devices.len()).find(|&index| kind(index).as_bytes() == wanted);
+    let index = index.ok_or(Errno(libc::ENODEV))?;
+    Ok((index, devices[index].clone()))
 }
 
 /// Programs exit right after their last completion, when the peer may still wait for its ACK or DREQ.
 pub fn prepare_for_exit() {
     // A lock that is held now may never be let go: this could be a signal handler or a fork.
-    let device = DEVICE.try_lock().ok().and_then(|device| device.clone());
-    if let Some(Ok(device)) = device {
-        device.prepare_for_exit();
+    let devices = DEVICES.try_lock().ok().and_then(|devices| devices.clone());
+    if let Some(Ok(devices)) = devices {
+        // The first has the CM, whose DREQs must follow every ACK.
+        devices.iter().rev().for_each(Device::prepare_for_exit);
     }
 }

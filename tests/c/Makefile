@@ -17,7 +17,7 @@ $(OUT)/bin/dlopen-verbs: LIBS = -ldl
 $(OUT)/bin/refuse-io-uring: $(call objects,refuse_io_uring.c support/check.c)
 $(OUT)/bin/cm-behaviour: $(call objects,cm/*.c cases/*.c support/*.c)
 $(OUT)/bin/cm-peer: $(call objects,cm_peer.c cm/ids.c support/check.c)
-$(OUT)/bin/cm-behaviour $(OUT)/bin/cm-peer: LIBS = -lrdmacm -libverbs -pthread
+$(OUT)/bin/cm-behaviour $(OUT)/bin/cm-peer: LIBS = -lrdmacm -libumad -libverbs -pthread
 $(OUT)/bin/rpma-session: $(call objects,rpma_session.c support/check.c support/pattern.c)
 $(OUT)/bin/rpma-session: LIBS = -lrpma
 $(OUT)/bin/collectives: $(call objects,collectives.c support/check.c)

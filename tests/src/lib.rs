@@ -7,6 +7,7 @@
 mod build;
 mod capture;
 pub mod cm;
+pub mod counters;
 pub mod devinfo;
 mod guest;
 mod host;

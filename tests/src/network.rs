@@ -90,6 +90,44 @@ impl Network {
         Self { topology, hosts }
     }
 
+    /// Hosts on one subnet, with the addresses that end in 1, 2 and so on. The first has the bridge.
+    pub fn bridged_hosts(count: u8) -> Vec<Host> {
+        let hosts: Vec<_> = (0..count).map(|_| Host::offline()).collect();
+        hosts[0].administer("ip link add net0 type bridge");
+        for (host, number) in hosts.iter().zip(1..) {
+            if number > 1 {
+                let peer = format!("peer name net0 netns {}", host.id());
+                hosts[0].administer(&format!(
+                    "ip link add port{number} up master net0 type veth {peer}"
+                ));
+            }
+            host.administer(&bring_up(number, 1500));
+        }
+        hosts.iter().for_each(|host| await_link(host, "net0"));
+        hosts
+    }
+
+    /// 192.0.2.1, a router whose `net0` and `net1` end in 2, and 198.51.100.3.
+    pub fn routed_hosts() -> [Host; 3] {
+        let mut linked = linked_hosts(1500, Offloads::On);
+        let [near, router, far] = [linked.remove(0), linked.remove(0), Host::offline()];
+        router.administer(&format!(
+            "ip link add net1 up type veth peer name net0 netns {}
+             ip address add 198.51.100.2/24 dev net1
+             echo 1 >/proc/sys/net/ipv4/ip_forward",
+            far.id()
+        ));
+        far.administer(
+            "ip address add 198.51.100.3/24 dev net0
+             ip link set net0 up
+             ip route add default via 198.51.100.2",
+        );
+        near.administer("ip route add default via 192.0.2.2");
+        await_link(&router, "net1");
+        await_link(&far, "net0");
+        [near, router, far]
+    }
+
     pub fn server(&self) -> &Host {
         &self.hosts[0]
     }
@@ -138,13 +176,16 @@ fn linked_hosts(mtu: u32, offloads: Offloads) -> Vec<Host> {
         host.administer(&format!("ethtool --features net0 {features}"));
         host.administer(&bring_up(number, mtu));
     }
-    for host in &hosts {
-        // Unlike a read of sysfs, this makes the kernel catch up with the carrier at once.
-        wait_until("the link is up", || {
-            host.administer("ip link show net0").contains("state UP")
-        });
-    }
+    hosts.iter().for_each(|host| await_link(host, "net0"));
     hosts
+}
+
+fn await_link(host: &Host, interface: &str) {
+    // Unlike a read of sysfs, this makes the kernel catch up with the carrier at once.
+    wait_until("the link is up", || {
+        host.administer(&format!("ip link show {interface}"))
+            .contains("state UP")
+    });
 }
 
 /// A script that configures `net0` with fixed addresses, which are usable at once.

@@ -56,15 +56,18 @@ pub enum Counter {
     /// A UC or UD message had no receive request or no access.
     Undeliverable,
     MalformedMad,
-    /// A CM message for no connection, or for one that cannot take it.
+    /// A MAD that no connection or agent takes.
     UnexpectedMad,
     /// A connection request that a full backlog left unanswered.
     BacklogDrop,
+    /// From the BTH to the ICRC.
+    SentBytes,
+    ReceivedBytes,
 }
 
 impl Counter {
     /// Each counter's name, in the order of the discriminants. The kernel's rxe shares most.
-    pub const NAMES: [&str; 15] = [
+    pub const NAMES: [&str; 17] = [
         "sent_pkts",
         "rcvd_pkts",
         "malformed_pkts",
@@ -80,6 +83,8 @@ impl Counter {
         "malformed_mads",
         "unexpected_mads",
         "cm_backlog_drops",
+        "sent_bytes",
+        "rcvd_bytes",
     ];
 }
 

@@ -9,5 +9,6 @@ pub mod layout;
 pub mod driver;
 pub mod extended;
 pub mod ucma;
+pub mod umad;
 pub mod uverbs;
 pub mod verbs;

@@ -3,7 +3,7 @@
 use std::process::{Command, Output};
 
 use rxe_rs_verbs_abi::layout::Layout;
-use rxe_rs_verbs_abi::{extended, ucma, uverbs, verbs};
+use rxe_rs_verbs_abi::{extended, ucma, umad, uverbs, verbs};
 
 fn compile(headers: &[&str], claims: impl Iterator<Item = String>) -> Output {
     let includes = ["stddef.h"]
@@ -66,6 +66,7 @@ fn layouts_and_constants_match_the_headers() {
         uverbs::CONSTANTS,
     );
     check(&["rdma/rdma_user_cm.h"], ucma::LAYOUTS, ucma::CONSTANTS);
+    check(&["rdma/ib_user_mad.h"], umad::LAYOUTS, umad::CONSTANTS);
     check(&["rdma/rdma_cma.h"], &[], ucma::events::CONSTANTS);
 }
 

@@ -1,15 +1,10 @@
 //! The connection manager's messages. "Local" is always the sender.
 
-use zerocopy::FromZeros;
-
 use super::field::Place;
-use super::{DATA_LEN, Mad};
+use super::{DATA_LEN, Mad, class, method};
 use crate::{Gid, Psn, Qpn};
 
-const BASE_VERSION: u8 = 1;
-const CLASS: u8 = 7;
 const CLASS_VERSION: u8 = 2;
-const METHOD_SEND: u8 = 3;
 
 /// `Name = attribute, private data's offset { field: type = (byte, bit, width) }`
 macro_rules! messages {
@@ -47,7 +42,7 @@ macro_rules! messages {
             /// `None` if the MAD is of another class, or a message that we do not speak.
             pub fn parse(mad: &Mad) -> Option<Self> {
                 let kind = (mad.base_version, mad.class, mad.class_version, mad.method);
-                if kind != (BASE_VERSION, CLASS, CLASS_VERSION, METHOD_SEND) {
+                if kind != (Mad::BASE_VERSION, class::CM, CLASS_VERSION, method::SEND) {
                     return None;
                 }
                 Some(match mad.attribute.get() {
@@ -60,14 +55,8 @@ macro_rules! messages {
             }
 
             pub fn to_mad(&self, transaction: u64) -> Mad {
-                let mut mad = Mad {
-                    base_version: BASE_VERSION,
-                    class: CLASS,
-                    class_version: CLASS_VERSION,
-                    method: METHOD_SEND,
-                    transaction: transaction.into(),
-                    ..Mad::new_zeroed()
-                };
+                let mut mad = Mad::new(class::CM, CLASS_VERSION, method::SEND);
+                mad.transaction = transaction.into();
                 match self {
                     $(Self::$name(message) => {
                         mad.attribute = $attribute.into();

@@ -3,9 +3,10 @@
 pub mod cm;
 mod field;
 mod ip_header;
+pub mod management;
 
 use zerocopy::big_endian::{U16, U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::Qpn;
 pub use ip_header::IpHeader;
@@ -13,6 +14,23 @@ pub use ip_header::IpHeader;
 pub const QP1: Qpn = Qpn::new(1);
 pub const QKEY: u32 = 0x8001_0000;
 pub const DATA_LEN: usize = 232;
+
+pub mod class {
+    pub const SUBNET: u8 = 0x01;
+    pub const PERFORMANCE: u8 = 0x04;
+    pub const CM: u8 = 0x07;
+    pub const DIRECTED_ROUTE: u8 = 0x81;
+    /// The vendor classes whose MADs name their vendor.
+    pub const WITH_OUI: std::ops::RangeInclusive<u8> = 0x30..=0x4f;
+}
+
+pub mod method {
+    pub const GET: u8 = 1;
+    pub const SET: u8 = 2;
+    pub const SEND: u8 = 3;
+    /// The bit that marks an answer.
+    pub const RESPONSE: u8 = 0x80;
+}
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -28,4 +46,27 @@ pub struct Mad {
     pub reserved: U16,
     pub modifier: U32,
     pub data: [u8; DATA_LEN],
+}
+
+impl Mad {
+    pub const BASE_VERSION: u8 = 1;
+
+    pub fn new(class: u8, class_version: u8, method: u8) -> Self {
+        Self {
+            base_version: Self::BASE_VERSION,
+            class,
+            class_version,
+            method,
+            ..Self::new_zeroed()
+        }
+    }
+
+    pub fn is_response(&self) -> bool {
+        self.method & method::RESPONSE != 0
+    }
+
+    /// For the classes in [`class::WITH_OUI`].
+    pub fn oui(&self) -> [u8; 3] {
+        [self.data[13], self.data[14], self.data[15]]
+    }
 }

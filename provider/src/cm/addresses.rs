@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use rxe_rs_packet::{Gid, UDP_PORT};
 use rxe_rs_transport::Path;
@@ -28,10 +29,6 @@ fn wildcard_like(ip: IpAddr) -> IpAddr {
 }
 
 impl Port {
-    pub(super) fn has(&self, ip: IpAddr) -> bool {
-        self.gids.contains(&ip.into())
-    }
-
     /// Loopback addresses stand for this host, whichever interface the device is on.
     fn gid_for_own(&self, ip: IpAddr) -> Option<Gid> {
         if self.has(ip) {
@@ -45,7 +42,7 @@ impl Port {
     }
 
     /// Our address, and the path to `destination`.
-    pub(super) fn route(
+    pub(crate) fn route(
         &self,
         bound: Option<IpAddr>,
         destination: IpAddr,
@@ -113,7 +110,8 @@ impl Cm {
         member: &mut Member,
     ) -> Result<(), Error> {
         self.require(key, |stage| stage == Stage::Idle)?;
-        let (ip, port) = (address.ip().to_canonical(), self.port());
+        let ip = address.ip().to_canonical();
+        let port = self.ports.best_for(ip);
         if !ip.is_unspecified() && port.gid_for_own(ip).is_none() {
             return Err(Error::NotOurAddress(ip));
         }
@@ -178,7 +176,7 @@ impl Cm {
             )?;
         }
         self.require(key, |stage| stage == Stage::Bound)?;
-        let port = self.port();
+        let ports = self.ports.clone();
         let id = self.id(key);
         let mut local = id
             .route
@@ -192,7 +190,9 @@ impl Cm {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        match port.route(Some(local.ip()), peer.ip()) {
+        let route = |port: Arc<Port>| port.route(Some(local.ip()), peer.ip());
+        let any_route = |error| ports.iter().find_map(|port| route(port).ok()).ok_or(error);
+        match route(ports.best_for(peer.ip().to_canonical())).or_else(any_route) {
             Ok((ip, path)) => {
                 local.set_ip(if local.is_ipv6() {
                     Ipv6Addr::from(Gid::from(ip).0).into()
@@ -216,7 +216,8 @@ impl Cm {
 
     pub(super) fn resolve_route(&mut self, key: u64) -> Result<(), Error> {
         self.require(key, |stage| stage == Stage::AddressResolved)?;
-        let mtu = self.port().active_mtu;
+        let source = self.id(key).route.path.unwrap_or_default().source;
+        let mtu = self.ports.best_for(source.ip()).active_mtu;
         let id = self.id(key);
         id.route.mtu = Some(mtu);
         id.route

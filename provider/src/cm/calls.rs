@@ -149,7 +149,7 @@ impl Cm {
         self.require(key, |stage| {
             matches!(stage, Stage::Bound | Stage::AddressResolved)
         })?;
-        let (port, group) = (self.port(), group.to_canonical());
+        let (ports, group) = (self.ports.clone(), group.to_canonical());
         let id = self.id(key);
         let own = id
             .route
@@ -158,7 +158,7 @@ impl Cm {
             .ok_or(Error::Group(group.into()))?
             .source
             .ip();
-        let (_, path) = port.route(
+        let (_, path) = ports.best_for(own).route(
             Some(own).filter(|own| own.is_ipv4() == group.is_ipv4()),
             group,
         )?;

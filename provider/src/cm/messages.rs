@@ -94,7 +94,10 @@ impl Cm {
         };
         self.trace_message("received", message, &path);
         self.note_loss(message, envelope.source);
-        let (port, listener) = (self.port(), self.listener(message, member));
+        let (port, listener) = (
+            self.ports.best_for(path.source.ip()),
+            self.listener(message, member),
+        );
         let (mut taken, mut counter) = (None, Counter::Received);
         let is_expected =
             self.manager
@@ -104,7 +107,8 @@ impl Cm {
                     };
                     // Only this host may ask for an address other than the one that it reached.
                     let is_misnamed = id.claim.and(ends(message)).is_some_and(|(_, local, _)| {
-                        Gid::from(local.ip()) != path.source && !port.has(path.destination.ip())
+                        Gid::from(local.ip()) != path.source
+                            && !self.ports.have(path.destination.ip())
                     });
                     match id.stage {
                         _ if !port.has(path.source.ip()) || is_misnamed => {

@@ -10,7 +10,7 @@ mod watch;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
@@ -20,8 +20,9 @@ use rxe_rs_transport::Path;
 use rxe_rs_transport::cm::{CommId, Config, Fresh, Listeners, Manager};
 
 use self::watch::Watch;
+use crate::port_watch::KnownPorts;
 use crate::sharing::{Claim, Slot};
-use crate::{EventQueue, Port, Settings, limits, lock, system};
+use crate::{EventQueue, Settings, limits, system};
 pub use api::{CmChannel, CmId};
 pub use event::{CmEvent, CmEventKind};
 pub(crate) use messages::Recipient;
@@ -117,7 +118,7 @@ struct Id {
 }
 
 pub(crate) struct Cm {
-    port: Arc<Mutex<Arc<Port>>>,
+    pub ports: KnownPorts,
     is_traced: bool,
     ids: FxHashMap<u64, Id>,
     last_key: u64,
@@ -148,15 +149,15 @@ impl Id {
 }
 
 impl Cm {
-    pub fn new(settings: &Settings, port: Arc<Mutex<Arc<Port>>>) -> Self {
-        let guid = lock(&port).guid;
+    pub fn new(settings: &Settings, ports: KnownPorts) -> Self {
+        let guid = ports.0[0].port().guid;
         Self {
             manager: Manager::new(Config {
                 guid,
                 response_timeout: settings.cm_response_timeout,
                 ack_delay: limits::ACK_DELAY,
             }),
-            port,
+            ports,
             is_traced: settings.trace_cm,
             ids: FxHashMap::default(),
             last_key: 0,
@@ -165,10 +166,6 @@ impl Cm {
             outgoing: VecDeque::new(),
             watch: Watch::default(),
         }
-    }
-
-    fn port(&self) -> Arc<Port> {
-        lock(&self.port).clone()
     }
 
     fn insert(&mut self, id: Id) -> u64 {

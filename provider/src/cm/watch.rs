@@ -47,7 +47,7 @@ impl Cm {
             .manager
             .get(comm)
             .and_then(peer_process)
-            .is_some_and(|(host, _)| !self.port().has(host.ip()))
+            .is_some_and(|(host, _)| !self.ports.have(host.ip()))
         {
             self.watch.deadline.get_or_insert(now + INTERVAL);
         }
@@ -56,9 +56,9 @@ impl Cm {
     /// A process on this host has ended, which needs no timer to notice. Asking through the
     /// socket puts the answer behind its last packets.
     pub fn suspect_neighbour(&mut self, slot: Slot) {
-        let port = self.port();
+        let ports = &self.ports;
         let is_affected = |connection: &&Connection| {
-            peer_process(connection).is_some_and(|peer| peer.1 == slot && port.has(peer.0.ip()))
+            peer_process(connection).is_some_and(|peer| peer.1 == slot && ports.have(peer.0.ip()))
         };
         let probes: Vec<_> = self
             .manager
@@ -101,14 +101,14 @@ impl Cm {
         }
         self.take_outputs(now);
 
-        let (port, suspects, mut seen) = (
-            self.port(),
+        let (ports, suspects, mut seen) = (
+            &self.ports,
             std::mem::take(&mut self.watch.suspects),
             HashSet::new(),
         );
         let chosen = self.manager.connections().filter(|connection| {
             peer_process(connection).is_some_and(|peer| {
-                !port.has(peer.0.ip()) && (seen.insert(peer) || suspects.contains(&peer))
+                !ports.have(peer.0.ip()) && (seen.insert(peer) || suspects.contains(&peer))
             })
         });
         let probes: Vec<_>;

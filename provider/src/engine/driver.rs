@@ -60,8 +60,7 @@ pub(crate) struct Locked<'a> {
 }
 
 impl Driver {
-    pub fn new(settings: &Settings, port: Arc<Mutex<Arc<Port>>>) -> Self {
-        let engine = Engine::new(settings, port);
+    pub fn new(engine: Engine) -> Self {
         let watch_until = engine.resources.now;
         Self {
             state: Mutex::new(Driven {

@@ -7,12 +7,14 @@ use rxe_rs_transport::{Counter, Host};
 use super::{Qps, Resources};
 use crate::cm::Cm;
 use crate::link::Datagram;
+use crate::mad::Agents;
 use crate::sharing::{Member, Slot};
 
 pub(super) struct Ingress<'a> {
     pub qps: &'a mut Qps,
     pub resources: &'a mut Resources,
     pub cm: &'a mut Cm,
+    pub agents: &'a mut Agents,
     pub member: &'a mut Member,
 }
 
@@ -59,6 +61,7 @@ impl Ingress<'_> {
             return self.resources.count(Counter::IcrcError);
         };
         envelope.id = id;
+        self.resources.counters[Counter::ReceivedBytes as usize] += bytes.len() as u64;
         match qpn {
             QP1 => self.handle_mad(&packet, envelope, bytes, was_passed_on),
             MULTICAST_QP => {

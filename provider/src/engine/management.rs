@@ -1,16 +1,20 @@
-//! QP1, which carries the CM's datagrams and which all processes on a host share.
+//! QP1, which carries management datagrams and which all processes on a host share.
 
 use std::time::Instant;
 
 use rxe_rs_packet::mad::cm::Message;
-use rxe_rs_packet::mad::{Mad, QKEY, QP1};
-use rxe_rs_packet::{Deth, Envelope, Headers, Opcode, Operation, Packet, Position, Psn, Service};
+use rxe_rs_packet::mad::{Mad, QKEY, QP1, class};
+use rxe_rs_packet::{
+    Deth, Envelope, Headers, Opcode, Operation, Packet, Position, Psn, Qpn, Service,
+};
 use rxe_rs_transport::{Counter, Host, Path};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Ingress, Resources};
 use crate::cm::{Cm, Recipient};
 use crate::link::{Link, Outbox, Prober};
+use crate::mad::{Agents, MadAddress};
+use crate::sharing::Slot;
 
 impl Ingress<'_> {
     #[cold]
@@ -21,32 +25,45 @@ impl Ingress<'_> {
         bytes: &[u8],
         was_passed_on: bool,
     ) {
-        let is_addressed = packet
+        let deth = packet
             .get::<Deth>()
-            .is_some_and(|deth| deth.qkey.get() == QKEY)
-            && packet.bth.in_default_partition();
+            .filter(|deth| deth.qkey.get() == QKEY && packet.bth.in_default_partition());
         let mad = Mad::ref_from_bytes(packet.payload)
             .ok()
-            .filter(|_| is_addressed);
-        let Some((mad, message)) = mad.and_then(|mad| Some((mad, Message::parse(mad)?))) else {
+            .filter(|mad| mad.base_version == Mad::BASE_VERSION);
+        let Some((mad, deth)) = mad.zip(deth) else {
             return self.resources.count(Counter::MalformedMad);
         };
-        let is_passed =
-            match self
-                .cm
-                .recipient(&message, envelope.source, self.member, was_passed_on)
-            {
-                Recipient::Us => false,
-                Recipient::Slot(slot) => self.member.pass_on(slot, envelope, bytes),
-                Recipient::Unknown => {
-                    let others = self.member.other_slots().into_iter();
-                    others
-                        .filter(|&slot| self.member.pass_on(slot, envelope, bytes))
-                        .count()
-                        != 0
-                }
+        if mad.class != class::CM {
+            let path = Path {
+                source: envelope.destination,
+                destination: envelope.source,
+                ..Path::default()
             };
-        if !is_passed {
+            let peer = MadAddress {
+                qpn: Qpn::new(deth.source_qp.get()),
+                ..MadAddress::management(Some(path))
+            };
+            let recipient = match mad.is_response() {
+                _ if self.agents.receive(mad, path, peer) => {
+                    return self.resources.count(Counter::Received);
+                }
+                _ if was_passed_on => Recipient::Us,
+                true => Recipient::Slot(Slot::of_comm_id((mad.transaction.get() >> 32) as u32)),
+                false => Recipient::Unknown,
+            };
+            if !self.pass_on(recipient, envelope, bytes) {
+                self.resources.count(Counter::UnexpectedMad);
+            }
+            return;
+        }
+        let Some(message) = Message::parse(mad) else {
+            return self.resources.count(Counter::MalformedMad);
+        };
+        let recipient = self
+            .cm
+            .recipient(&message, envelope.source, self.member, was_passed_on);
+        if !self.pass_on(recipient, envelope, bytes) {
             let counter = self.cm.handle_message(
                 &message,
                 mad.transaction.get(),
@@ -57,12 +74,22 @@ impl Ingress<'_> {
             self.resources.count(counter);
         }
     }
+
+    /// Returns whether it went to another process.
+    fn pass_on(&self, recipient: Recipient, envelope: &Envelope, bytes: &[u8]) -> bool {
+        let passes = |slot: &Slot| self.member.pass_on(*slot, envelope, bytes);
+        match recipient {
+            Recipient::Us => false,
+            Recipient::Slot(slot) => passes(&slot),
+            Recipient::Unknown => self.member.other_slots().into_iter().filter(passes).count() != 0,
+        }
+    }
 }
 
-fn push(outbox: &mut Outbox, path: &Path, mad: &Mad) {
+fn push(outbox: &mut Outbox, path: &Path, to: MadAddress, mad: &Mad) {
     let opcode = Opcode::new(Service::Ud, Operation::Send, Position::Only).expect("UD has SEND");
-    let headers = Headers::new(opcode, QP1, Psn::default(), size_of::<Mad>()).with(Deth {
-        qkey: QKEY.into(),
+    let headers = Headers::new(opcode, to.qpn, Psn::default(), size_of::<Mad>()).with(Deth {
+        qkey: to.qkey.into(),
         source_qp: QP1.get().into(),
     });
     let _ = outbox.push(path, &headers, |payload| {
@@ -72,13 +99,15 @@ fn push(outbox: &mut Outbox, path: &Path, mad: &Mad) {
 }
 
 #[inline]
-pub(super) fn transmit(cm: &mut Cm, resources: &mut Resources) {
-    while let Some((path, mad)) = (cm.has_output() && resources.room() != 0)
-        .then(|| cm.next_mad())
-        .flatten()
-    {
-        push(&mut resources.outbox, &path, &mad);
-        resources.count(Counter::Sent);
+pub(super) fn transmit(cm: &mut Cm, agents: &mut Agents, resources: &mut Resources) {
+    while (cm.has_output() || !agents.outgoing.is_empty()) && resources.room() != 0 {
+        let of_cm = cm
+            .next_mad()
+            .map(|(path, mad)| (path, MadAddress::management(None), mad));
+        if let Some((path, to, mad)) = of_cm.or_else(|| agents.outgoing.pop_front()) {
+            push(&mut resources.outbox, &path, to, &mad);
+            resources.count(Counter::Sent);
+        }
     }
 }
 
@@ -102,7 +131,12 @@ pub(super) fn handle_timers(
     let probes = cm.next_probes(&closed, now);
     let Some(prober) = prober else { return };
     for (path, mad) in probes {
-        push(&mut prober.outbox, &path, &mad);
+        push(
+            &mut prober.outbox,
+            &path,
+            MadAddress::management(None),
+            &mad,
+        );
         prober.send();
     }
 }

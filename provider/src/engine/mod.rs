@@ -12,18 +12,20 @@ mod resources;
 mod schedule;
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rxe_rs_packet::{Qpn, Service};
-use rxe_rs_transport::{QpSpec, SrqId};
+use rxe_rs_transport::{Counter, QpSpec, SrqId};
 
 use self::ingress::Ingress;
 use self::qps::Qps;
 use self::resources::Resources;
 use crate::cm::Cm;
-use crate::link::{Link, Outbox, Prober, Receiver, Senders};
-use crate::sharing::{Member, Tidings};
+use crate::link::{Link, Outbox, Prober, Receiver, Scope, Senders};
+use crate::mad::{Agents, Node};
+use crate::port_watch::{KnownPort, KnownPorts};
+use crate::sharing::{Board, Member, OwnRow, Slot, Tidings};
 use crate::system::Private;
 use crate::{AsyncEventKind, Error, Port, Settings};
 pub(crate) use completions::Completions;
@@ -44,21 +46,29 @@ struct Network {
     member: Member,
     /// Opened for the first connection that needs watching.
     prober: Option<Prober>,
+    /// Missing where no directory can be written.
+    row: Option<OwnRow>,
 }
 
 pub(crate) struct Engine {
     pub qps: Qps,
     pub resources: Resources,
     pub cm: Cm,
+    pub agents: Agents,
     network: Option<Network>,
 }
 
 impl Engine {
-    fn new(settings: &Settings, port: Arc<Mutex<Arc<Port>>>) -> Self {
+    pub fn new(settings: &Settings, own: &Arc<KnownPort>, all: &KnownPorts) -> Self {
         Self {
             qps: Qps::default(),
             resources: Resources::new(settings),
-            cm: Cm::new(settings, port),
+            cm: Cm::new(settings, all.clone()),
+            agents: Agents::new(Node {
+                known: own.clone(),
+                udp_port: settings.udp_port,
+                is_discoverable: settings.discoverable,
+            }),
             network: None,
         }
     }
@@ -72,7 +82,10 @@ impl Engine {
         let senders = Senders::open(
             settings.udp_port,
             settings.socket_buffer,
-            port.ifindex,
+            Scope {
+                ifindex: port.ifindex,
+                ports: self.cm.ports.clone(),
+            },
             port.gids.first().copied(),
         )?;
         let outbox = Outbox::new(&senders);
@@ -81,7 +94,12 @@ impl Engine {
         self.resources.connect(outbox, receiver.recv_buffer_size()?);
         self.qps.slot = Some(member.slot());
         let news = Private::new(member.as_fd().try_clone_to_owned()?);
+        let board = Board {
+            ifindex: port.ifindex,
+            udp_port: settings.udp_port,
+        };
         self.network = Some(Network {
+            row: board.take_row(member.slot(), settings.discoverable).ok(),
             link,
             member,
             prober: None,
@@ -95,11 +113,13 @@ impl Engine {
             qps,
             resources,
             cm,
+            agents,
             network:
                 Some(Network {
                     link,
                     member,
                     prober,
+                    ..
                 }),
         } = self
         else {
@@ -111,6 +131,7 @@ impl Engine {
                 qps,
                 resources,
                 cm,
+                agents,
                 member,
             }
             .handle_datagram(datagram)
@@ -119,8 +140,23 @@ impl Engine {
         if cm.deadline().is_some_and(|at| at <= resources.now) {
             management::handle_timers(cm, link, prober, resources.now);
         }
-        let timers = qps.handle_timers(resources);
-        datagrams + timers != 0
+        agents.handle_timers(resources.now);
+        let had_input = datagrams + qps.handle_timers(resources) != 0;
+        if had_input {
+            self.show_counts();
+        }
+        had_input
+    }
+
+    #[inline]
+    fn show_counts(&self) {
+        if let Some(Network { row: Some(row), .. }) = &self.network {
+            row.show_counts(&self.resources.counters);
+        }
+    }
+
+    pub fn slot(&self) -> Option<Slot> {
+        self.qps.slot
     }
 
     fn handle_news(&mut self) {
@@ -128,6 +164,7 @@ impl Engine {
             qps,
             resources,
             cm,
+            agents,
             network: Some(Network { member, .. }),
         } = self
         else {
@@ -138,19 +175,25 @@ impl Engine {
                 qps,
                 resources,
                 cm,
+                agents,
                 member,
             }
             .handle_passed_on(envelope, bytes),
             Tidings::Left(slot) => cm.suspect_neighbour(slot),
         });
+        self.show_counts();
     }
 
     /// Whether `transmit` may have anything to do, ACKs aside.
     fn has_output(&self) -> bool {
         self.qps.is_ready()
             || self.qps.is_congested()
-            || self.cm.has_output()
+            || self.has_mads()
             || !self.resources.outbox.is_empty()
+    }
+
+    fn has_mads(&self) -> bool {
+        self.cm.has_output() || !self.agents.outgoing.is_empty()
     }
 
     /// Gives each ready QP its turn. An ACK goes last, where it can end a GSO batch.
@@ -159,23 +202,26 @@ impl Engine {
             qps,
             resources,
             cm,
+            agents,
             network: Some(Network { link, .. }),
         } = self
         else {
             return;
         };
         for _ in 0..TURN_OUTBOXES {
-            management::transmit(cm, resources);
+            management::transmit(cm, agents, resources);
             qps.transmit(resources);
             if with_acks {
                 qps.acknowledge(resources);
             }
             let is_more = qps.is_ready() || resources.outbox.room() == 0;
-            link.send(&mut resources.outbox);
+            resources.counters[Counter::SentBytes as usize] +=
+                link.send(&mut resources.outbox) as u64;
             if !is_more || !resources.outbox.is_empty() {
                 break;
             }
         }
+        self.show_counts();
     }
 
     /// Runs a CM call. One that needs ports comes after the device has joined the network.
@@ -198,7 +244,7 @@ impl Engine {
         if !self.resources.outbox.is_empty() {
             return Some(now + FULL_SOCKET_PAUSE);
         }
-        if self.qps.is_ready() || self.qps.owe_acks() || self.cm.has_output() {
+        if self.qps.is_ready() || self.qps.owe_acks() || self.has_mads() {
             return Some(now);
         }
         let member = self
@@ -210,6 +256,7 @@ impl Engine {
             .into_iter()
             .chain(member)
             .chain(self.cm.deadline())
+            .chain(self.agents.deadline())
             .min()
     }
 
@@ -218,7 +265,7 @@ impl Engine {
         let give_up = self.resources.now + LINGER;
         loop {
             self.transmit(true);
-            if self.resources.outbox.is_empty() && !self.qps.owe_acks() && !self.cm.has_output()
+            if self.resources.outbox.is_empty() && !self.qps.owe_acks() && !self.has_mads()
                 || Instant::now() > give_up
             {
                 return;

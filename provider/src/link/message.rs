@@ -51,7 +51,7 @@ impl Outgoing {
         let path = &batch.path;
         let is_scoped = |gid: Gid| is_link_local(gid.ip()) || gid.ip().is_multicast();
         let scope = if is_scoped(path.source) || is_scoped(path.destination) {
-            senders.ifindex
+            senders.scope.of(path.source)
         } else {
             0
         };

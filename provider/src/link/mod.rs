@@ -22,7 +22,7 @@ use crate::system::Private;
 use crate::{Datapath, Error, Settings};
 pub(crate) use outbox::Outbox;
 pub(crate) use prober::Prober;
-pub(crate) use sockets::{Senders, bind_receiver, join_group, route_source};
+pub(crate) use sockets::{Scope, Senders, bind_receiver, join_group, route_source};
 
 /// How many datagrams one call receives. Each may be a whole GRO batch.
 const BUFFERS: usize = 16;
@@ -93,9 +93,10 @@ impl Link {
     }
 
     /// Sends without waiting. What the socket has no room for stays in `outbox`.
-    pub fn send(&mut self, outbox: &mut Outbox) {
+    /// Returns the bytes that left.
+    pub fn send(&mut self, outbox: &mut Outbox) -> usize {
         let Some((first, _)) = outbox.batches().next() else {
-            return;
+            return 0;
         };
         self.senders.adopt_hop_limit(first.hop_limit());
         self.outgoing.clear();
@@ -118,6 +119,6 @@ impl Link {
             Some(ring) => ring.send(&mut self.outgoing, on_failure),
             None => mmsg::send(&mut self.outgoing, on_failure),
         }
-        outbox.clear_sent();
+        outbox.clear_sent()
     }
 }

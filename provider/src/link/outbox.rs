@@ -146,10 +146,12 @@ impl Outbox {
         }
     }
 
-    pub(super) fn clear_sent(&mut self) {
-        self.len = 0;
+    /// Returns how many bytes that was.
+    pub(super) fn clear_sent(&mut self) -> usize {
+        let before = std::mem::take(&mut self.len);
         if self.batches.len() <= MAX_BATCHES && self.batches.iter().all(|batch| !batch.kept) {
-            return self.batches.clear();
+            self.batches.clear();
+            return before;
         }
         let unsent = self
             .batches
@@ -165,5 +167,6 @@ impl Outbox {
                 self.seal(&batch.path, batch.slot, len);
             }
         }
+        before - self.len
     }
 }

@@ -14,7 +14,12 @@ pub(crate) struct Prober {
 
 impl Link {
     pub fn open_prober(&self) -> io::Result<Prober> {
-        let senders = Senders::open(self.senders.udp_port, 1 << 20, self.senders.ifindex, None)?;
+        let senders = Senders::open(
+            self.senders.udp_port,
+            1 << 20,
+            self.senders.scope.clone(),
+            None,
+        )?;
         senders.keep_errors()?;
         Ok(Prober {
             outbox: Outbox::new(&senders),

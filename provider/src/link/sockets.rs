@@ -9,6 +9,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rxe_rs_packet::Gid;
 use socket2::{Domain, InterfaceIndexOrAddress, Socket};
 
+use crate::port_watch::KnownPorts;
 use crate::system::{Private, enable_option, set_option};
 use crate::{Error, Settings};
 
@@ -62,6 +63,24 @@ pub(super) fn report_whole_header(socket: &Socket) -> io::Result<()> {
     socket.set_recv_tos_v4(true)
 }
 
+/// Finds the interface for a link-local or multicast packet.
+#[derive(Clone)]
+pub(crate) struct Scope {
+    pub ifindex: u32,
+    /// The CM also sends for other devices.
+    pub ports: KnownPorts,
+}
+
+impl Scope {
+    pub(super) fn of(&self, source: Gid) -> u32 {
+        let owners = self.ports.iter().filter(|port| port.gids.contains(&source));
+        owners
+            .map(|port| port.ifindex)
+            .min_by_key(|&ifindex| ifindex != self.ifindex)
+            .unwrap_or(self.ifindex)
+    }
+}
+
 /// The sockets that we send from. They stay unconnected and forbid fragmenting, because the
 /// kernel then numbers a batch's IPv4 packets from 0, and the ICRC covers that number.
 pub(crate) struct Senders {
@@ -70,7 +89,7 @@ pub(crate) struct Senders {
     /// The source ports for IPv4 and IPv6.
     pub ports: [u16; 2],
     pub udp_port: u16,
-    pub ifindex: u32,
+    pub scope: Scope,
     pub has_gso: bool,
     /// What the IPv4 socket does unless a message says otherwise, which costs each send time.
     pub ipv4_source: Gid,
@@ -81,7 +100,7 @@ impl Senders {
     pub fn open(
         udp_port: u16,
         send_buffer: u32,
-        ifindex: u32,
+        scope: Scope,
         usual_source: Option<Gid>,
     ) -> io::Result<Self> {
         let usual_source = usual_source.map(Gid::ip);
@@ -116,7 +135,7 @@ impl Senders {
                 .unwrap_or_default(),
             ipv4_hop_limit: 0,
             udp_port,
-            ifindex,
+            scope,
         })
     }
 

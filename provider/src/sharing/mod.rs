@@ -6,6 +6,7 @@
 //! and a newcomer takes over the one that its slot had. Where steering is wrong all the same,
 //! the packet is passed on, and its owner finds its index again by probing.
 
+mod board;
 mod member;
 mod mesh;
 mod ports;
@@ -13,6 +14,7 @@ mod steering;
 
 use rxe_rs_packet::Qpn;
 
+pub(crate) use board::{Board, OwnRow, Reading};
 pub(crate) use member::{Member, Tidings};
 pub(crate) use ports::{Claim, Ports};
 

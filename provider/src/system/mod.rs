@@ -2,13 +2,17 @@
 
 #![allow(unsafe_code)]
 
+mod directory;
 mod file_lock;
 mod fork;
+mod shared;
 mod socket;
 mod thread;
 
+pub use directory::{namespace_name, private_directories};
 pub(crate) use file_lock::{find_lock, set_lock};
 pub(crate) use fork::{Private, generation};
+pub(crate) use shared::SharedMemory;
 pub(crate) use socket::{attach_steering, enable_option, interface_mtu, set_option};
 pub use thread::Uncancellable;
 pub(crate) use thread::spawn;

@@ -1,19 +1,33 @@
 //! Socket options and interface requests.
 
 use std::ffi::c_int;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::{io, mem, ptr};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-/// sysfs cannot tell, as it may show another network namespace.
-pub(crate) fn interface_mtu(name: &str) -> io::Result<usize> {
-    let socket = rustix::net::socket_with(
+fn any_socket() -> rustix::io::Result<OwnedFd> {
+    rustix::net::socket_with(
         AddressFamily::INET,
         SocketType::DGRAM,
         SocketFlags::CLOEXEC,
         None,
-    )?;
+    )
+}
+
+/// No other network namespace has it until the machine restarts.
+pub(super) fn namespace_cookie() -> Option<u64> {
+    let (socket, mut cookie, mut len) = (any_socket().ok()?, 0u64, 8);
+    let (name, value) = (libc::SO_NETNS_COOKIE, (&raw mut cookie).cast());
+    // SAFETY: `value` has room for `len` bytes.
+    let result =
+        unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, value, &mut len) };
+    (result == 0).then_some(cookie)
+}
+
+/// sysfs cannot tell, as it may show another network namespace.
+pub(crate) fn interface_mtu(name: &str) -> io::Result<usize> {
+    let socket = any_socket()?;
     // SAFETY: zeroes are a valid `ifreq`, the name keeps its terminator, and the call sets the MTU.
     unsafe {
         let mut request: libc::ifreq = mem::zeroed();

@@ -10,7 +10,7 @@ use rxe_rs_provider::{Device, Settings};
 /// Devices that share a UDP port of their own, as processes on one host do.
 fn open_devices<const COUNT: usize>() -> [Device; COUNT] {
     let mut settings = Settings::default();
-    settings.netdev = Some("lo".into());
+    settings.netdevs = vec!["lo".into()];
     settings.udp_port = UdpSocket::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()

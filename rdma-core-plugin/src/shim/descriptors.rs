@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rxe_rs_provider::{CompletionChannel, Context};
 
-use super::{interpose, ucma};
+use super::{interpose, ucma, umad};
 use crate::boundary::{Errno, Result};
 use crate::lock;
 
@@ -19,6 +19,7 @@ pub enum Descriptor {
     AsyncEvents(Context),
     CompletionEvents(Arc<CompletionChannel>),
     Cm(Arc<ucma::Channel>),
+    Mad(Arc<umad::Port>),
 }
 
 impl Descriptor {
@@ -28,6 +29,7 @@ impl Descriptor {
             Self::Commands => None,
             Self::AsyncEvents(context) => Some(context.async_events().as_fd().as_raw_fd()),
             Self::CompletionEvents(channel) => Some(channel.events().as_fd().as_raw_fd()),
+            Self::Mad(port) => Some(port.rust.deliveries().as_fd().as_raw_fd()),
             Self::Cm(channel) => Some(channel.0.events().as_fd().as_raw_fd()),
         }
     }

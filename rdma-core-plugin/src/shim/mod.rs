@@ -7,6 +7,7 @@ mod paths;
 mod sysfs;
 mod tree;
 mod ucma;
+mod umad;
 mod uverbs;
 
 pub use interpose::identity;

@@ -95,24 +95,27 @@ unsafe fn announce(callback: Callback, argument: *mut c_void) -> Result<()> {
     if !file.to_string_lossy().contains("libibverbs") || !paths::is_device_present() {
         return Ok(());
     }
-    let words = description(device::get()?.port().guid);
-    // SAFETY: these are libnl's types, and the message is whole and aligned.
-    unsafe {
-        let message = libnl::<unsafe extern "C" fn(*const u32) -> *mut c_void>(c"nlmsg_convert")?(
-            words.as_ptr(),
-        );
-        boundary::require(!message.is_null(), Errno(libc::ENOMEM))?;
-        callback(message, argument);
-        libnl::<unsafe extern "C" fn(*mut c_void)>(c"nlmsg_free")?(message);
+    for (index, device) in device::all()?.iter().enumerate() {
+        let words = description(index, device.port().guid);
+        // SAFETY: these are libnl's types, and the message is whole and aligned.
+        unsafe {
+            let message = libnl::<unsafe extern "C" fn(*const u32) -> *mut c_void>(
+                c"nlmsg_convert",
+            )?(words.as_ptr());
+            boundary::require(!message.is_null(), Errno(libc::ENOMEM))?;
+            callback(message, argument);
+            libnl::<unsafe extern "C" fn(*mut c_void)>(c"nlmsg_free")?(message);
+        }
     }
     Ok(())
 }
 
 /// The netlink message that the kernel would send for the device.
-fn description(guid: u64) -> Vec<u32> {
-    let name = format!("{}\0", device::NAME);
+fn description(index: usize, guid: u64) -> Vec<u32> {
+    let name = format!("{}\0", device::name(index));
+    let number = DEVICE_INDEX + index as u32;
     let attributes: [(u16, &[u8]); 5] = [
-        (RDMA_NLDEV_ATTR_DEV_INDEX, DEVICE_INDEX.as_bytes()),
+        (RDMA_NLDEV_ATTR_DEV_INDEX, number.as_bytes()),
         (RDMA_NLDEV_ATTR_DEV_NAME, name.as_bytes()),
         (RDMA_NLDEV_ATTR_PORT_INDEX, 1u32.as_bytes()),
         (RDMA_NLDEV_ATTR_NODE_GUID, guid.as_bytes()),

@@ -7,9 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
+use rxe_rs_provider::Device;
 
 use super::descriptors::{self, Descriptor};
-use super::{sysfs, tree, ucma};
+use super::{sysfs, tree, ucma, umad};
 use crate::boundary::{Errno, INVALID, Result, require};
 use crate::device;
 use crate::verbs::library::Missing;
@@ -32,6 +33,7 @@ pub fn may_be_ours(path: &[u8]) -> bool {
 enum Place<'a> {
     Node,
     CmNode,
+    MadNode(Device),
     /// A directory that lists our entry beside the kernel's.
     Class(&'a Path),
     /// Relative to `/sys`.
@@ -40,34 +42,35 @@ enum Place<'a> {
 
 fn classify(path: &str) -> Option<Place<'_>> {
     let path = Path::new(path);
-    if path == Path::new("/dev/infiniband").join(device::NODE) {
-        return Some(Place::Node);
+    if !is_device_present() {
+        return None;
     }
-    if path == Path::new("/dev/infiniband/rdma_cm") {
-        return Some(Place::CmNode);
+    if let Ok(node) = path.strip_prefix("/dev/infiniband") {
+        let find = |kind| device::find(kind, node.as_os_str().as_bytes()).ok();
+        return (find(device::verbs_node).map(|_| Place::Node))
+            .or_else(|| find(device::mad_node).map(|(_, device)| Place::MadNode(device)))
+            .or((node == Path::new("rdma_cm")).then_some(Place::CmNode));
     }
     let relative = path.strip_prefix("/sys").ok()?;
-    if sysfs::CLASSES
-        .iter()
-        .any(|class| relative == Path::new(class))
-    {
+    let classes = [sysfs::DEVICES, sysfs::VERBS_NODES, sysfs::MAD_NODES];
+    if classes.map(Path::new).contains(&relative) {
         return Some(Place::Class(relative));
     }
-    sysfs::is_ours(relative).then_some(Place::Attribute(relative))
+    sysfs::is_ours(relative, device::all().ok()?.len()).then_some(Place::Attribute(relative))
 }
 
 /// Without a working device or a known libibverbs, the program sees the kernel's files alone.
 pub fn is_device_present() -> bool {
-    device::get().is_ok() && !matches!(registration::register(), Err(Missing::UnknownLayout))
+    device::all().is_ok() && !matches!(registration::register(), Err(Missing::UnknownLayout))
 }
 
 /// The path to use in place of `path`, if there is one.
 pub fn redirect(path: &str, buffer: &mut PathBuffer) -> Result<Option<*const c_char>> {
-    let target: PathBuf = match classify(path).filter(|_| is_device_present()) {
+    let target: PathBuf = match classify(path) {
         None => return Ok(None),
-        Some(Place::Node | Place::CmNode) => STAND_IN_NODE.into(),
+        Some(Place::Node | Place::CmNode | Place::MadNode(_)) => STAND_IN_NODE.into(),
         Some(Place::Class(class)) => tree::merged_with_kernel(class)?,
-        Some(Place::Attribute(relative)) => tree::root()?.join(relative),
+        Some(Place::Attribute(relative)) => tree::get()?.root.join(relative),
     };
     let (target, buffer) = (target.as_os_str().as_bytes(), buffer.write([0; _]));
     require(target.len() < buffer.len(), Errno(libc::ENAMETOOLONG))?;
@@ -78,18 +81,23 @@ pub fn redirect(path: &str, buffer: &mut PathBuffer) -> Result<Option<*const c_c
 /// Opens a node, or a file whose text depends on this process.
 pub fn open(path: &str, flags: c_int) -> Result<Option<OwnedFd>> {
     let flags = OFlags::from_bits_retain(flags as u32);
-    match classify(path).filter(|_| is_device_present()) {
+    match classify(path) {
         Some(Place::Node) => {
             let node = rustix::fs::open(STAND_IN_NODE, flags, Mode::empty())?;
             descriptors::list(node, Descriptor::Commands).map(Some)
         }
+        Some(Place::MadNode(device)) => umad::open(&device, flags).map(Some),
         Some(Place::CmNode) => ucma::open(flags).map(Some),
         Some(Place::Attribute(relative)) => {
             require(
                 !flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE),
                 Errno(libc::EACCES),
             )?;
-            let attributes = sysfs::attributes(&device::get()?);
+            let attributes = sysfs::attributes(
+                &device::all()?,
+                &tree::get()?.verbs_nodes,
+                sysfs::is_counter(relative),
+            );
             let Some((_, text)) = attributes.iter().find(|(name, _)| name == relative) else {
                 return Ok(None);
             };
@@ -98,7 +106,7 @@ pub fn open(path: &str, flags: c_int) -> Result<Option<OwnedFd>> {
             } else {
                 MemfdFlags::empty()
             };
-            let file = rustix::fs::memfd_create(device::NAME, close_on_exec)?;
+            let file = rustix::fs::memfd_create("rxe-rs", close_on_exec)?;
             rustix::io::pwrite(&file, text.as_ref().ok_or(INVALID)?.as_bytes(), 0)?;
             Ok(Some(file))
         }

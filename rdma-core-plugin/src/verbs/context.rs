@@ -1,7 +1,7 @@
 //! Opening and closing the device.
 
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::Mutex;
@@ -25,6 +25,7 @@ const DRIVER_ID_UNKNOWN: u32 = 0;
 /// It lies right after the `ibv_context`.
 pub struct Context {
     rust: Mutex<provider::Context>,
+    device_index: usize,
     async_fd: RawFd,
     /// By address. Closing the device destroys those that are left, as the kernel would.
     pub objects: Mutex<BTreeMap<usize, Destructor>>,
@@ -37,7 +38,7 @@ impl Context {
     pub fn rust(&self) -> Result<provider::Context> {
         let mut rust = lock(&self.rust);
         if rust.device().is_inherited() {
-            *rust = device::get()?.create_context()?;
+            *rust = device::all()?[self.device_index].create_context()?;
             if let Some(Descriptor::AsyncEvents(_)) = descriptors::get(self.async_fd) {
                 // SAFETY: the descriptor is the context's own, and stays open.
                 let mut ours = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.async_fd) });
@@ -69,7 +70,9 @@ pub unsafe extern "C" fn alloc_context(
     pointer(|| unsafe {
         let command = OwnedFd::from_raw_fd(command);
         let library = Library::get().map_err(|_| Errno(libc::ENODEV))?;
-        let rust = device::get()?.create_context()?;
+        let name = CStr::from_bytes_until_nul(&(*device).name).map_err(|_| INVALID)?;
+        let (device_index, found) = device::find(device::name, name.to_bytes())?;
+        let rust = found.create_context()?;
         let events = descriptors::share(
             rust.async_events().as_fd(),
             Descriptor::AsyncEvents(rust.clone()),
@@ -94,6 +97,7 @@ pub unsafe extern "C" fn alloc_context(
         (*context).num_comp_vectors = 1;
         context.add(1).cast::<Context>().write(Context {
             rust: Mutex::new(rust),
+            device_index,
             async_fd: (*context).async_fd,
             objects: Mutex::default(),
             library,

@@ -43,7 +43,8 @@ pub fn register() -> Result<(), Missing> {
 unsafe extern "C" fn match_device(found: *const verbs_sysfs_dev) -> bool {
     // SAFETY: libibverbs passes a device that it has found.
     let name = unsafe { &(*found).sysfs_name };
-    CStr::from_bytes_until_nul(name).is_ok_and(|name| name.to_bytes() == device::NODE.as_bytes())
+    CStr::from_bytes_until_nul(name)
+        .is_ok_and(|name| device::find(device::verbs_node, name.to_bytes()).is_ok())
 }
 
 extern "C" fn alloc_device(_: *const verbs_sysfs_dev) -> *mut verbs_device {

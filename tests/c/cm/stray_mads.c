@@ -46,6 +46,9 @@ CASE(unexpected_mad_is_dropped_and_counted)
 {
     struct connection both = new_connection();
     check_counted(stray_drep(), "unexpected_mads");
+    struct packet for_no_agent = stray_drep();
+    for_no_agent.bytes[CLASS] = 0x7E;
+    check_counted(for_no_agent, "unexpected_mads");
     CHECK_EQ(read_counter("malformed_mads"), 0);
     check_undisturbed(both);
 }
@@ -57,8 +60,8 @@ CASE(malformed_mads_are_dropped_and_counted)
         const char *field;
         size_t offset;
     } flaws[] = {
-        { "Q_Key", DETH + 3 }, { "base version", BASE_VERSION },   { "class", CLASS },
-        { "method", METHOD },  { "class version", CLASS_VERSION }, { "attribute", ATTRIBUTE },
+        { "Q_Key", DETH + 3 },      { "base version", BASE_VERSION },   { "method", METHOD },
+        { "attribute", ATTRIBUTE }, { "class version", CLASS_VERSION },
     };
     for (size_t i = 0; i < COUNT(flaws); i++) {
         describe_step("a wrong %s", flaws[i].field);

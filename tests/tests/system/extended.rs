@@ -1,6 +1,6 @@
-//! The stock programs that use XRC, paging, timestamps, device memory, sysfs and port events.
+//! The stock programs that use XRC, paging, timestamps, device memory and port events.
 
-use rxe_rs_tests::{Host, Machine, Network, Pair, RdmaCore, Suite, Topology};
+use rxe_rs_tests::{Machine, Network, Pair, RdmaCore, Suite, Topology, counters};
 
 pub fn register(suite: &mut Suite) {
     suite.add_matrix(
@@ -10,7 +10,6 @@ pub fn register(suite: &mut Suite) {
     );
     suite.add_each(RdmaCore::ALL, xrc_pingpong_passes);
     suite.add_each(RdmaCore::ALL, xrc_connects_through_the_cm);
-    suite.add_each(["ibstat", "ibstatus"], fabric_tool_shows_the_port);
     suite.add(interface_changes_raise_port_events);
 }
 
@@ -18,16 +17,16 @@ fn rc_pingpong_passes_with_option(option: &str, rdma_core: RdmaCore) {
     let line = rdma_core.select(&format!(
         "rxe-rs run -- ibv_rc_pingpong -g 0 -c -n 50 {option}"
     ));
-    Network::new(Topology::ETHERNET)
-        .run_pair(&line)
-        .assert_prints("\n50 iters in");
+    let network = Network::new(Topology::ETHERNET);
+    network.run_pair(&line).assert_prints("\n50 iters in");
+    counters::assert_sent(network.client(), 50 * 4096);
 }
 
 fn xrc_pingpong_passes(rdma_core: RdmaCore) {
-    let line = rdma_core.select("rxe-rs run -- ibv_xsrq_pingpong -g 0 -n 50");
-    Network::new(Topology::ETHERNET)
-        .run_pair(&line)
-        .assert_prints("success");
+    let line = rdma_core.select("rxe-rs run -- ibv_xsrq_pingpong -g 0 -n 50 -s 4096");
+    let network = Network::new(Topology::ETHERNET);
+    network.run_pair(&line).assert_prints("success");
+    counters::assert_sent(network.client(), 50 * 4096);
 }
 
 fn xrc_connects_through_the_cm(rdma_core: RdmaCore) {
@@ -47,15 +46,8 @@ fn xrc_connects_through_the_cm(rdma_core: RdmaCore) {
     rxe_rs_tests::wait_until("both end", || pair.is_over());
     pair.server.stop().assert_prints("rdma_xserver: end 0");
     pair.client.stop().assert_prints("rdma_xclient: end 0");
-}
-
-fn fabric_tool_shows_the_port(tool: &str) {
-    let report = Host::offline().run(&format!("rxe-rs run -- {tool}"));
-    report
-        .assert_success()
-        .assert_prints("'rxe-rs'")
-        .assert_prints("LinkUp")
-        .assert_prints("Ethernet");
+    // Its message, and a REQ and an RTU.
+    counters::assert_sent(network.client(), 16 + 2 * 256);
 }
 
 fn interface_changes_raise_port_events() {

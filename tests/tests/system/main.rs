@@ -8,7 +8,9 @@ mod cm_trace;
 mod cm_wire;
 mod datapaths;
 mod device;
+mod devices;
 mod extended;
+mod fabric;
 mod loss;
 mod messages;
 mod middleware;
@@ -35,6 +37,8 @@ fn main() -> ExitCode {
     wire::register(&mut suite);
     loss::register(&mut suite);
     sharing::register(&mut suite);
+    devices::register(&mut suite);
+    fabric::register(&mut suite);
     extended::register(&mut suite);
     rdma_core_suite::register(&mut suite);
     middleware::register(&mut suite);

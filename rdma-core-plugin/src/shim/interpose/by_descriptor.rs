@@ -1,7 +1,7 @@
 //! The replaced functions that take a descriptor.
 
 use std::cell::RefCell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_ulong, c_void};
 use std::{ptr, slice};
 
 use zerocopy::IntoBytes;
@@ -96,10 +96,12 @@ pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len:
                 context.device().watch_port();
                 None
             }
+            Descriptor::Mad(port) if len < port.message_len() => return Err(INVALID),
             _ if !has_count => None,
             Descriptor::AsyncEvents(context) => {
                 events::claim_async_event(context).map(|event| give(event.as_bytes()))
             }
+            Descriptor::Mad(port) => port.claim().map(|message| give(&message)),
             Descriptor::CompletionEvents(channel) => {
                 events::claim_completion_event(channel).map(|event| give(event.as_bytes()))
             }
@@ -126,6 +128,7 @@ pub(super) unsafe extern "C-unwind" fn write(
         let is_done = match descriptor {
             Descriptor::Commands => uverbs::execute(command).map(|()| true)?,
             Descriptor::Cm(channel) => ucma::execute(channel, command, has_count)?,
+            Descriptor::Mad(port) => port.write(command).map(|()| true)?,
             _ => return Err(INVALID),
         };
         Ok(if is_done {
@@ -152,6 +155,29 @@ pub(super) unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     }
     // SAFETY: the argument is the caller's.
     unsafe { real!(close: fn(c_int) -> c_int)(fd) }
+}
+
+/// It is variadic, which on Linux's 64-bit ABIs passes `data` as a plain third argument.
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C-unwind" fn ioctl(
+    fd: c_int,
+    request: c_ulong,
+    data: *mut c_void,
+) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        let served = descriptors::is_listed(fd).then(|| {
+            boundary::enter(|| match descriptors::get(fd) {
+                Some(Descriptor::Mad(port)) => port.control(request as u32, data),
+                _ => Ok(false),
+            })
+        });
+        match served {
+            Some(Ok(true)) => 0,
+            Some(Err(_)) => -1,
+            _ => real!(ioctl: fn(c_int, c_ulong, *mut c_void) -> c_int)(fd, request, data),
+        }
+    }
 }
 
 /// librdmacm takes only a character device for its channel.

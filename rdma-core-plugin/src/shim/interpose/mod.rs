@@ -8,7 +8,7 @@
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr;
 
-use self::by_descriptor::{close, read, write};
+use self::by_descriptor::{close, ioctl, read, write};
 use super::descriptors::Identity;
 use crate::{boundary, device};
 
@@ -53,6 +53,7 @@ static AT_LOAD: extern "C" fn() = {
             read(-1, ptr::null_mut(), 0);
             write(-1, ptr::null(), 0);
             close(-1);
+            ioctl(-1, 0, ptr::null_mut());
             boundary::Errno(errno).set();
         }
     }

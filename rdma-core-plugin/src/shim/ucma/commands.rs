@@ -53,7 +53,7 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
         RDMA_USER_CM_CMD_QUERY_ROUTE => {
             let rdma_ucm_query { response, id, .. } = request.body()?;
             let route = table.get(channel, id)?.rust.route()?;
-            request.respond(response, &encode::route(&route, &channel.0.device().port()))?;
+            request.respond(response, &encode::route(&route)?)?;
         }
         RDMA_USER_CM_CMD_LISTEN => {
             let rdma_ucm_listen { id, backlog } = request.body()?;
@@ -115,10 +115,7 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
                 .get(channel, id)?
                 .rust
                 .qp_attributes(qp_attributes::state(qp_state)?)?;
-            request.respond(
-                response,
-                &encode::qp_attributes(&attributes, mask, &channel.0.device().port()),
-            )?;
+            request.respond(response, &encode::qp_attributes(&attributes, mask))?;
         }
         RDMA_USER_CM_CMD_SET_OPTION => {
             let rdma_ucm_set_option {

@@ -1,11 +1,13 @@
 //! Addresses, routes and QP attributes in the kernel's forms.
 
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::sync::Arc;
 
-use rxe_rs_provider::{AttributeMask, Attributes, CmRoute, Path, Port};
+use rxe_rs_provider::{AttributeMask, Attributes, CmRoute, Device, Path, Port};
 use rxe_rs_verbs_abi::ucma::*;
 use zerocopy::{FromZeros, transmute};
 
+use crate::boundary::Result;
 use crate::device;
 
 const DEFAULT_PKEY: u16 = 0xffff;
@@ -54,8 +56,21 @@ fn address(address: Option<SocketAddr>, port: &Port) -> Address {
     }
 }
 
-pub fn route(route: &CmRoute, port: &Port) -> rdma_ucm_query_route_resp {
+/// The port that a path starts at, and the index of its GID there.
+fn source(path: &Path) -> Option<(Arc<Port>, usize)> {
+    device::all()
+        .ok()?
+        .iter()
+        .map(Device::port)
+        .find_map(|port| {
+            let index = port.gids.iter().position(|&gid| gid == path.source)?;
+            Some((port, index))
+        })
+}
+
+pub fn route(route: &CmRoute) -> Result<rdma_ucm_query_route_resp> {
     let path = route.path.unwrap_or_default();
+    let port = &source(&path).map_or(device::all()?[0].port(), |(port, _)| port);
     let record = ib_user_path_rec {
         dgid: path.destination.0,
         sgid: path.source.0,
@@ -71,7 +86,7 @@ pub fn route(route: &CmRoute, port: &Port) -> rdma_ucm_query_route_resp {
         packet_life_time: PACKET_LIFETIME,
         ..FromZeros::new_zeroed()
     };
-    rdma_ucm_query_route_resp {
+    Ok(rdma_ucm_query_route_resp {
         node_guid: route.path.map_or(0, |_| port.guid.to_be()),
         ib_route: [record, FromZeros::new_zeroed()],
         src_addr: address(route.local, port),
@@ -80,18 +95,14 @@ pub fn route(route: &CmRoute, port: &Port) -> rdma_ucm_query_route_resp {
         port_num: route.path.map_or(0, |_| device::PORT),
         ibdev_index: NO_DEVICE_INDEX,
         ..FromZeros::new_zeroed()
-    }
+    })
 }
 
-pub fn path(path: &Path, port: &Port) -> ib_uverbs_ah_attr {
+pub fn path(path: &Path) -> ib_uverbs_ah_attr {
     let grh = ib_uverbs_global_route {
         dgid: path.destination.0,
         // An address that has gone gets an index that is empty.
-        sgid_index: port
-            .gids
-            .iter()
-            .position(|&gid| gid == path.source)
-            .map_or(u8::MAX, |index| index as u8),
+        sgid_index: source(path).map_or(u8::MAX, |(_, index)| index as u8),
         hop_limit: path.hop_limit,
         traffic_class: path.traffic_class,
         ..FromZeros::new_zeroed()
@@ -104,11 +115,7 @@ pub fn path(path: &Path, port: &Port) -> ib_uverbs_ah_attr {
     }
 }
 
-pub fn qp_attributes(
-    attributes: &Attributes,
-    mask: AttributeMask,
-    port: &Port,
-) -> ib_uverbs_qp_attr {
+pub fn qp_attributes(attributes: &Attributes, mask: AttributeMask) -> ib_uverbs_qp_attr {
     ib_uverbs_qp_attr {
         qp_attr_mask: mask.bits(),
         qp_state: attributes.state as u32,
@@ -118,7 +125,7 @@ pub fn qp_attributes(
         sq_psn: attributes.send_psn.get(),
         dest_qp_num: attributes.dest_qp.get(),
         qp_access_flags: attributes.access.bits(),
-        ah_attr: path(&attributes.path, port),
+        ah_attr: path(&attributes.path),
         max_rd_atomic: attributes.max_rd_atomic,
         max_dest_rd_atomic: attributes.max_dest_rd_atomic,
         min_rnr_timer: attributes.rnr_timer.code(),

@@ -1,6 +1,6 @@
 //! CM events, as librdmacm reads them from the kernel.
 
-use rxe_rs_provider::{CmEvent, CmEventKind, Destination, Port, Service, Terms};
+use rxe_rs_provider::{CmEvent, CmEventKind, Destination, Service, Terms};
 use rxe_rs_verbs_abi::ucma::events::*;
 use rxe_rs_verbs_abi::ucma::*;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
@@ -15,7 +15,7 @@ pub fn claim(channel: &Channel) -> Option<rdma_ucm_event_resp> {
     let handle = table.handle(channel, event.id)?;
     // Before it is accepted, a request's failure shows in the accept.
     let id = table.get(channel, handle).ok().filter(|id| id.uid != 0)?;
-    let mut response = translate(&event, id.service, &channel.0.device().port())?;
+    let mut response = translate(&event, id.service)?;
     (response.id, response.uid) = (handle, id.uid);
     let request = match event.kind {
         CmEventKind::ConnectRequest { new, .. } => Some(Id {
@@ -38,15 +38,15 @@ pub fn claim(channel: &Channel) -> Option<rdma_ucm_event_resp> {
     Some(response)
 }
 
-fn translate(event: &CmEvent, service: Service, port: &Port) -> Option<rdma_ucm_event_resp> {
+fn translate(event: &CmEvent, service: Service) -> Option<rdma_ucm_event_resp> {
     let data = &event.private_data;
     let with = |code, status, theirs: Terms| match service {
-        Service::Ud => response(code, status, &datagram_parameters(None, data, port)),
+        Service::Ud => response(code, status, &datagram_parameters(None, data)),
         _ => response(code, status, &connection_parameters(theirs, data)),
     };
     let plain = |code, status| with(code, status, Terms::default());
     let pointing_to =
-        |code, destination| response(code, 0, &datagram_parameters(Some(destination), data, port));
+        |code, destination| response(code, 0, &datagram_parameters(Some(destination), data));
     Some(match event.kind {
         CmEventKind::AddressResolved => plain(RDMA_CM_EVENT_ADDR_RESOLVED, 0),
         CmEventKind::AddressError(errno) => plain(RDMA_CM_EVENT_ADDR_ERROR, -errno),
@@ -113,11 +113,7 @@ fn connection_parameters(theirs: Terms, data: &[u8]) -> rdma_ucm_conn_param {
     }
 }
 
-fn datagram_parameters(
-    destination: Option<Destination>,
-    data: &[u8],
-    port: &Port,
-) -> rdma_ucm_ud_param {
+fn datagram_parameters(destination: Option<Destination>, data: &[u8]) -> rdma_ucm_ud_param {
     let bare = rdma_ucm_ud_param {
         private_data: padded(data),
         private_data_len: data.len() as u8,
@@ -126,7 +122,7 @@ fn datagram_parameters(
     destination.map_or(bare, |to| rdma_ucm_ud_param {
         qp_num: to.qpn.get(),
         qkey: to.qkey,
-        ah_attr: encode::path(&to.path, port),
+        ah_attr: encode::path(&to.path),
         ..bare
     })
 }

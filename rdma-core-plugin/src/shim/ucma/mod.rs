@@ -18,11 +18,11 @@ use crate::boundary::Result;
 use crate::device;
 pub use request::execute;
 
-/// Closing it destroys its ids.
+/// The first device's CM serves them all. Closing a channel destroys its ids.
 pub struct Channel(pub CmChannel);
 
 pub fn open(flags: OFlags) -> Result<OwnedFd> {
-    let channel = Arc::new(Channel(device::get()?.create_cm_channel()?));
+    let channel = Arc::new(Channel(device::all()?[0].create_cm_channel()?));
     let fd = descriptors::share(channel.0.events().as_fd(), Descriptor::Cm(channel.clone()))?;
     rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
     Ok(fd)

@@ -1,0 +1,158 @@
+//! The `umad` devices: ioctls register agents, and each read or write is one MAD after a header.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustix::fs::OFlags;
+use rxe_rs_provider::{
+    Device, Gid, Mad, MadAddress, MadDelivery, MadError, MadFilter, MadPort, Path, Qpn,
+};
+use rxe_rs_verbs_abi::umad::*;
+use zerocopy::{FromZeros, IntoBytes, transmute};
+
+use super::descriptors::{self, Descriptor};
+use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, argument, require};
+
+/// The part of a MAD that every class has.
+const LEAST_MAD_LEN: usize = offset_of!(Mad, data);
+const PERMISSIVE_LID: u16 = 0xffff;
+
+pub struct Port {
+    pub rust: MadPort,
+    /// A program gets the P_Key index only if it asks.
+    header_len: AtomicUsize,
+}
+
+impl From<MadError> for Errno {
+    fn from(error: MadError) -> Self {
+        match error {
+            MadError::Device(error) => error.into(),
+            _ => INVALID,
+        }
+    }
+}
+
+pub fn open(device: &Device, flags: OFlags) -> Result<OwnedFd> {
+    let port = Arc::new(Port {
+        rust: device.open_mad_port()?,
+        header_len: offset_of!(ib_user_mad_hdr, pkey_index).into(),
+    });
+    let deliveries = port.rust.deliveries().as_fd();
+    let fd = descriptors::share(deliveries, Descriptor::Mad(port.clone()))?;
+    rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
+    Ok(fd)
+}
+
+impl Port {
+    /// Returns whether the request is one of umad's.
+    ///
+    /// # Safety
+    /// `data` must be null, or what the request takes.
+    pub unsafe fn control(&self, request: u32, data: *mut c_void) -> Result<bool> {
+        let use_whole_header = || self.header_len.store(size_of::<ib_user_mad_hdr>(), Relaxed);
+        match request {
+            IB_USER_MAD_ENABLE_PKEY => use_whole_header(),
+            IB_USER_MAD_REGISTER_AGENT => {
+                // SAFETY: the caller's.
+                let wanted: &mut ib_user_mad_reg_req = unsafe { argument(data.cast())? };
+                require(wanted.qpn <= 1, INVALID)?;
+                wanted.id = self.rust.register(MadFilter {
+                    class: wanted.mgmt_class,
+                    class_version: wanted.mgmt_class_version,
+                    methods: transmute!(wanted.method_mask),
+                    oui: wanted.oui,
+                })?;
+            }
+            IB_USER_MAD_REGISTER_AGENT2 => {
+                // SAFETY: the caller's.
+                let wanted: &mut ib_user_mad_reg_req2 = unsafe { argument(data.cast())? };
+                if wanted.flags & !IB_USER_MAD_USER_RMPP != 0 {
+                    wanted.flags = IB_USER_MAD_USER_RMPP;
+                    return Err(INVALID);
+                }
+                let [high, oui @ ..] = wanted.oui.to_be_bytes();
+                require(wanted.qpn <= 1 && high == 0, INVALID)?;
+                wanted.id = self.rust.register(MadFilter {
+                    class: wanted.mgmt_class,
+                    class_version: wanted.mgmt_class_version,
+                    methods: transmute!(wanted.method_mask),
+                    oui,
+                })?;
+                use_whole_header();
+            }
+            IB_USER_MAD_UNREGISTER_AGENT => {
+                // SAFETY: the caller's.
+                self.rust.unregister(*unsafe { argument(data.cast())? })?
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        let (mut header, mut mad) = (ib_user_mad_hdr::new_zeroed(), Mad::new_zeroed());
+        let (given, body) = bytes
+            .split_at_checked(self.header_len.load(Relaxed))
+            .filter(|(_, body)| body.len() >= LEAST_MAD_LEN)
+            .ok_or(INVALID)?;
+        // A longer one would need RMPP.
+        require(body.len() <= size_of::<Mad>(), UNSUPPORTED)?;
+        header.as_mut_bytes()[..given.len()].copy_from_slice(given);
+        mad.as_mut_bytes()[..body.len()].copy_from_slice(body);
+
+        let path = match header.grh_present {
+            0 if [0, PERMISSIVE_LID].contains(&header.lid) => None,
+            0 => return Err(rxe_rs_provider::Error::NoGrh.into()),
+            _ => Some(Path {
+                hop_limit: header.hop_limit,
+                traffic_class: header.traffic_class,
+                ..(self.rust.device().port()).path(header.gid_index.into(), Gid(header.gid))?
+            }),
+        };
+        let to = MadAddress {
+            path,
+            qpn: Qpn::new(u32::from_be(header.qpn)),
+            qkey: u32::from_be(header.qkey),
+        };
+        let timeout = Duration::from_millis(header.timeout_ms.into());
+        Ok(self
+            .rust
+            .send(header.id, to, mad, timeout, header.retries)?)
+    }
+
+    pub fn message_len(&self) -> usize {
+        self.header_len.load(Relaxed) + size_of::<Mad>()
+    }
+
+    /// For a caller that has taken a count from the descriptor.
+    pub fn claim(&self) -> Option<Vec<u8>> {
+        let MadDelivery {
+            agent,
+            peer,
+            mad,
+            errno,
+        } = self.rust.deliveries().claim(|delivery| delivery)?;
+        let (path, port) = (peer.path.unwrap_or_default(), self.rust.device().port());
+        let gid_index = port.gids.iter().position(|&gid| gid == path.source);
+        let header = ib_user_mad_hdr {
+            id: agent,
+            status: errno.unwrap_or(0) as u32,
+            length: self.message_len() as u32,
+            qpn: peer.qpn.get().to_be(),
+            qkey: peer.qkey.to_be(),
+            grh_present: peer.path.is_some().into(),
+            gid_index: gid_index.unwrap_or(0) as u8,
+            hop_limit: u8::MAX,
+            gid: path.destination.0,
+            ..FromZeros::new_zeroed()
+        };
+        let header = &header.as_bytes()[..self.header_len.load(Relaxed)];
+        Some([header, mad.as_bytes()].concat())
+    }
+}
