@@ -6,6 +6,7 @@ use rxe_rs_provider::{AddressHandle, Device, Error, Gid, Path};
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::domain::Pd;
+use super::handle;
 use super::object::Object;
 use crate::boundary::{INVALID, Result, input, pointer, require, status};
 use crate::device;
@@ -35,8 +36,8 @@ pub fn path(device: &Device, address: &ibv_ah_attr) -> Result<Path> {
 pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr) -> *mut ibv_ah {
     // SAFETY: the verbs contract.
     pointer(|| unsafe {
-        let (context, domain) = Pd::with_context(pd)?;
-        let handle = match input(address)? {
+        let (context, domain) = Pd::look_up_with_context(pd)?;
+        let rust = match input(address)? {
             ibv_ah_attr {
                 is_global: 0,
                 dlid: 0,
@@ -45,14 +46,14 @@ pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr)
             } => domain.create_ah_without_grh()?,
             address => domain.create_ah(path(domain.context().device(), &address)?),
         };
-        Ah::create(context, |_, _| {
+        Ah::create(context, |_, tag| {
             Ok((
                 ibv_ah {
                     context,
                     pd,
-                    handle: 0,
+                    handle: handle::of(tag),
                 },
-                handle,
+                rust,
             ))
         })
     })
@@ -60,5 +61,8 @@ pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr)
 
 pub unsafe extern "C" fn destroy_ah(ah: *mut ibv_ah) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe { Ah::destroy(ah, drop) })
+    status(|| unsafe {
+        Ah::look_up(ah)?;
+        Ah::destroy(ah, drop)
+    })
 }

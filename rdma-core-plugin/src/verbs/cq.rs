@@ -7,6 +7,7 @@ use rxe_rs_verbs_abi::extended::ibv_cq_ex;
 use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
 
+use super::handle;
 use super::object::{Object, wait_until};
 use super::section::Section;
 use crate::boundary::{BUSY, Errno, INVALID, Result, contain, pointer, require, status};
@@ -39,6 +40,7 @@ pub unsafe fn create(
             let queue = state.rust()?.create_cq(entries, channel.as_deref(), tag)?;
             let c = ibv_cq_ex {
                 context,
+                handle: handle::of(tag),
                 cqe: queue.capacity(),
                 ..FromZeros::new_zeroed()
             };
@@ -66,7 +68,7 @@ pub unsafe extern "C" fn create_cq(
 pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, entries: u32) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        let queue = &Cq::get(cq)?.queue;
+        let queue = &Cq::look_up(cq)?.queue;
         queue.resize(entries)?;
         (*cq).cqe = queue.capacity();
         Ok(())
@@ -76,7 +78,7 @@ pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, entries: u32) -> c_int {
 pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        require(!Cq::get(cq)?.queue.is_in_use(), BUSY)?;
+        require(!Cq::look_up(cq)?.queue.is_in_use(), BUSY)?;
         let acknowledged = || {
             (*cq)
                 .comp_events_completed

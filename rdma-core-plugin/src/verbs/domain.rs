@@ -6,6 +6,7 @@ use rxe_rs_provider::ProtectionDomain;
 use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 
+use super::handle;
 use super::object::Object;
 use crate::boundary::{BUSY, INVALID, input, pointer, require, status};
 
@@ -16,8 +17,9 @@ type Td = Object<ibv_td, ()>;
 pub unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
     // SAFETY: the verbs contract.
     pointer(|| unsafe {
-        Pd::create(context, |state, _| {
-            Ok((ibv_pd { context, handle: 0 }, state.rust()?.alloc_pd()?))
+        Pd::create(context, |state, tag| {
+            let handle = handle::of(tag);
+            Ok((ibv_pd { context, handle }, state.rust()?.alloc_pd()?))
         })
     })
 }
@@ -33,8 +35,9 @@ pub unsafe extern "C" fn alloc_parent_domain(
     pointer(|| unsafe {
         let init = input(init)?;
         require(init.comp_mask & !KNOWN == 0, INVALID)?;
-        Pd::create(context, |_, _| {
-            Ok((ibv_pd { context, handle: 0 }, Pd::get(init.pd)?.alias()))
+        Pd::create(context, |_, tag| {
+            let handle = handle::of(tag);
+            Ok((ibv_pd { context, handle }, Pd::look_up(init.pd)?.alias()))
         })
     })
 }
@@ -42,7 +45,7 @@ pub unsafe extern "C" fn alloc_parent_domain(
 pub unsafe extern "C" fn dealloc_pd(pd: *mut ibv_pd) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        require(!Pd::get(pd)?.is_in_use(), BUSY)?;
+        require(!Pd::look_up(pd)?.is_in_use(), BUSY)?;
         Pd::destroy(pd, drop)
     })
 }

@@ -10,6 +10,7 @@ use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
 
 use super::domain::Pd;
+use super::handle;
 use super::object::Object;
 use super::post::sges;
 use crate::boundary::{BUSY, INVALID, Result, UNSUPPORTED, input, pointer, require, status};
@@ -36,16 +37,18 @@ unsafe fn wrap(
     unsafe {
         let (context, _) = Pd::with_context(pd)?;
         let (mut c, key) = (verbs_mr::new_zeroed(), region.key().0);
-        c.public = ibv_mr {
-            context,
-            pd,
-            addr,
-            length,
-            handle: 0,
-            lkey: key,
-            rkey: key,
-        };
-        Mr::create(context, |_, _| Ok((c, region)))
+        Mr::create(context, |_, tag| {
+            c.public = ibv_mr {
+                context,
+                pd,
+                addr,
+                length,
+                handle: handle::of(tag),
+                lkey: key,
+                rkey: key,
+            };
+            Ok((c, region))
+        })
     }
 }
 
@@ -78,7 +81,7 @@ pub unsafe extern "C" fn reg_mr(
                 pd,
                 addr,
                 length,
-                Pd::get(pd)?.register(span, region_access(flags)?)?,
+                Pd::look_up(pd)?.register(span, region_access(flags)?)?,
             )?;
             (*mr.cast::<verbs_mr>()).access = flags;
             Ok(mr)
@@ -96,9 +99,10 @@ pub unsafe extern "C" fn rereg_mr(
 ) -> c_int {
     // SAFETY: the verbs contract, by which the program gives the span to the device.
     status(|| unsafe {
+        Mr::look_up(mr)?;
         require(changes != 0, INVALID)?;
         let pd = (changes & IBV_REREG_MR_CHANGE_PD != 0)
-            .then(|| Pd::get(pd))
+            .then(|| Pd::look_up(pd))
             .transpose()?;
         let span = (changes & IBV_REREG_MR_CHANGE_TRANSLATION != 0)
             .then(|| Span::new(addr.cast(), length, addr.addr() as u64));
@@ -112,7 +116,7 @@ pub unsafe extern "C" fn rereg_mr(
 pub unsafe extern "C" fn dereg_mr(mr: *mut ibv_mr) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        require(!Mr::get(mr)?.is_in_use(), BUSY)?;
+        require(!Mr::look_up(mr)?.is_in_use(), BUSY)?;
         Mr::destroy(mr, drop)
     })
 }
@@ -137,7 +141,7 @@ pub unsafe extern "C" fn advise_mr(
             INVALID,
         )?;
         (0..count as usize).try_for_each(|index| {
-            Ok(Pd::get(pd)?.prefetch(sges(list.add(index), 1)?, access, faults_in)?)
+            Ok(Pd::look_up(pd)?.prefetch(sges(list.add(index), 1)?, access, faults_in)?)
         })
     })
 }
@@ -217,7 +221,7 @@ pub unsafe extern "C" fn reg_dm_mr(
             flags & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND) == IBV_ACCESS_ZERO_BASED,
             INVALID,
         )?;
-        let region = Pd::get(pd)?.register_device_memory(
+        let region = Pd::look_up(pd)?.register_device_memory(
             Dm::get(dm)?,
             offset as usize,
             length,

@@ -12,6 +12,7 @@ mod cq;
 mod cq_ex;
 mod domain;
 pub mod events;
+mod handle;
 pub mod library;
 mod memory;
 mod object;

@@ -12,6 +12,7 @@ use zerocopy::FromZeros;
 use super::builder::{self, Builder};
 use super::cq::Cq;
 use super::domain::Pd;
+use super::handle;
 use super::object::{Object, wait_until};
 use super::section::Section;
 use super::srq::Srq;
@@ -52,13 +53,15 @@ unsafe fn make_pair(pd: *mut ibv_pd, init: &ibv_qp_init_attr, tag: u64) -> Resul
     };
     // SAFETY: the verbs contract.
     unsafe {
-        let mut wanted = QpInit::new(service, &Cq::get(init.send_cq)?.queue, asked, tag);
+        let mut wanted = QpInit::new(service, &Cq::look_up(init.send_cq)?.queue, asked, tag);
         if service != Service::Xrc {
-            wanted.receive_cq = &Cq::get(init.recv_cq)?.queue;
-            wanted.srq = Srq::get(init.srq).ok();
+            wanted.receive_cq = &Cq::look_up(init.recv_cq)?.queue;
+            wanted.srq = (!init.srq.is_null())
+                .then(|| Srq::look_up(init.srq))
+                .transpose()?;
         }
         wanted.signal_all = init.sq_sig_all != 0;
-        Ok(Pd::get(pd)?.create_qp(&wanted)?)
+        Ok(Pd::look_up(pd)?.create_qp(&wanted)?)
     }
 }
 
@@ -100,6 +103,7 @@ unsafe fn create(
                 send_cq,
                 recv_cq,
                 srq,
+                handle: handle::of(tag),
                 qp_num,
                 qp_type,
                 ..c.public.qp_base
@@ -183,7 +187,7 @@ pub unsafe extern "C" fn create_qp_ex(
 pub unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        require(!Qp::get(qp)?.pair.is_attached(), BUSY)?;
+        require(!Qp::look_up(qp)?.pair.is_attached(), BUSY)?;
         Qp::destroy(qp, |read| {
             wait_until(&raw mut (*qp).mutex, &raw mut (*qp).cond, || {
                 (*qp).events_completed == read
@@ -194,10 +198,10 @@ pub unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> c_int {
 
 pub unsafe extern "C" fn attach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe { Ok(Qp::get(qp)?.pair.attach_multicast(Gid(input(group)?))?) })
+    status(|| unsafe { Ok(Qp::look_up(qp)?.pair.attach_multicast(Gid(input(group)?))?) })
 }
 
 pub unsafe extern "C" fn detach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe { Ok(Qp::get(qp)?.pair.detach_multicast(Gid(input(group)?))?) })
+    status(|| unsafe { Ok(Qp::look_up(qp)?.pair.detach_multicast(Gid(input(group)?))?) })
 }

@@ -18,7 +18,7 @@ pub unsafe extern "C" fn modify_qp(
 ) -> c_int {
     status(|| {
         // SAFETY: the verbs contract.
-        let (qp, given) = unsafe { (Qp::get(qp)?, input(attributes)?) };
+        let (qp, given) = unsafe { (Qp::look_up(qp)?, input(attributes)?) };
         require(
             mask & (IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT) == 0,
             UNSUPPORTED,
@@ -84,7 +84,7 @@ pub unsafe extern "C" fn query_qp(
 ) -> c_int {
     status(|| {
         // SAFETY: the verbs contract.
-        let (qp, out, init) = unsafe { (Qp::get(qp)?, argument(out)?, argument(init)?) };
+        let (qp, out, init) = unsafe { (Qp::look_up(qp)?, argument(out)?, argument(init)?) };
         let now = qp.pair.attributes()?;
         *init = qp.init;
         *out = ibv_qp_attr {

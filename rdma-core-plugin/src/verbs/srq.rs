@@ -9,6 +9,7 @@ use zerocopy::FromZeros;
 
 use super::cq::Cq;
 use super::domain::Pd;
+use super::handle;
 use super::object::{Object, wait_until};
 use super::xrc::Xrcd;
 use crate::boundary::{
@@ -25,7 +26,7 @@ unsafe fn create(
 ) -> Result<*mut ibv_srq> {
     // SAFETY: the verbs contract.
     unsafe {
-        let (context, domain) = Pd::with_context(pd)?;
+        let (context, domain) = Pd::look_up_with_context(pd)?;
         Srq::create(context, |_, tag| {
             let queue = match xrc {
                 None => domain.create_srq(size.max_wr, size.max_sge, tag)?,
@@ -34,7 +35,7 @@ unsafe fn create(
                     size.max_sge,
                     tag,
                     &Xrcd::get(xrcd)?.domain,
-                    &Cq::get(cq)?.queue,
+                    &Cq::look_up(cq)?.queue,
                 )?,
             };
             size.max_sge = queue.max_sges();
@@ -43,6 +44,7 @@ unsafe fn create(
                     context,
                     pd,
                     srq_context,
+                    handle: handle::of(tag),
                     ..FromZeros::new_zeroed()
                 },
                 queue,
@@ -86,7 +88,7 @@ pub unsafe extern "C" fn create_srq_ex(
 pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, out: *mut u32) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        *argument(out)? = Srq::get(srq)?.number().ok_or(UNSUPPORTED)?;
+        *argument(out)? = Srq::look_up(srq)?.number().ok_or(UNSUPPORTED)?;
         Ok(())
     })
 }
@@ -98,7 +100,7 @@ pub unsafe extern "C" fn modify_srq(
 ) -> c_int {
     status(|| {
         // SAFETY: the verbs contract.
-        let (queue, wanted) = unsafe { (Srq::get(srq)?, input(attributes)?) };
+        let (queue, wanted) = unsafe { (Srq::look_up(srq)?, input(attributes)?) };
         let (resizes, arms) = (mask & IBV_SRQ_MAX_WR != 0, mask & IBV_SRQ_LIMIT != 0);
         require(mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0, INVALID)?;
         require(
@@ -118,7 +120,7 @@ pub unsafe extern "C" fn modify_srq(
 pub unsafe extern "C" fn query_srq(srq: *mut ibv_srq, out: *mut ibv_srq_attr) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        let queue = Srq::get(srq)?;
+        let queue = Srq::look_up(srq)?;
         *argument(out)? = ibv_srq_attr {
             max_wr: queue.depth()?,
             max_sge: queue.max_sges(),
@@ -131,7 +133,7 @@ pub unsafe extern "C" fn query_srq(srq: *mut ibv_srq, out: *mut ibv_srq_attr) ->
 pub unsafe extern "C" fn destroy_srq(srq: *mut ibv_srq) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        require(!Srq::get(srq)?.is_in_use(), BUSY)?;
+        require(!Srq::look_up(srq)?.is_in_use(), BUSY)?;
         Srq::destroy(srq, |read| {
             wait_until(&raw mut (*srq).mutex, &raw mut (*srq).cond, || {
                 (*srq).events_completed == read

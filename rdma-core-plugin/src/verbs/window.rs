@@ -8,6 +8,7 @@ use rxe_rs_provider::{
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::domain::Pd;
+use super::handle;
 use super::object::Object;
 use super::qp::Qp;
 use crate::boundary::{INVALID, Result, argument, input, pointer, require, status};
@@ -17,19 +18,19 @@ type Mw = Object<ibv_mw, MemoryWindow>;
 pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
     // SAFETY: the verbs contract.
     pointer(|| unsafe {
-        let (context, domain) = Pd::with_context(pd)?;
+        let (context, domain) = Pd::look_up_with_context(pd)?;
         let window = domain.alloc_window(match r#type {
             IBV_MW_TYPE_1 => WindowKind::Type1,
             IBV_MW_TYPE_2 => WindowKind::Type2,
             _ => return Err(INVALID),
         })?;
-        Mw::create(context, |_, _| {
+        Mw::create(context, |_, tag| {
             Ok((
                 ibv_mw {
                     context,
                     pd,
                     rkey: window.first_key().0,
-                    handle: 0,
+                    handle: handle::of(tag),
                     r#type,
                 },
                 window,
@@ -40,7 +41,10 @@ pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
 
 pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe { Mw::destroy(mw, drop) })
+    status(|| unsafe {
+        Mw::look_up(mw)?;
+        Mw::destroy(mw, drop)
+    })
 }
 
 /// Only the low byte of `rkey` counts.
