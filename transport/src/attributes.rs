@@ -66,7 +66,7 @@ pub struct Attributes {
     pub dest_qp: Qpn,
     pub receive_psn: Psn,
     pub send_psn: Psn,
-    /// The ACK timeout is 4.096 µs times two to this power. 0 waits for ever.
+    /// The ACK timeout is 4.096 µs times two to this power. 0 retries for ever.
     pub timeout: u8,
     pub retries: u8,
     /// 7 retries for ever.

@@ -50,16 +50,29 @@ CASE(retry_count_of_seven_is_not_for_ever)
     check_retries_run_out(7);
 }
 
+static void check_request_is_repeated(struct settings settings, long losses)
+{
+    struct pair pair = connect_pair(settings);
+    move_to(pair.responder.qp, IBV_QPS_RESET);
+    long before = read_counter("foreign_pkts");
+    post(&pair, request_for(&pair, IBV_WR_RDMA_WRITE, MESSAGE_BYTES));
+    WAIT_UNTIL(read_counter("foreign_pkts") >= before + losses);
+    connect_endpoint(&pair.responder, pair.requester.local);
+    EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_SUCCESS);
+    CHECK_EQ(memcmp(pair.target->addr, pair.source->addr, MESSAGE_BYTES), 0);
+}
+
 CASE(request_is_repeated_until_the_responder_is_connected)
 {
     struct settings settings = defaults;
     settings.timeout = 15;
-    struct pair pair = connect_pair(settings);
-    move_to(pair.responder.qp, IBV_QPS_RESET);
-    long before = read_counter("sent_pkts");
-    post(&pair, request_for(&pair, IBV_WR_RDMA_WRITE, MESSAGE_BYTES));
-    WAIT_UNTIL(read_counter("sent_pkts") >= before + 2);
-    connect_endpoint(&pair.responder, pair.requester.local);
-    EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_SUCCESS);
-    CHECK_EQ(memcmp(pair.target->addr, pair.source->addr, MESSAGE_BYTES), 0);
+    check_request_is_repeated(settings, 2);
+}
+
+CASE(timeout_of_zero_repeats_a_lost_request_and_spends_no_retry)
+{
+    struct settings settings = defaults;
+    settings.timeout = 0;
+    settings.retry_count = 0;
+    check_request_is_repeated(settings, 1);
 }

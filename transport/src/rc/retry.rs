@@ -8,6 +8,9 @@ use crate::{Attributes, Status};
 
 /// A peer is a process that may have to wait for a core, so shorter timeouts are raised to 17 ms.
 const LEAST_TIMEOUT_EXPONENT: u8 = 12;
+/// Timeout 0 trusts a lossless fabric, which sockets are not. So it resends after 268 ms all the
+/// same, but never gives up.
+const ENDLESS_TIMEOUT_EXPONENT: u8 = 16;
 const RNR_FOR_EVER: u8 = 7;
 /// After this long with no answer, a QP gives its share of the window to others.
 const STALL: Duration = Duration::from_millis(50);
@@ -43,9 +46,13 @@ impl Retry {
     /// Starts the timers that are not running.
     pub fn await_answer(&mut self, attributes: &Attributes, now: Instant) {
         self.stall_at.get_or_insert(now + STALL);
-        if attributes.timeout != 0 && self.timeout_at.is_none() {
+        if self.timeout_at.is_none() {
+            let first = match attributes.timeout {
+                0 => ENDLESS_TIMEOUT_EXPONENT,
+                given => given.max(LEAST_TIMEOUT_EXPONENT),
+            };
             // A NIC may take up to four times the timeout, and retries use that room.
-            let exponent = attributes.timeout.max(LEAST_TIMEOUT_EXPONENT) + self.timeouts.min(2);
+            let exponent = first + self.timeouts.min(2);
             self.timeout_at = Some(now + Duration::from_nanos(4096 << exponent));
         }
     }
@@ -74,10 +81,10 @@ impl Retry {
     ) -> Result<Option<Expiry>, Status> {
         let due = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= now).is_some();
         if due(&mut self.timeout_at) {
-            if self.timeouts == attributes.retries {
+            if attributes.timeout != 0 && self.timeouts >= attributes.retries {
                 return Err(Status::RetryExceeded);
             }
-            self.timeouts += 1;
+            self.timeouts = self.timeouts.saturating_add(1);
             self.stall_at = None;
             return Ok(Some(Expiry::TimedOut));
         }
