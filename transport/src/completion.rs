@@ -11,8 +11,10 @@ pub enum Status {
     LocalOperation = 2,
     LocalProtection = 4,
     Flushed = 5,
+    /// Also of a key that cannot be invalidated.
     WindowBind = 6,
     BadResponse = 7,
+    LocalAccess = 8,
     RemoteInvalidRequest = 9,
     RemoteAccess = 10,
     RemoteOperation = 11,

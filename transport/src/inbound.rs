@@ -164,9 +164,8 @@ impl Inbound {
                 self.claim_receive(host)?;
                 let len = self.fill(len, packet.payload, host)?;
                 if let Some(key) = invalidated_key(packet) {
-                    host.memory_mut()
-                        .invalidate(self.domain, key)
-                        .map_err(|_| Refusal::Access)?;
+                    let invalidated = host.memory_mut().invalidate(self.domain, key);
+                    invalidated.map_err(|_| self.fail(Status::WindowBind, host))?;
                 }
                 if position.ends() {
                     self.deliver(CompletionKind::Receive, len, packet, None, host);
@@ -205,6 +204,17 @@ impl Inbound {
         };
         self.message = (!position.ends()).then_some(message);
         Ok(())
+    }
+
+    /// A WRITE with immediate data that has no access says so in the receive request that it
+    /// would have taken, if there is one.
+    pub fn report(&mut self, refusal: Refusal, packet: &Packet, host: &mut impl Host) -> Refusal {
+        let notifies = packet.get::<ImmDt>().is_some();
+        if refusal == Refusal::Access && notifies && self.claim_receive(host).is_ok() {
+            self.fail(Status::LocalAccess, host)
+        } else {
+            refusal
+        }
     }
 
     pub fn place_datagram(

@@ -103,9 +103,9 @@ impl Buffers<'_> {
         self.sges.iter().map(|sge| u64::from(sge.len)).sum()
     }
 
-    pub fn check(self, memory: &impl Memory, access: Access) -> Result<(), Fault> {
+    pub fn check_readable(self, memory: &impl Memory) -> Result<(), Fault> {
         let mut used = self.sges.iter().filter(|sge| sge.len != 0);
-        used.try_for_each(|&sge| memory.check(self.domain, sge, access))
+        used.try_for_each(|&sge| memory.check(self.domain, sge, Access::empty()))
     }
 
     pub fn gather(self, memory: &impl Memory, offset: u32, to: &mut [u8]) -> Result<(), Fault> {

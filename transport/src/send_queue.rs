@@ -7,8 +7,8 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use crate::memory::Buffers;
 use crate::{
-    Access, Action, Completion, CqId, Domain, Fault, Host, Memory, Payload, PostError, QpSpec,
-    SendFlags, SendRequest, Sge, Status, flow, limits,
+    Action, Completion, CqId, Domain, Fault, Host, Memory, Payload, PostError, QpSpec, SendFlags,
+    SendRequest, Sge, Status, flow, limits,
 };
 
 /// A PSN that does not wrap.
@@ -230,7 +230,7 @@ impl SendQueue {
             Some(&Action::LocalInvalidate(key)) => host
                 .memory_mut()
                 .invalidate(self.domain, key)
-                .map_err(|_| Status::LocalOperation)?,
+                .map_err(|_| Status::WindowBind)?,
             _ => return Ok(false),
         }
         self.finish(Status::Success, host);
@@ -243,7 +243,8 @@ impl SendQueue {
         }
     }
 
-    /// Finds what would fail a request halfway, before any of it is sent.
+    /// Finds what would fail a request halfway, before any of it is sent. As on a NIC, the buffers
+    /// of a READ or atomic are not looked at until its answer comes.
     pub fn validate(&self, wqe: &Wqe, mtu: Mtu, memory: &impl Memory) -> Result<(), Status> {
         let fits = match wqe.action {
             Action::Atomic { .. } => wqe.len as usize == size_of::<u64>(),
@@ -253,13 +254,11 @@ impl SendQueue {
         if !fits {
             return Err(Status::LocalLength);
         }
-        let access = if wqe.action.fetches() {
-            Access::LOCAL_WRITE
-        } else {
-            Access::empty()
-        };
+        if wqe.action.fetches() {
+            return Ok(());
+        }
         self.buffers(wqe)
-            .check(memory, access)
+            .check_readable(memory)
             .map_err(|_| Status::LocalProtection)
     }
 

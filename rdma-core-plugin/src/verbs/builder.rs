@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
-use std::slice;
+use std::{ptr, slice};
 
 use rxe_rs_provider::{
     Action, Atomic, Key, Payload, Qpn, QueuePair, Remote, SendFlags, SendRequest, Service, Sge,
@@ -13,7 +13,7 @@ use rxe_rs_verbs_abi::verbs::*;
 use super::address::Ah;
 use super::post::{remote, sges};
 use super::qp::Qp;
-use super::window::binding;
+use super::window::{binding, show_key};
 use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, contain, input, require};
 
 struct Staged {
@@ -21,6 +21,8 @@ struct Staged {
     /// Its part of the builder's SGEs, or of its inline bytes.
     data: Range<usize>,
     is_inline: bool,
+    /// Of a bind.
+    window: *mut ibv_mw,
 }
 
 #[derive(Default)]
@@ -91,7 +93,7 @@ impl Builder {
         Ok(())
     }
 
-    fn post(&self, pair: &QueuePair) -> Result<()> {
+    unsafe fn post(&self, pair: &QueuePair) -> Result<()> {
         self.error.map_or(Ok(()), Err)?;
         require(
             self.staged
@@ -105,6 +107,7 @@ impl Builder {
             request,
             data,
             is_inline,
+            window,
         } in &self.staged
         {
             let mut request = *request;
@@ -114,6 +117,10 @@ impl Builder {
                 Payload::Registered(&self.sges[data.clone()])
             };
             batch.post(&request)?;
+            if let Action::Bind(binding) = &request.action {
+                // SAFETY: the verbs contract, by which a window outlives its bind.
+                unsafe { show_key(*window, binding) };
+            }
         }
         Ok(())
     }
@@ -148,9 +155,20 @@ unsafe fn begin(c: *mut ibv_qp_ex, action: impl FnOnce() -> Result<Action>) {
                 request,
                 data: 0..0,
                 is_inline: false,
+                window: ptr::null_mut(),
             });
             Ok(())
         });
+    }
+}
+
+unsafe fn begin_bind(c: *mut ibv_qp_ex, mw: *mut ibv_mw, rkey: u32, info: *const ibv_mw_bind_info) {
+    // SAFETY: the verbs contract.
+    unsafe {
+        begin(c, || {
+            binding(mw, IBV_MW_TYPE_2, rkey, &input(info)?).map(Action::Bind)
+        });
+        build(c, |builder, _| builder.last().map(|last| last.window = mw));
     }
 }
 
@@ -205,7 +223,7 @@ pub fn functions() -> [usize; 22] {
         fn wr_atomic_fetch_add(rkey: u32, address: u64, add: u64) =
             begin(c, || Ok(Action::Atomic { target: remote(rkey, address), atomic: Atomic::FetchAdd(add) }));
         fn wr_bind_mw(mw: *mut ibv_mw, rkey: u32, info: *const ibv_mw_bind_info) =
-            begin(c, || binding(mw, IBV_MW_TYPE_2, rkey, &input(info)?).map(Action::Bind));
+            begin_bind(c, mw, rkey, info);
         fn wr_local_inv(rkey: u32) = begin(c, || Ok(Action::LocalInvalidate(Key(rkey))));
         fn wr_rdma_read(rkey: u32, address: u64) = begin(c, || Ok(Action::Read { from: remote(rkey, address) }));
         fn wr_rdma_write(rkey: u32, address: u64) =

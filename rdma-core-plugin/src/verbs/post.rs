@@ -12,7 +12,7 @@ use rxe_rs_verbs_abi::verbs::*;
 use super::address::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
-use super::window::binding;
+use super::window::{binding, show_key};
 use crate::boundary::{INVALID, Result, UNSUPPORTED, contain, require};
 
 const _: () = assert!(
@@ -116,6 +116,9 @@ pub unsafe extern "C" fn post_send(
             let mut translated = SendRequest::new(request.wr_id, action, flags, payload);
             translated.remote_srq = request.qp_type;
             batch.post(&translated)?;
+            if let Action::Bind(binding) = &action {
+                show_key(request.bind_mw.mw, binding);
+            }
             *cursor = request.next;
         }
         Ok(())

@@ -11,7 +11,7 @@ use super::domain::Pd;
 use super::handle;
 use super::object::Object;
 use super::qp::Qp;
-use crate::boundary::{INVALID, Result, argument, input, pointer, require, status};
+use crate::boundary::{INVALID, Result, input, pointer, require, status};
 
 type Mw = Object<ibv_mw, MemoryWindow>;
 
@@ -67,6 +67,12 @@ pub unsafe fn binding(
     })
 }
 
+/// Once a bind is posted, the window's struct shows the key that it will have.
+pub unsafe fn show_key(mw: *mut ibv_mw, binding: &Binding) {
+    // SAFETY: the verbs contract, and `binding` has read this window.
+    unsafe { (*mw).rkey = binding.key.0 };
+}
+
 pub unsafe extern "C" fn bind_mw(
     qp: *mut ibv_qp,
     mw: *mut ibv_mw,
@@ -88,7 +94,7 @@ pub unsafe extern "C" fn bind_mw(
             flags,
             Payload::Registered(&[]),
         ))?;
-        argument(mw)?.rkey = binding.key.0;
+        show_key(mw, &binding);
         Ok(())
     })
 }

@@ -35,6 +35,27 @@ CASE(read_into_a_region_without_local_write_is_a_local_protection_error)
     CHECK(!memchr(pair.source->addr, GUARD, MESSAGE_BYTES));
 }
 
+CASE(lkey_of_a_read_or_atomic_is_checked_when_the_answer_comes)
+{
+    describe_step("the atomic runs");
+    struct pair pair = connect_pair(defaults);
+    uint64_t *counter = pair.target->addr;
+    *counter = 0;
+    struct request add = request_for(&pair, IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
+    add.sge.lkey ^= 0x00550055;
+    post(&pair, add);
+    EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_LOC_PROT_ERR);
+    CHECK_EQ(*counter, 1);
+
+    describe_step("the responder's refusal comes first");
+    pair = connect_pair(defaults);
+    struct request read = request_for(&pair, IBV_WR_RDMA_READ, MESSAGE_BYTES);
+    read.sge.lkey ^= 0x00550055;
+    read.wr.wr.rdma.rkey ^= 0x00550055;
+    post(&pair, read);
+    EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_REM_ACCESS_ERR);
+}
+
 CASE(region_with_no_access_flags_can_be_sent_from)
 {
     struct pair pair = connect_pair(defaults);

@@ -126,3 +126,17 @@ CASE(qp_without_the_right_refuses_a_write)
     CHECK(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR);
     CHECK(is_untouched(pair.target->addr, REGION_BYTES));
 }
+
+CASE(refused_write_with_immediate_fails_its_receive_with_an_access_error)
+{
+    struct pair pair = connect_pair(defaults);
+    post_receive(&pair.responder, pair.target, 0, 1);
+    post_receive(&pair.responder, pair.target, 0, 2);
+    struct request write = request_for(&pair, IBV_WR_RDMA_WRITE_WITH_IMM, MESSAGE_BYTES);
+    write.wr.wr.rdma.rkey ^= 0x00550055;
+    post(&pair, write);
+    EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_REM_ACCESS_ERR);
+    CHECK_EQ(EXPECT_COMPLETION(pair.responder.recv_cq, IBV_WC_LOC_ACCESS_ERR).wr_id, 1);
+    CHECK_EQ(EXPECT_COMPLETION(pair.responder.recv_cq, IBV_WC_WR_FLUSH_ERR).wr_id, 2);
+    CHECK(is_untouched(pair.target->addr, REGION_BYTES));
+}

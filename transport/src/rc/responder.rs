@@ -32,7 +32,7 @@ pub(crate) struct Responder {
 }
 
 impl Responder {
-    /// A failure ends the connection. Its NAK is queued.
+    /// A failure ends the connection. Its NAK, if it has one, is queued.
     pub fn handle_request(
         &mut self,
         packet: &Packet,
@@ -61,7 +61,11 @@ impl Responder {
                 }
                 Err(refusal) => {
                     let code = match refusal {
-                        Refusal::Access => NakCode::RemoteAccess,
+                        // The specification has no NAK for a key that cannot be invalidated.
+                        Refusal::Receive(Status::WindowBind) => return Err(refusal),
+                        Refusal::Access | Refusal::Receive(Status::LocalAccess) => {
+                            NakCode::RemoteAccess
+                        }
                         Refusal::Receive(Status::LocalProtection) => NakCode::RemoteOperation,
                         _ => NakCode::InvalidRequest,
                     };
@@ -87,7 +91,9 @@ impl Responder {
             .transpose()?;
         let domain = inbound.domain;
         if matches!(packet.opcode.operation, Operation::Send | Operation::Write) {
-            inbound.place(packet, attributes, host)?;
+            inbound
+                .place(packet, attributes, host)
+                .map_err(|refusal| inbound.report(refusal, packet, host))?;
             self.msn = self.msn.wrapping_add(packet.opcode.position.ends().into());
             self.expected = psn + 1;
             // A NAK that has not left yet is out of date.
