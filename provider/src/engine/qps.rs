@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use rxe_rs_packet::Qpn;
+use rxe_rs_packet::{Gid, Qpn};
 use rxe_rs_transport::{
     AttributeMask, Attributes, Backlog, Host, QpEvent, QpSpec, QueuePair, Route, State,
 };
@@ -142,6 +142,14 @@ impl Qps {
             entry.route = Some(route);
         }
         Ok(())
+    }
+
+    /// Joins a multicast group, if that has room.
+    pub fn attach(&mut self, group: Gid, qpn: Qpn, ifindex: u32) -> Result<(), Error> {
+        let members = (0..).map_while(|index| self.groups.member(group, index));
+        let others = members.filter(|&member| member != qpn).count();
+        limits::check_room("QPs in a multicast group", others, limits::QPS_IN_A_GROUP)?;
+        self.groups.attach(group, qpn, ifindex)
     }
 
     /// Gives a QP an input, if it exists.

@@ -84,6 +84,7 @@ pub(crate) struct Resources {
 
     pub regions: Regions,
     pub domains: Slab<()>,
+    pub address_handles: usize,
     /// The bytes that are given out.
     pub device_memory: usize,
     pub cqs: Slab<Arc<Completions>>,
@@ -107,6 +108,7 @@ impl Resources {
             now,
             regions: Regions::default(),
             domains: Slab::new(),
+            address_handles: 0,
             device_memory: 0,
             cqs: Slab::new(),
             srqs: Slab::new(),

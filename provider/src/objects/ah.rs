@@ -7,20 +7,23 @@ use rxe_rs_transport::{Destination, Path};
 
 use super::pd::Pd;
 use crate::cm::UDP_QKEY;
-use crate::{Error, ProtectionDomain};
+use crate::{Error, ProtectionDomain, limits};
 
 pub struct AddressHandle {
     path: Path,
-    _pd: Arc<Pd>,
+    pd: Arc<Pd>,
 }
 
 impl ProtectionDomain {
     /// [`Port::path`](crate::Port::path) makes the path.
-    pub fn create_ah(&self, path: Path) -> AddressHandle {
-        AddressHandle {
+    pub fn create_ah(&self, path: Path) -> Result<AddressHandle, Error> {
+        let existing = &mut self.0.lock()?.resources.address_handles;
+        limits::check_room("address handles", *existing, limits::AHS)?;
+        *existing += 1;
+        Ok(AddressHandle {
             path,
-            _pd: self.0.clone(),
-        }
+            pd: self.0.clone(),
+        })
     }
 
     /// An address with no GRH, which can only mean this port. RoCE refuses that, but datagram
@@ -38,7 +41,7 @@ impl ProtectionDomain {
             .first()
             .filter(|_| has_cm_qp)
             .ok_or(Error::NoGrh)?;
-        Ok(self.create_ah(port.path(0, *own)?))
+        self.create_ah(port.path(0, *own)?)
     }
 }
 
@@ -48,6 +51,14 @@ impl AddressHandle {
             path: self.path,
             qpn,
             qkey,
+        }
+    }
+}
+
+impl Drop for AddressHandle {
+    fn drop(&mut self) {
+        if let Ok(mut engine) = self.pd.lock() {
+            engine.resources.address_handles -= 1;
         }
     }
 }

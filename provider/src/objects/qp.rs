@@ -217,7 +217,7 @@ impl QueuePair {
             return Err(Error::Group(group));
         }
         let ifindex = self.pd.context.device().port().ifindex;
-        self.pd.lock()?.qps.groups.attach(group, self.qpn, ifindex)
+        self.pd.lock()?.qps.attach(group, self.qpn, ifindex)
     }
 
     pub fn detach_multicast(&self, group: Gid) -> Result<(), Error> {

@@ -44,7 +44,7 @@ pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr)
                 port_num: device::PORT,
                 ..
             } => domain.create_ah_without_grh()?,
-            address => domain.create_ah(path(domain.context().device(), &address)?),
+            address => domain.create_ah(path(domain.context().device(), &address)?)?,
         };
         Ah::create(context, |_, tag| {
             Ok((

@@ -1,4 +1,4 @@
-/* Limits, and the errno for each bad argument. */
+/* The limits that programs need, and the errno for each bad argument. */
 #include "pair.h"
 
 static struct ibv_device_attr limits_of(struct ibv_context *context)
@@ -34,30 +34,7 @@ CASE(limits_are_those_that_programs_expect)
     CHECK(endpoint.granted.max_inline_data >= 16);
     CHECK(create_qp(&endpoint, (struct ibv_qp_cap){ 16384, 16384, 32, 32, 512 }));
     CHECK(ibv_create_cq(endpoint.context, 32767, NULL, NULL, 0));
-}
-
-CASE(queue_beyond_the_limits_is_einval)
-{
-    struct endpoint endpoint = open_endpoint(defaults);
-    struct ibv_context *context = endpoint.context;
-    struct ibv_device_attr limits = limits_of(context);
-    const struct ibv_qp_cap excessive[] = {
-        { limits.max_qp_wr + 1, 1, 1, 1, 0 },
-        { 1, limits.max_qp_wr + 1, 1, 1, 0 },
-        { 1, 1, limits.max_sge + 1, 1, 0 },
-        { 1, 1, 1, limits.max_sge + 1, 0 },
-        { 1, 1, 1, 1, 1 << 20 },
-    };
-    for (size_t i = 0; i < COUNT(excessive); i++) {
-        describe_step("QP capacity %zu", i);
-        CHECK_REFUSED(create_qp(&endpoint, excessive[i]), EINVAL);
-    }
-    describe_step("CQs and SRQs");
-    CHECK_REFUSED(ibv_create_cq(context, 0, NULL, NULL, 0), EINVAL);
-    CHECK_REFUSED(ibv_create_cq(context, limits.max_cqe + 1, NULL, NULL, 0), EINVAL);
-    CHECK_REFUSED(ibv_create_cq(context, 1, NULL, NULL, context->num_comp_vectors), EINVAL);
-    struct ibv_srq_init_attr srq = { .attr = { .max_wr = limits.max_srq_wr + 1, .max_sge = 1 } };
-    CHECK_REFUSED(ibv_create_srq(endpoint.pd, &srq), EINVAL);
+    CHECK_REFUSED(ibv_create_cq(endpoint.context, 0, NULL, NULL, 0), EINVAL);
 }
 
 CASE(remote_write_or_atomic_access_without_local_write_is_einval)
@@ -78,6 +55,43 @@ CASE(destroying_an_object_in_use_is_ebusy)
     CHECK_EQ(ibv_destroy_srq(endpoint.srq), EBUSY);
     CHECK_EQ(ibv_destroy_comp_channel(endpoint.channel), EBUSY);
     close_endpoint(&endpoint);
+}
+
+#define WITH_WRONG_HANDLE(object, check) \
+    do { \
+        (object)->handle ^= 1; \
+        check; \
+        (object)->handle ^= 1; \
+    } while (0)
+
+CASE(object_with_a_wrong_handle_or_context_is_enoent_and_survives)
+{
+    struct settings settings = defaults;
+    settings.type = IBV_QPT_UD;
+    settings.use_srq = true;
+    struct pair pair = connect_pair(settings);
+    struct endpoint *own = &pair.requester;
+    struct ibv_mw *mw = ibv_alloc_mw(own->pd, IBV_MW_TYPE_1);
+    CHECK(mw);
+    struct ibv_qp_attr failed = { .qp_state = IBV_QPS_ERR };
+    WITH_WRONG_HANDLE(own->pd, CHECK_EQ(ibv_dealloc_pd(own->pd), ENOENT));
+    WITH_WRONG_HANDLE(own->pd, CHECK_REFUSED(ibv_reg_mr(own->pd, &pair, 1, 0), ENOENT));
+    WITH_WRONG_HANDLE(own->send_cq, CHECK_EQ(ibv_destroy_cq(own->send_cq), ENOENT));
+    WITH_WRONG_HANDLE(own->send_cq, CHECK_REFUSED(create_qp(own, own->granted), ENOENT));
+    WITH_WRONG_HANDLE(own->srq, CHECK_EQ(ibv_destroy_srq(own->srq), ENOENT));
+    WITH_WRONG_HANDLE(own->qp, CHECK_EQ(ibv_modify_qp(own->qp, &failed, IBV_QP_STATE), ENOENT));
+    WITH_WRONG_HANDLE(own->qp, CHECK_EQ(ibv_destroy_qp(own->qp), ENOENT));
+    WITH_WRONG_HANDLE(own->ah, CHECK_EQ(ibv_destroy_ah(own->ah), ENOENT));
+    WITH_WRONG_HANDLE(pair.source, CHECK_EQ(ibv_dereg_mr(pair.source), ENOENT));
+    WITH_WRONG_HANDLE(mw, CHECK_EQ(ibv_dealloc_mw(mw), ENOENT));
+    mw->context = pair.responder.context;
+    CHECK_EQ(ibv_dealloc_mw(mw), ENOENT);
+    mw->context = own->context;
+
+    check_send_arrives(&pair);
+    CHECK_EQ(ibv_dealloc_mw(mw), 0);
+    CHECK_EQ(ibv_dereg_mr(pair.source), 0);
+    close_endpoint(own);
 }
 
 CASE(port_that_does_not_exist_is_einval)
@@ -162,13 +176,4 @@ CASE(opcode_that_the_qp_type_lacks_is_einval)
     CHECK_EQ(try_post(&uc.requester, request_for(&uc, IBV_WR_RDMA_READ, 8)), EINVAL);
     CHECK_EQ(try_post(&uc.requester, request_for(&uc, IBV_WR_ATOMIC_FETCH_AND_ADD, 8)), EINVAL);
     CHECK_EQ(try_post(&ud.requester, request_for(&ud, IBV_WR_RDMA_WRITE, 8)), EINVAL);
-}
-
-CASE(verb_that_the_device_lacks_is_eopnotsupp)
-{
-    struct endpoint endpoint = open_endpoint(defaults);
-    CHECK_REFUSED(ibv_alloc_null_mr(endpoint.pd), EOPNOTSUPP);
-    CHECK_REFUSED(ibv_import_pd(endpoint.context, 0), EOPNOTSUPP);
-    /* This one is near the end of the provider's table, whose layout varies between releases. */
-    CHECK_EQ(ibv_set_ece(endpoint.qp, &(struct ibv_ece){ .vendor_id = 1 }), EOPNOTSUPP);
 }

@@ -16,10 +16,15 @@ fn add_cases(suite: &mut Suite, runner: &str, stacks: &[Stack]) {
         let has_its_verbs = |stack: &&Stack| {
             stack.rdma_core == RdmaCore::Newest || !case.starts_with("newest_only_")
         };
-        for &stack in stacks.iter().filter(has_its_verbs) {
+        // Filling the device takes time, and goes the same way on every stack.
+        let (topology, runs) = match case.starts_with("limit_") {
+            true => (Topology::Loopback, 1),
+            false => (Topology::OneHost, stacks.len()),
+        };
+        for &stack in stacks.iter().filter(has_its_verbs).take(runs) {
             let program = format!("{runner} {case}");
             suite.add_named(format!("{module}::{case}/{stack}"), move || {
-                let network = Network::new(Topology::OneHost);
+                let network = Network::new(topology);
                 // Some cases earn a message from rxe-rs, so only the status counts.
                 network
                     .server()
