@@ -26,6 +26,9 @@ pub struct Options {
     /// How packets move: auto, uring or mmsg [default: auto, which is uring where allowed]
     #[arg(long, env = "RXE_RS_DATAPATH", value_name = "PATH")]
     datapath: Option<String>,
+    /// How packets reach this host's other processes: shm or udp [default: shm]
+    #[arg(long, env = "RXE_RS_LOCAL_LINK", value_name = "LINK")]
+    local_link: Option<String>,
     /// The socket buffer to ask for, which the kernel caps at rmem_max [default: 4194304]
     #[arg(long, env = "RXE_RS_SOCKET_BUFFER", value_name = "BYTES")]
     socket_buffer: Option<String>,
@@ -87,6 +90,7 @@ impl Options {
     pub fn variables(&self) -> Variables {
         let own = given([
             ("RXE_RS_DATAPATH", self.datapath.clone()),
+            ("RXE_RS_LOCAL_LINK", self.local_link.clone()),
             ("RXE_RS_SOCKET_BUFFER", self.socket_buffer.clone()),
             ("RXE_RS_DISCOVERABLE", switch(self.discoverable)),
             ("RXE_RS_LOG", self.log.clone()),

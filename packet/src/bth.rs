@@ -37,6 +37,17 @@ impl Bth {
         }
     }
 
+    pub(crate) fn congestion_notice(opcode: u8, dest_qp: Qpn) -> Self {
+        const BACKWARD_CONGESTION: u32 = 1 << 30;
+        Self {
+            opcode,
+            flags: 0,
+            pkey: DEFAULT_PKEY.into(),
+            dest_qp: (BACKWARD_CONGESTION | dest_qp.get()).into(),
+            psn: 0.into(),
+        }
+    }
+
     pub(crate) fn set_solicited(&mut self) {
         self.flags |= Self::SOLICITED;
     }

@@ -53,6 +53,10 @@ impl Headers {
         self
     }
 
+    pub fn opcode(&self) -> Opcode {
+        self.opcode
+    }
+
     pub fn dest_qp(&self) -> Qpn {
         self.bth.dest_qp()
     }

@@ -7,6 +7,7 @@
 mod aeth;
 mod bth;
 mod builder;
+pub mod cnp;
 mod extension;
 mod grh;
 pub mod icrc;

@@ -1,13 +1,16 @@
-//! The device: one port and one engine.
+//! The device: one port, and the lanes that serve it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rxe_rs_transport::Counter;
 
 use crate::engine::{Driver, Engine};
+use crate::lanes::Lanes;
+use crate::memory::Regions;
+use crate::objects::Census;
 use crate::port_watch::{KnownPort, KnownPorts, Watcher};
 use crate::sharing::Board;
-use crate::{Context, Error, Port, PortCounters, Settings, lock};
+use crate::{Context, Error, Key, Port, PortCounters, Settings, lock};
 
 /// It opens its sockets and starts its threads with its first QP or CM port, and ends them when the last
 /// handle and object are dropped.
@@ -19,7 +22,9 @@ struct Shared {
     known: Arc<KnownPort>,
     all_known: KnownPorts,
     watcher: Mutex<Option<Watcher>>,
-    driver: Arc<Driver>,
+    lanes: Lanes,
+    regions: Arc<Mutex<Regions>>,
+    census: Mutex<Census>,
 }
 
 impl Device {
@@ -43,12 +48,16 @@ impl Device {
             .map(|name| Ok(Arc::new(KnownPort::new(Port::find(name)?))));
         let all_known = KnownPorts(ports.collect::<Result<_, Error>>()?);
         let open = |known: &Arc<KnownPort>| {
+            let regions = Arc::<Mutex<Regions>>::default();
+            let engine = |lane| Engine::new(settings, known, &all_known, regions.clone(), lane);
             Self(Arc::new(Shared {
                 settings: settings.clone(),
                 known: known.clone(),
                 all_known: all_known.clone(),
                 watcher: Mutex::default(),
-                driver: Arc::new(Driver::new(Engine::new(settings, known, &all_known))),
+                lanes: Lanes::new(|lane| Arc::new(Driver::new(engine(lane)))),
+                regions,
+                census: Mutex::default(),
             }))
         };
         Ok(all_known.0.iter().map(open).collect())
@@ -109,7 +118,13 @@ impl Device {
     /// Sends the ACKs that peers are owed, and ends every CM connection.
     /// Call it before exiting with objects still open.
     pub fn prepare_for_exit(&self) {
-        self.driver().take_leave();
+        // The first has the CM, whose DREQs must follow every ACK.
+        self.0
+            .lanes
+            .drivers
+            .iter()
+            .rev()
+            .for_each(|driver| driver.take_leave());
     }
 
     /// Whether the device was running in the parent when this process was forked.
@@ -118,16 +133,49 @@ impl Device {
         self.driver().is_inherited()
     }
 
+    /// The first lane's.
     pub(crate) fn driver(&self) -> &Driver {
-        &self.0.driver
+        &self.0.lanes.drivers[0]
+    }
+
+    #[inline]
+    pub(crate) fn lanes(&self) -> &Lanes {
+        &self.0.lanes
+    }
+
+    fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Result<MutexGuard<'a, T>, Error> {
+        (!self.is_inherited())
+            .then(|| lock(mutex))
+            .ok_or(Error::Forked)
+    }
+
+    pub(crate) fn census(&self) -> Result<MutexGuard<'_, Census>, Error> {
+        self.lock(&self.0.census)
+    }
+
+    pub(crate) fn regions(&self) -> Result<MutexGuard<'_, Regions>, Error> {
+        self.lock(&self.0.regions)
+    }
+
+    /// After this, no lane is using the region as it was.
+    pub(crate) fn forget_region(&self, key: Key) -> Result<(), Error> {
+        self.0.lanes.drivers.iter().try_for_each(|driver| {
+            driver
+                .lock_quietly()
+                .map(|mut engine| engine.resources.regions.forget(key))
+        })
     }
 
     pub(crate) fn join_network(&self) -> Result<(), Error> {
-        self.0
-            .driver
-            .join_network(&self.0.settings, || self.refresh_port())?;
+        self.join_lane(0)?;
         self.watch_port();
         Ok(())
+    }
+
+    pub(crate) fn join_lane(&self, lane: usize) -> Result<(), Error> {
+        self.0
+            .lanes
+            .join(lane, &self.0.settings, || self.refresh_port())
     }
 
     pub(crate) fn check_same(&self, other: &Self) -> Result<(), Error> {
@@ -139,11 +187,12 @@ impl Device {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.driver.is_inherited() {
-            // Its descriptors were closed at the fork, and their numbers may be in use again.
-            std::mem::forget(self.driver.clone());
+        let drivers = &self.lanes.drivers;
+        if drivers[0].is_inherited() {
+            // Their descriptors were closed at the fork, and the numbers may be in use again.
+            std::mem::forget(drivers.clone());
         } else {
-            self.driver.stop();
+            drivers.iter().for_each(|driver| driver.stop());
         }
     }
 }

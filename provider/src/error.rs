@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use rxe_rs_packet::{Gid, Mtu};
+use rxe_rs_packet::{Gid, Mtu, Qpn};
 use rxe_rs_transport::cm::CmError;
 use rxe_rs_transport::{Fault, ModifyError, PostError};
 
@@ -80,6 +80,14 @@ pub enum Error {
     OutsideDeviceMemory,
     #[error("only XRC QPs use an XRC SRQ, and only by its number")]
     XrcSrq,
+    #[error("the file already has an XRC domain")]
+    XrcDomainExists,
+    #[error("the file has no XRC domain, and O_CREAT is not set")]
+    NoXrcDomain,
+    #[error("the XRC domain has no target QP {0}")]
+    NoSuchTarget(Qpn),
+    #[error("QP {0} belongs to another process, whose objects cannot be imported")]
+    OtherProcess(Qpn),
     #[error("the CQ has overrun")]
     Overrun,
     #[error("the object belongs to the parent process")]
@@ -117,6 +125,8 @@ impl Error {
             | Self::LargerThanMemory(_)
             | Self::Post(PostError::Full(_)) => libc::ENOMEM,
             Self::Memory(_) => libc::EFAULT,
+            Self::NoXrcDomain => libc::EAGAIN,
+            Self::OtherProcess(_) => libc::EOPNOTSUPP,
             Self::Overrun => libc::EOVERFLOW,
             Self::Forked => libc::EACCES,
             Self::UringRefused(error) | Self::Io(error) => {

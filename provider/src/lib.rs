@@ -1,13 +1,14 @@
 //! The device: its objects as a safe API, and the engine and sockets under them.
 //!
-//! This crate knows nothing of libibverbs. Its `unsafe` is in `memory::guard`, `memory::regions`,
-//! `objects::mr`, `link::{message, mmsg, uring}` and `system`.
+//! This crate knows nothing of libibverbs. Its `unsafe` is in `memory`, `objects::mr`,
+//! `link::{local::ring, message, mmsg, uring}` and `system`.
 
 mod cm;
 mod device;
 mod engine;
 mod error;
 mod events;
+mod lanes;
 pub mod limits;
 mod link;
 mod mad;
@@ -29,9 +30,9 @@ pub use events::{AsyncEvent, AsyncEventKind, EventQueue};
 #[doc(hidden)]
 pub use mad::{MadAddress, MadDelivery, MadError, MadFilter, MadPort, PortCounters};
 pub use objects::{
-    AddressHandle, CompletionChannel, CompletionQueue, Context, DeviceMemory, MemoryRegion,
-    MemoryWindow, ProtectionDomain, QpInit, QueuePair, SendBatch, SharedReceiveQueue, Span,
-    WindowKind, XrcDomain,
+    AddressHandle, CompletionChannel, CompletionQueue, Context, DeviceMemory, Existence,
+    MemoryRegion, MemoryWindow, ProtectionDomain, QpInit, QueuePair, SendBatch, SharedReceiveQueue,
+    Span, WindowKind, XrcDomain,
 };
 pub use port::Port;
 #[doc(hidden)]
@@ -43,7 +44,7 @@ pub use rxe_rs_transport::{
     CompletionKind, Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote,
     SendFlags, SendRequest, Sge, State, Status,
 };
-pub use settings::{Datapath, Settings};
+pub use settings::{Datapath, LocalLink, Settings};
 #[doc(hidden)]
 pub use system::{Uncancellable, namespace_name, private_directories};
 

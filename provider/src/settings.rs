@@ -19,12 +19,22 @@ pub enum Datapath {
     Mmsg,
 }
 
+/// How packets reach the user's other processes on this host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LocalLink {
+    #[default]
+    SharedMemory,
+    Udp,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
     /// An interface for each device. With none, there is one on that of the default route.
     pub netdevs: Vec<String>,
     pub datapath: Datapath,
+    pub local_link: LocalLink,
     pub udp_port: u16,
     /// Bytes to ask for in each socket buffer. The kernel caps it at `rmem_max` and `wmem_max`.
     pub socket_buffer: u32,
@@ -42,6 +52,7 @@ impl Default for Settings {
             netdevs: Vec::new(),
             discoverable: false,
             datapath: Datapath::Auto,
+            local_link: LocalLink::SharedMemory,
             udp_port: rxe_rs_packet::UDP_PORT,
             socket_buffer: 4 << 20,
             trace_cm: false,
@@ -66,6 +77,11 @@ impl Settings {
             "mmsg" => Some(Datapath::Mmsg),
             _ => None,
         };
+        let local_link = |text: &str| match text {
+            "shm" => Some(LocalLink::SharedMemory),
+            "udp" => Some(LocalLink::Udp),
+            _ => None,
+        };
         let port = |text: &str| number(text).map(NonZeroU16::get);
         let buffer = |text: &str| number(text).filter(|bytes| (1 << 16..=1 << 30).contains(bytes));
         let exponent = |text: &str| number(text).filter(|exponent| (8..=31).contains(exponent));
@@ -79,6 +95,9 @@ impl Settings {
             datapath: variables
                 .read("RXE_RS_DATAPATH", "auto, uring or mmsg", datapath)?
                 .unwrap_or(defaults.datapath),
+            local_link: variables
+                .read("RXE_RS_LOCAL_LINK", "shm or udp", local_link)?
+                .unwrap_or(defaults.local_link),
             udp_port: variables
                 .read("RXE_RS_UDP_PORT", "a port from 1 to 65535", port)?
                 .unwrap_or(defaults.udp_port),

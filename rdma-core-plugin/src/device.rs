@@ -2,14 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use rxe_rs_provider::{Device, Port, Settings};
+use rxe_rs_provider::{Device, Settings};
 
 use crate::boundary::{Errno, Result};
 use crate::lock;
 
 pub const PORT: u8 = 1;
-pub const PORT_CAPABILITIES: u32 = Port::CAPABILITIES;
-pub const VENDOR_ID: u32 = Device::VENDOR_ID;
 
 static DEVICES: Mutex<Option<Result<Arc<[Device]>>>> = Mutex::new(None);
 

@@ -12,7 +12,23 @@ pub(crate) fn cost(packets: u64, bytes: u64) -> u64 {
     packets * PACKET_OVERHEAD + bytes
 }
 
-/// The bytes that all connections to one socket may have in flight. It halves on loss.
+/// Why a window shrinks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Congestion {
+    Loss,
+    Timeout,
+    /// A switch has marked a packet.
+    Mark,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct RoundTrip {
+    smoothed: Duration,
+    least: Duration,
+}
+
+/// The bytes that all connections to one socket may have in flight. It shrinks on loss, on
+/// marks and on delay, but only once in a round trip.
 #[derive(Debug)]
 pub struct Window {
     in_flight: u64,
@@ -20,12 +36,22 @@ pub struct Window {
     /// Growth turns from doubling to linear here.
     threshold: u64,
     largest: u64,
+    round_trip: Option<RoundTrip>,
+    shrunk_at: Option<Instant>,
+    lost_at: Option<Instant>,
 }
 
 impl Window {
     const SMALLEST: u64 = 16 << 10;
     const FIRST: u64 = 128 << 10;
     const STEP: u64 = 16 << 10;
+    /// Delay alone takes it no lower, since a peer that waits for a core is late too.
+    const SMALLEST_FOR_DELAY: u64 = 1 << 20;
+    /// Above the least round trip, this much shows a queue.
+    const QUEUE_DELAY: Duration = Duration::from_micros(500);
+    /// The least wait for an ACK before a probe: on a route with recent loss, and on any other.
+    const PROBE_DELAYS: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(8)];
+    const RECENT: Duration = Duration::from_millis(500);
 
     /// The peer's socket is taken to hold `socket_buffer` bytes.
     pub fn new(socket_buffer: usize) -> Self {
@@ -35,11 +61,18 @@ impl Window {
             size: Self::FIRST.min(largest),
             threshold: largest,
             largest,
+            round_trip: None,
+            shrunk_at: None,
+            lost_at: None,
         }
     }
 
     pub fn in_flight(&self) -> u64 {
         self.in_flight
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     /// How many full packets it has room for. An empty window has room for some.
@@ -71,9 +104,55 @@ impl Window {
         }
     }
 
-    pub(crate) fn shrink(&mut self) {
-        self.size = (self.size / 2).max(Self::SMALLEST);
-        self.threshold = self.size;
+    pub(crate) fn observe_round_trip(&mut self, sample: Duration, now: Instant) {
+        let known = self.round_trip.get_or_insert(RoundTrip {
+            smoothed: sample,
+            least: sample,
+        });
+        // One long wait for a core must not pass for a slow route.
+        let sample = sample.min(known.smoothed * 4 + Self::PROBE_DELAYS[0]);
+        known.smoothed = known.smoothed - known.smoothed / 8 + sample / 8;
+        known.least = known.least.min(sample);
+        if self.has_queue() && self.size > Self::SMALLEST_FOR_DELAY {
+            self.shrink_to(
+                (self.size - self.size / 8).max(Self::SMALLEST_FOR_DELAY),
+                now,
+            );
+        }
+    }
+
+    fn has_queue(&self) -> bool {
+        self.round_trip
+            .is_some_and(|known| known.smoothed > known.least * 2 + Self::QUEUE_DELAY)
+    }
+
+    pub(crate) fn shrink(&mut self, cause: Congestion, now: Instant) {
+        let eighths = match cause {
+            // With no queue on the way, a loss is more likely damage than congestion.
+            Congestion::Loss if !self.has_queue() => 7,
+            Congestion::Mark => 6,
+            Congestion::Loss | Congestion::Timeout => 4,
+        };
+        if cause != Congestion::Mark {
+            self.lost_at = Some(now);
+        }
+        self.shrink_to(self.size / 8 * eighths, now);
+    }
+
+    fn shrink_to(&mut self, size: u64, now: Instant) {
+        let round_trip = self
+            .round_trip
+            .map_or(Duration::ZERO, |known| known.smoothed);
+        if self.shrunk_at.is_none_or(|at| now >= at + round_trip) {
+            self.size = size.max(Self::SMALLEST);
+            (self.threshold, self.shrunk_at) = (self.size, Some(now));
+        }
+    }
+
+    /// How long an ACK may take before the last packets are thought lost.
+    pub(crate) fn probe_delay(&self, now: Instant) -> Option<Duration> {
+        let is_clean = self.lost_at.is_none_or(|at| now > at + Self::RECENT);
+        Some((self.round_trip?.smoothed * 2).max(Self::PROBE_DELAYS[usize::from(is_clean)]))
     }
 }
 
@@ -98,7 +177,7 @@ impl Pacer {
     }
 
     /// Spends `cost`, or says when to come back.
-    pub(crate) fn spend(&mut self, cost: u64, now: Instant) -> Result<(), Instant> {
+    pub fn spend(&mut self, cost: u64, now: Instant) -> Result<(), Instant> {
         if self.drained_at > now + Self::BURST {
             return Err(self.drained_at - Self::BURST / 2);
         }

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use rxe_rs_packet::Headers;
+use rxe_rs_packet::{Headers, Qpn};
 
-use crate::{Completion, Fault, Memory, Pacer, Path, ReceiveQueue, Window};
+use crate::{Completion, Fault, Memory, Path, ReceiveQueue, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CqId(pub usize);
@@ -63,11 +63,19 @@ pub enum Counter {
     /// From the BTH to the ICRC.
     SentBytes,
     ReceivedBytes,
+    /// An ACK was late, so the last packet went again before the timeout.
+    TailProbe,
+    CnpSent,
+    CnpReceived,
+    /// Of those sent, the packets that took the same-host link.
+    LocalSent,
+    /// Those that found it full.
+    LocalOverflow,
 }
 
 impl Counter {
     /// Each counter's name, in the order of the discriminants. The kernel's rxe shares most.
-    pub const NAMES: [&str; 17] = [
+    pub const NAMES: [&str; 22] = [
         "sent_pkts",
         "rcvd_pkts",
         "malformed_pkts",
@@ -85,6 +93,11 @@ impl Counter {
         "cm_backlog_drops",
         "sent_bytes",
         "rcvd_bytes",
+        "tail_probes",
+        "np_cnp_sent",
+        "rp_cnp_handled",
+        "local_link_pkts",
+        "local_link_drops",
     ];
 }
 
@@ -105,7 +118,8 @@ pub trait Host {
         fill: impl FnOnce(&Self::Memory, &mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault>;
     fn window(&mut self, route: Route) -> &mut Window;
-    fn pacer(&mut self) -> &mut Pacer;
+    /// Lets a UC or UD packet that takes `cost` of a socket go now, or says when to come back.
+    fn pace(&mut self, path: &Path, dest_qp: Qpn, cost: u64) -> Result<(), Instant>;
 
     /// Returns the completion's ticket. Tickets rise by one on each CQ.
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64;

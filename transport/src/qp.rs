@@ -1,9 +1,10 @@
 //! A queue pair: its state, and the way from each input to its service's state machine.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use rxe_rs_packet::{Envelope, Mtu, Packet, Qpn, Service};
+use rxe_rs_packet::{Envelope, Gid, Mtu, Operation, Packet, Psn, Qpn, Service};
 
+use crate::flow::Congestion;
 use crate::inbound::{Inbound, Refusal};
 use crate::rc::{Requester, Responder};
 use crate::send_queue::SendQueue;
@@ -15,6 +16,8 @@ use crate::{
 
 /// The most packets of one kind that a QP sends before others have their turn.
 pub(crate) const TURN_PACKETS: usize = 64;
+/// The least time between two CNPs of one QP.
+const NOTICE_INTERVAL: Duration = Duration::from_micros(50);
 
 /// The sizes of a QP's queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +47,21 @@ pub struct QpSpec {
 }
 
 impl QpSpec {
+    pub fn xrc_target(domain: u32, port_mtu: Mtu) -> Self {
+        Self {
+            qpn: Qpn::default(),
+            service: Service::Xrc,
+            pd: domain,
+            xrc_domain: Some(domain),
+            send_cq: None,
+            receive_cq: None,
+            srq: None,
+            capacity: Capacity::default(),
+            signal_all: false,
+            port_mtu,
+        }
+    }
+
     pub(crate) fn domain(&self) -> Domain {
         Domain {
             pd: self.pd,
@@ -72,6 +90,7 @@ pub struct QueuePair {
     responder: Responder,
     unreliable: Unreliable,
     heard_from_peer: bool,
+    notice_sent_at: Option<Instant>,
 }
 
 impl QueuePair {
@@ -87,6 +106,7 @@ impl QueuePair {
             responder: Responder::default(),
             unreliable: Unreliable::default(),
             heard_from_peer: false,
+            notice_sent_at: None,
             spec,
         }
     }
@@ -235,6 +255,52 @@ impl QueuePair {
         if let Err(refusal) = outcome {
             self.fail_receive(refusal, host);
         }
+    }
+
+    /// The responder's next PSN and its message count.
+    pub fn responder_place(&self) -> (Psn, u32) {
+        (self.responder.expected, self.responder.msn)
+    }
+
+    /// Goes on from where another responder for this connection has got to.
+    pub fn resume_responder(&mut self, place: (Psn, u32)) {
+        (self.responder.expected, self.responder.msn) = place;
+    }
+
+    fn is_reliably_connected_to(&self, peer: Gid) -> bool {
+        self.spec.service.is_reliable()
+            && !matches!(
+                self.attributes.state,
+                State::Reset | State::Init | State::Error
+            )
+            && peer == self.attributes.path.destination
+    }
+
+    /// Takes a packet that a switch has marked. Returns whether to send the peer a CNP.
+    pub fn handle_mark(&mut self, packet: &Packet, source: Gid, host: &mut impl Host) -> bool {
+        if !self.is_reliably_connected_to(source) {
+            return false;
+        }
+        // It is our window that sets the pace of READ responses.
+        if packet.opcode.operation == Operation::ReadResponse {
+            self.requester.slow_down(Congestion::Mark, host);
+        }
+        let is_due = self
+            .notice_sent_at
+            .is_none_or(|at| host.now() >= at + NOTICE_INTERVAL);
+        if is_due {
+            self.notice_sent_at = Some(host.now());
+        }
+        is_due
+    }
+
+    /// Takes a CNP.
+    pub fn handle_notice(&mut self, source: Gid, host: &mut impl Host) {
+        if !self.is_reliably_connected_to(source) {
+            return host.count(Counter::Foreign);
+        }
+        host.count(Counter::CnpReceived);
+        self.requester.slow_down(Congestion::Mark, host);
     }
 
     /// Takes one turn at sending. [`Self::acknowledge`] sends ACKs, so that they can wait.

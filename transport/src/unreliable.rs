@@ -8,7 +8,7 @@ use crate::inbound::{Inbound, Refusal};
 use crate::outbound::Outbound;
 use crate::qp::TURN_PACKETS;
 use crate::send_queue::{SendQueue, Sequence};
-use crate::{Attributes, Backlog, Counter, Host, QpSpec, State, Status};
+use crate::{Action, Attributes, Backlog, Counter, Host, QpSpec, State, Status};
 
 #[derive(Debug, Default)]
 pub(crate) struct Unreliable {
@@ -42,11 +42,14 @@ impl Unreliable {
             if host.room() == 0 {
                 break;
             }
-            let (sequence, now) = (wqe.first + self.progress, host.now());
+            let sequence = wqe.first + self.progress;
             let end = sequence + 1;
+            let (path, dest_qp) = match &wqe.action {
+                Action::Datagram { to, .. } => (&to.path, to.qpn),
+                _ => (&attributes.path, attributes.dest_qp),
+            };
             self.paused_until = host
-                .pacer()
-                .spend(wqe.cost(sequence, end, attributes.mtu), now)
+                .pace(path, dest_qp, wqe.cost(sequence, end, attributes.mtu))
                 .err();
             if self.paused_until.is_some() {
                 return Ok(Backlog::None);

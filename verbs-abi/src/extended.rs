@@ -35,6 +35,8 @@ c_structs! {
 
     struct ibv_xrcd { context: *mut ibv_context }
 
+    struct ibv_qp_open_attr { comp_mask: u32, qp_num: u32, xrcd: *mut ibv_xrcd, qp_context: *mut c_void, qp_type: u32 }
+
     struct ibv_xrcd_init_attr { comp_mask: u32, fd: c_int, oflags: c_int }
 
     struct ibv_srq_init_attr_ex, may_grow {
@@ -139,6 +141,10 @@ c_constants! {
     IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS: u32 = 1 << 0;
     IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT: u32 = 1 << 1;
 
+    IBV_QP_OPEN_ATTR_NUM: u32 = 1 << 0;
+    IBV_QP_OPEN_ATTR_XRCD: u32 = 1 << 1;
+    IBV_QP_OPEN_ATTR_CONTEXT: u32 = 1 << 2;
+    IBV_QP_OPEN_ATTR_TYPE: u32 = 1 << 3;
     IBV_XRCD_INIT_ATTR_FD: u32 = 1 << 0;
     IBV_XRCD_INIT_ATTR_OFLAGS: u32 = 1 << 1;
 

@@ -296,10 +296,6 @@ c_constants! {
     IBV_DEVICE_MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
     IBV_ATOMIC_HCA: u32 = 1;
 
-    IBV_PORT_DOWN: u32 = 1;
-    IBV_PORT_ACTIVE: u32 = 4;
-    IBV_PORT_CM_SUP: u32 = 1 << 16;
-    IBV_PORT_IP_BASED_GIDS: u32 = 1 << 26;
     IBV_LINK_LAYER_ETHERNET: u8 = 2;
     IBV_QPF_GRH_REQUIRED: u8 = 1;
 

@@ -198,6 +198,10 @@ impl Cm {
         !self.outgoing.is_empty()
     }
 
+    pub fn has_connections(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
     pub fn next_mad(&mut self) -> Option<(Path, Mad)> {
         self.outgoing.pop_front()
     }

@@ -13,14 +13,13 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 
+use super::turn::Input;
 use super::{Engine, progress};
 use crate::system::{self, Private};
 use crate::{Error, Port, Settings, lock};
 
 /// A program that waits for events polls a few times after each, and that is not busy polling.
 const POLLS_TO_TAKE_OVER: u32 = 32;
-/// After this many fruitless polls, each further one offers its core to the peer.
-const POLLS_BEFORE_YIELDING: u32 = 256;
 /// The most posts that wait for the next poll.
 const BATCHED_POSTS: u32 = 32;
 const LONGEST_LEAVE: Duration = Duration::from_millis(500);
@@ -36,6 +35,8 @@ pub(super) struct Driven {
     posts_since_poll: u32,
 }
 
+/// Aligned, so that two lanes share no cache line.
+#[repr(align(128))]
 pub(crate) struct Driver {
     state: Mutex<Driven>,
     /// Threads blocked on the lock, which a spinning poller would otherwise starve.
@@ -180,9 +181,17 @@ impl Driver {
         }
     }
 
-    /// It takes no lock, since `exit` may come from a signal handler on a thread that holds one.
+    /// It waits for no lock, since `exit` may come from a signal handler on a thread that holds one.
     pub fn take_leave(&self) {
-        if self.is_inherited() || self.doorbell.get().is_none() {
+        let is_settled = |state: MutexGuard<Driven>| {
+            !state.engine.owes_peers()
+                && !state.engine.qps.is_ready()
+                && !state.engine.cm.has_connections()
+        };
+        if self.is_inherited()
+            || self.doorbell.get().is_none()
+            || self.try_state().is_some_and(is_settled)
+        {
             return;
         }
         self.is_leaving.store(true, Relaxed);
@@ -193,23 +202,24 @@ impl Driver {
         }
     }
 
+    pub(super) fn is_contended(&self) -> bool {
+        self.contenders.load(Relaxed) != 0
+    }
+
+    #[inline]
     pub fn has_batched_posts(&self) -> bool {
         self.has_batched_posts.load(Relaxed)
     }
 
     /// Takes a turn for a thread that polls a CQ, unless another thread is at it.
-    pub fn poll(&self) {
+    /// Returns how many polls in a row have found nothing.
+    #[inline]
+    pub fn poll(&self) -> u32 {
         let is_free = !self.is_inherited() && self.contenders.load(Relaxed) == 0;
-        if !is_free
-            || self
-                .try_state()
-                .is_none_or(|mut state| self.take_turn(&mut state) > POLLS_BEFORE_YIELDING)
-        {
-            rustix::thread::sched_yield();
-        }
+        let state = is_free.then(|| self.try_state()).flatten();
+        state.map_or(u32::MAX, |mut state| self.take_turn(&mut state))
     }
 
-    /// Returns how many polls in a row have found nothing.
     fn take_turn(&self, state: &mut Driven) -> u32 {
         let now = Instant::now();
         let polls = self.polls.load(Relaxed).wrapping_add(1);
@@ -225,17 +235,18 @@ impl Driver {
 
         let engine = &mut state.engine;
         engine.resources.now = now;
-        if engine.qps.is_ready() || engine.qps.owe_acks() {
+        let had_output = engine.qps.is_ready();
+        if had_output || engine.qps.owe_acks() {
             engine.transmit(true);
         }
         let completed = engine.resources.completed;
-        let had_input = engine.receive(self.standby.load(Relaxed));
+        let had_input = engine.receive(self.standby.load(Relaxed)) != Input::None;
         // The program is likely to answer a completion, and the ACK can ride with that.
         let acks_now = engine.resources.completed == completed || !self.standby.load(Relaxed);
         if engine.has_output() || acks_now && engine.qps.owe_acks() {
             engine.transmit(acks_now);
         }
-        state.idle_polls = if had_input {
+        state.idle_polls = if had_input || had_output {
             0
         } else {
             state.idle_polls.saturating_add(1)

@@ -7,7 +7,7 @@ use rxe_rs_packet::{Gid, Qpn};
 use socket2::Socket;
 
 use crate::system::Private;
-use crate::{Error, limits, link};
+use crate::{Error, link};
 
 struct Group {
     qps: Vec<Qpn>,
@@ -19,11 +19,9 @@ pub(crate) struct Groups(FxHashMap<Gid, Group>);
 
 impl Groups {
     pub fn attach(&mut self, group: Gid, qpn: Qpn, ifindex: u32) -> Result<(), Error> {
-        let joined = self.0.len();
         let qps = match self.0.entry(group) {
             Entry::Occupied(entry) => &mut entry.into_mut().qps,
             Entry::Vacant(entry) => {
-                limits::check_room("multicast groups", joined, limits::MULTICAST_GROUPS)?;
                 &mut entry
                     .insert(Group {
                         qps: Vec::new(),
@@ -38,28 +36,14 @@ impl Groups {
         Ok(())
     }
 
-    pub fn detach(&mut self, group: Gid, qpn: Qpn) -> Result<(), Error> {
-        (0..)
-            .map_while(|index| self.member(group, index))
-            .find(|&member| member == qpn)
-            .ok_or(Error::Group(group))?;
-        self.remove(qpn, |gid| gid == group);
-        Ok(())
-    }
-
-    pub(super) fn detach_from_all(&mut self, qpn: Qpn) {
-        self.remove(qpn, |_| true);
-    }
-
-    fn remove(&mut self, qpn: Qpn, from: impl Fn(Gid) -> bool) {
+    /// From one group, or from all.
+    pub fn detach(&mut self, only: Option<Gid>, qpn: Qpn) {
         self.0.retain(|&gid, group| {
-            group.qps.retain(|&member| member != qpn || !from(gid));
+            group
+                .qps
+                .retain(|&member| member != qpn || only.is_some_and(|only| only != gid));
             !group.qps.is_empty()
         });
-    }
-
-    pub fn has(&self, qpn: Qpn) -> bool {
-        self.0.values().any(|group| group.qps.contains(&qpn))
     }
 
     pub(super) fn member(&self, group: Gid, index: usize) -> Option<Qpn> {

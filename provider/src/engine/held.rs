@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use rxe_rs_packet::{Envelope, ImmDt, Operation, Packet, Qpn};
+use rxe_rs_packet::{Envelope, ImmDt, Operation, Packet, Qpn, cnp};
 use rxe_rs_transport::{Counter, Host, QueuePair};
 
 use super::{Qps, Resources};
@@ -68,7 +68,7 @@ impl Qps {
                     .qp
                     .spec()
                     .receive_cq
-                    .is_some_and(|cq| !resources.cqs[cq.0].is_empty())
+                    .is_some_and(|cq| !resources.cq(cq).is_empty())
         });
         is_outrun || !self.held.packets.is_empty()
     }
@@ -100,7 +100,7 @@ impl Qps {
     }
 
     #[inline]
-    fn deliver(
+    pub(super) fn deliver(
         &mut self,
         qpn: Qpn,
         packet: &Packet,
@@ -108,6 +108,11 @@ impl Qps {
         resources: &mut Resources,
     ) {
         let delivered = self.with(qpn, resources, |qp, resources| {
+            if envelope.traffic_class & cnp::ECN_BITS == cnp::ECN_CONGESTED
+                && qp.handle_mark(packet, envelope.source, resources)
+            {
+                resources.send_notice(qp.attributes());
+            }
             qp.handle_packet(packet, envelope, resources);
             if let Some(srq) = qp
                 .shared_queue()
@@ -116,10 +121,9 @@ impl Qps {
                 srq.check_limit();
             }
         });
-        resources.count(if delivered.is_some() {
-            Counter::Received
-        } else {
-            Counter::UnknownQp
-        });
+        match delivered {
+            Some(()) => resources.count_received(packet),
+            None => resources.count(Counter::UnknownQp),
+        }
     }
 }

@@ -46,7 +46,7 @@ impl Ingress<'_> {
             };
             let recipient = match mad.is_response() {
                 _ if self.agents.receive(mad, path, peer) => {
-                    return self.resources.count(Counter::Received);
+                    return self.resources.count_received(packet);
                 }
                 _ if was_passed_on => Recipient::Us,
                 true => Recipient::Slot(Slot::of_comm_id((mad.transaction.get() >> 32) as u32)),
@@ -71,7 +71,10 @@ impl Ingress<'_> {
                 self.member,
                 self.resources.now,
             );
-            self.resources.count(counter);
+            match counter {
+                Counter::Received => self.resources.count_received(packet),
+                dropped => self.resources.count(dropped),
+            }
         }
     }
 
@@ -92,8 +95,8 @@ fn push(outbox: &mut Outbox, path: &Path, to: MadAddress, mad: &Mad) {
         qkey: to.qkey.into(),
         source_qp: QP1.get().into(),
     });
-    let _ = outbox.push(path, &headers, |payload| {
-        payload.copy_from_slice(mad.as_bytes());
+    let _ = outbox.push(path, to.qpn, headers.packet_len(), |packet| {
+        headers.emit(packet).copy_from_slice(mad.as_bytes());
         Ok(())
     });
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Driver;
+use super::turn::Input;
 use crate::link::Receiver;
 use crate::system::Private;
 
@@ -19,6 +20,10 @@ const POLLS_PER_TICK: u32 = 2;
 const LONGEST_DISTRUST: Duration = Duration::from_millis(512);
 /// Ticks of steady polling that earn the trust back.
 const TICKS_TO_TRUST: u32 = 8;
+/// In a stream the next packets are waited for awake, since waking us would slow their sender.
+const SPIN: Duration = Duration::from_micros(100);
+/// Of the turns that follow one another with no wait, one in this many looks for news.
+const TURNS_PER_LOOK: u32 = 32;
 
 pub(super) struct Watched {
     pub doorbell: Arc<Private<OwnedFd>>,
@@ -34,6 +39,9 @@ struct Progress<'a> {
     polls: u32,
     steady_ticks: u32,
     distrust: Duration,
+    spin_until: Instant,
+    is_idle: bool,
+    turns: u32,
 }
 
 pub(super) fn run(driver: &Driver, watched: &Watched) {
@@ -46,6 +54,9 @@ pub(super) fn run(driver: &Driver, watched: &Watched) {
         polls: 0,
         steady_ticks: 0,
         distrust: TICK,
+        spin_until: Instant::now(),
+        is_idle: true,
+        turns: 0,
     };
     // One packet's panic must not leave every QP without progress.
     while catch_unwind(AssertUnwindSafe(|| progress.step())).unwrap_or(true) {}
@@ -54,6 +65,15 @@ pub(super) fn run(driver: &Driver, watched: &Watched) {
 impl Progress<'_> {
     /// Waits once, and takes a turn if one is needed. Returns false when the device closes.
     fn step(&mut self) -> bool {
+        self.turns = self.turns.wrapping_add(1);
+        if self.timeout == Some(Duration::ZERO) {
+            if self.is_idle || self.driver.is_contended() {
+                rustix::thread::sched_yield();
+            }
+            if !self.turns.is_multiple_of(TURNS_PER_LOOK) {
+                return self.take_turn(false, false);
+            }
+        }
         let Watched {
             doorbell,
             news,
@@ -95,7 +115,12 @@ impl Progress<'_> {
         if has_news {
             engine.handle_news();
         }
-        let was_left_waiting = engine.qps.is_ready() | engine.receive(false);
+        let (had_output, input) = (engine.qps.is_ready(), engine.receive(false));
+        let was_left_waiting = had_output || input != Input::None;
+        self.is_idle = !was_left_waiting;
+        if input == Input::Stream || had_output && engine.qps.is_ready() {
+            self.spin_until = now + SPIN;
+        }
         engine.transmit(true);
         if self.driver.is_leaving.load(Relaxed) {
             engine.take_leave();
@@ -113,7 +138,15 @@ impl Progress<'_> {
         }
         self.stands_by = self.driver.standby.load(Relaxed);
         self.polls = self.driver.polls.load(Relaxed);
-        state.wake_at = state.engine.deadline();
+        let is_spinning = now < self.spin_until;
+        if !self.stands_by && !is_spinning {
+            state.engine.request_bells();
+        }
+        state.wake_at = if is_spinning {
+            Some(now)
+        } else {
+            state.engine.deadline()
+        };
         self.timeout = match self.stands_by {
             true => Some(TICK),
             false => state.wake_at.map(|at| at.saturating_duration_since(now)),

@@ -13,12 +13,15 @@ use super::held::Held;
 use super::schedule::{Listed, Schedule};
 use super::{Owner, Resources};
 use crate::sharing::Slot;
-use crate::{AsyncEventKind, Error, limits, system};
+use crate::{AsyncEventKind, Error, system};
 
 pub(super) struct Entry {
     pub qp: QueuePair,
-    owner: Owner,
+    /// An XRC target has one for each handle, and its stand-in has none.
+    owners: Vec<Owner>,
     route: Option<Route>,
+    /// The host that it is connected to.
+    peer: Option<Gid>,
     listed: Listed,
 }
 
@@ -60,7 +63,9 @@ impl Entry {
                     }
                     self.qp.abort(resources);
                 }
-                self.owner.raise(AsyncEventKind::Qp(event));
+                self.owners
+                    .iter()
+                    .for_each(|owner| owner.raise(AsyncEventKind::Qp(event)));
             }
         }
     }
@@ -71,17 +76,20 @@ impl Entry {
         if let Some(route) = self.route.take() {
             resources.leave_route(route, spec.qpn);
         }
+        self.peer
+            .take()
+            .into_iter()
+            .for_each(|peer| resources.count_connection(peer, -1));
         self.listed.waiting = false;
         for cq in [spec.send_cq, spec.receive_cq].into_iter().flatten() {
-            resources.cqs[cq.0].forget(spec.qpn);
+            resources.cq(cq).forget(spec.qpn);
         }
     }
 }
 
 impl Qps {
     /// `spec.qpn` is chosen here. Numbers go round, so a late packet finds no new QP.
-    pub(super) fn create(&mut self, spec: QpSpec, owner: Owner) -> Result<Qpn, Error> {
-        limits::check_room("QPs", self.entries.len(), limits::QPS)?;
+    pub(super) fn create(&mut self, spec: QpSpec, owner: Owner) -> Qpn {
         let slot = self
             .slot
             .expect("the device joins the network before it makes a QP");
@@ -94,29 +102,46 @@ impl Qps {
                 break slot.qpn(*number);
             }
         };
-        let qp = QueuePair::new(QpSpec { qpn, ..spec });
-        self.entries.insert(
-            qpn,
-            Box::new(Entry {
-                qp,
-                owner,
-                route: None,
-                listed: Listed::default(),
-            }),
-        );
-        Ok(qpn)
+        self.insert(QpSpec { qpn, ..spec }, vec![owner]);
+        qpn
+    }
+
+    pub(super) fn insert(&mut self, spec: QpSpec, owners: Vec<Owner>) {
+        let entry = Entry {
+            qp: QueuePair::new(spec),
+            owners,
+            route: None,
+            peer: None,
+            listed: Listed::default(),
+        };
+        self.entries.insert(spec.qpn, entry.into());
+    }
+
+    /// Returns whether the domain has that XRC target.
+    pub fn add_owner(&mut self, qpn: Qpn, xrc_domain: u32, owner: Owner) -> bool {
+        let target = self
+            .entries
+            .get_mut(&qpn)
+            .filter(|entry| entry.qp.spec().xrc_domain == Some(xrc_domain));
+        target.map(|entry| entry.owners.push(owner)).is_some()
+    }
+
+    /// Returns whether others are left.
+    pub(super) fn remove_owner(&mut self, qpn: Qpn, owner: &Owner) -> bool {
+        owner.withdraw(|kind| matches!(kind, AsyncEventKind::Qp(_)));
+        self.entries.get_mut(&qpn).is_some_and(|entry| {
+            entry.owners.retain(|other| other.tag != owner.tag);
+            !entry.owners.is_empty()
+        })
     }
 
     pub(super) fn remove(&mut self, qpn: Qpn, resources: &mut Resources) {
         let Some(mut entry) = self.entries.remove(&qpn) else {
             return;
         };
-        self.groups.detach_from_all(qpn);
+        self.groups.detach(None, qpn);
         entry.qp.reset(resources);
         entry.detach(resources);
-        entry
-            .owner
-            .withdraw(|kind| matches!(kind, AsyncEventKind::Qp(_)));
     }
 
     pub fn modify(
@@ -136,20 +161,15 @@ impl Qps {
         let attributes = *entry.qp.attributes();
         if attributes.state == State::Reset {
             entry.detach(resources);
-        } else if mask.contains(AttributeMask::AV) && entry.qp.spec().service.is_reliable() {
-            let route = resources.join_route(attributes.path.destination, attributes.dest_qp);
-            entry.qp.set_route(route);
-            entry.route = Some(route);
+        } else if mask.contains(AttributeMask::AV) {
+            resources.count_connection(*entry.peer.insert(attributes.path.destination), 1);
+            if entry.qp.spec().service.is_reliable() {
+                let route = resources.join_route(attributes.path.destination, attributes.dest_qp);
+                entry.qp.set_route(route);
+                entry.route = Some(route);
+            }
         }
         Ok(())
-    }
-
-    /// Joins a multicast group, if that has room.
-    pub fn attach(&mut self, group: Gid, qpn: Qpn, ifindex: u32) -> Result<(), Error> {
-        let members = (0..).map_while(|index| self.groups.member(group, index));
-        let others = members.filter(|&member| member != qpn).count();
-        limits::check_room("QPs in a multicast group", others, limits::QPS_IN_A_GROUP)?;
-        self.groups.attach(group, qpn, ifindex)
     }
 
     /// Gives a QP an input, if it exists.
@@ -268,6 +288,7 @@ impl Qps {
     }
 
     pub(super) fn acknowledge(&mut self, resources: &mut Resources) {
+        resources.outbox.admit_acks();
         while resources.room() != 0 {
             let Some(qpn) = self.schedule.owe_acks.pop() else {
                 break;

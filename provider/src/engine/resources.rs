@@ -1,20 +1,20 @@
 //! All that QPs share, which is the transport's [`Host`].
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Instant;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use rxe_rs_packet::{Gid, Headers, Qpn};
+use rxe_rs_packet::{Gid, Headers, Packet, Qpn, cnp};
 use rxe_rs_transport::{
-    Completion, Counter, CqId, Fault, Host, Pacer, Path, QpEvent, ReceiveQueue, Route, SrqId,
-    Window, XrcQueue,
+    Attributes, Completion, Counter, CqId, Fault, Host, Pacer, Path, QpEvent, ReceiveQueue, Route,
+    SrqId, Window, XrcQueue,
 };
 use slab::Slab;
 
 use super::Completions;
-use crate::link::Outbox;
-use crate::memory::Regions;
+use crate::link::{Outbox, Outlets};
+use crate::memory::{RegionCache, Regions};
 use crate::sharing::Slot;
 use crate::{AsyncEvent, AsyncEventKind, EventQueue, Settings};
 
@@ -52,14 +52,13 @@ pub(crate) struct XrcBinding {
     pub domain: u32,
     pub pd: u32,
     pub cq: CqId,
+    pub slot: Slot,
 }
 
 impl Srq {
-    /// A sender that has not set the number must not reach an SRQ.
-    const FIRST_NUMBER: u32 = 0x100;
-
-    pub fn number(id: SrqId) -> u32 {
-        Self::FIRST_NUMBER + id.0 as u32
+    /// Its slot is in it, so that an XRC target can tell whose SRQ a request names.
+    pub fn number(id: SrqId, slot: Slot) -> u32 {
+        slot.qpn(id.0 as u16).get()
     }
 
     pub fn check_limit(&mut self) {
@@ -82,15 +81,16 @@ pub(super) struct Peer {
 pub(crate) struct Resources {
     pub now: Instant,
 
-    pub regions: Regions,
-    pub domains: Slab<()>,
-    pub address_handles: usize,
-    /// The bytes that are given out.
-    pub device_memory: usize,
-    pub cqs: Slab<Arc<Completions>>,
+    pub regions: RegionCache,
+    /// By the device's numbers, those that this lane's QPs have used.
+    pub cqs: Vec<Option<Arc<Completions>>>,
     pub srqs: Slab<Srq>,
     pub counters: [u64; Counter::NAMES.len()],
     pub(super) outbox: Outbox,
+    pub(super) outlets: Outlets,
+    /// How many QPs there are to each host.
+    pub(super) connections: BTreeMap<Gid, usize>,
+    pub(super) connections_changed: bool,
     pub(super) peers: Slab<Peer>,
     routes: FxHashMap<(Gid, Slot), Route>,
     pacer: Pacer,
@@ -102,15 +102,15 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, regions: Arc<Mutex<Regions>>) -> Self {
         let (now, socket_buffer) = (Instant::now(), settings.socket_buffer as usize);
         Self {
             now,
-            regions: Regions::default(),
-            domains: Slab::new(),
-            address_handles: 0,
-            device_memory: 0,
-            cqs: Slab::new(),
+            regions: RegionCache::new(regions),
+            cqs: Vec::new(),
+            outlets: Outlets::default(),
+            connections: BTreeMap::new(),
+            connections_changed: false,
             srqs: Slab::new(),
             counters: [0; _],
             outbox: Outbox::default(),
@@ -130,10 +130,81 @@ impl Resources {
         self.pacer = Pacer::new(socket_buffer, self.now);
     }
 
+    #[inline]
+    pub(super) fn cq(&self, id: CqId) -> &Completions {
+        self.cqs[id.0].as_ref().expect("a CQ outlives its QPs")
+    }
+
+    pub fn add_cq(&mut self, id: CqId, completions: &Arc<Completions>) {
+        self.cqs.resize(self.cqs.len().max(id.0 + 1), None);
+        self.cqs[id.0] = Some(completions.clone());
+    }
+
+    #[inline]
+    pub(super) fn count_received(&mut self, packet: &Packet) {
+        self.count(Counter::Received);
+        self.counters[Counter::ReceivedBytes as usize] += packet.wire_len() as u64;
+    }
+
+    pub(super) fn count_connection(&mut self, host: Gid, change: isize) {
+        let count = self.connections.entry(host).or_default();
+        self.connections_changed |= *count == 0;
+        *count = count.wrapping_add_signed(change);
+        if *count == 0 {
+            self.connections.remove(&host);
+            self.connections_changed = true;
+        }
+    }
+
+    /// Queues a packet on the link that reaches its QP. `build` writes all of it but the ICRC.
+    #[inline]
+    fn push(
+        &mut self,
+        path: &Path,
+        dest_qp: Qpn,
+        len: usize,
+        build: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let build = |packet: &mut [u8]| build(&self.regions, packet);
+        if self.outlets.reach(path.destination, dest_qp) {
+            let was_taken = self.outlets.push(path, dest_qp, len, build)?;
+            self.counters[Counter::SentBytes as usize] += len as u64;
+            self.count(if was_taken {
+                Counter::LocalSent
+            } else {
+                Counter::LocalOverflow
+            });
+        } else {
+            self.outbox.push(path, dest_qp, len, build)?;
+        }
+        self.count(Counter::Sent);
+        Ok(())
+    }
+
+    /// Sends a QP's peer a CNP.
+    #[cold]
+    pub(super) fn send_notice(&mut self, attributes: &Attributes) {
+        if self.room() != 0 {
+            self.count(Counter::CnpSent);
+            let _ = self.push(
+                &attributes.path,
+                attributes.dest_qp,
+                cnp::LEN,
+                |_, packet| {
+                    packet.copy_from_slice(&cnp::build(attributes.dest_qp));
+                    Ok(())
+                },
+            );
+        }
+    }
+
     pub(super) fn join_route(&mut self, destination: Gid, dest_qp: Qpn) -> Route {
         let key = (destination, Slot::of(dest_qp));
         let route = *self.routes.entry(key).or_insert_with(|| {
-            let window = Window::new(self.socket_buffer);
+            let window = Window::new(match self.outlets.reach(destination, dest_qp) {
+                true => Outlets::BUFFER,
+                false => self.socket_buffer,
+            });
             Route(self.peers.insert(Peer {
                 key,
                 users: 0,
@@ -156,17 +227,17 @@ impl Resources {
 }
 
 impl Host for Resources {
-    type Memory = Regions;
+    type Memory = RegionCache;
 
     fn now(&self) -> Instant {
         self.now
     }
 
-    fn memory(&self) -> &Regions {
+    fn memory(&self) -> &RegionCache {
         &self.regions
     }
 
-    fn memory_mut(&mut self) -> &mut Regions {
+    fn memory_mut(&mut self) -> &mut RegionCache {
         &mut self.regions
     }
 
@@ -180,32 +251,42 @@ impl Host for Resources {
         &mut self,
         path: &Path,
         headers: &Headers,
-        fill: impl FnOnce(&Regions, &mut [u8]) -> Result<(), Fault>,
+        fill: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        self.outbox
-            .push(path, headers, |payload| fill(&self.regions, payload))?;
-        self.count(Counter::Sent);
-        Ok(())
+        let mut path = *path;
+        if headers.opcode().service.is_reliable() {
+            path.traffic_class = path.traffic_class & !cnp::ECN_BITS | cnp::ECN_CAPABLE;
+        }
+        self.push(
+            &path,
+            headers.dest_qp(),
+            headers.packet_len(),
+            |regions, packet| fill(regions, headers.emit(packet)),
+        )
     }
 
     fn window(&mut self, route: Route) -> &mut Window {
         &mut self.peers[route.0].window
     }
 
-    fn pacer(&mut self) -> &mut Pacer {
-        &mut self.pacer
+    fn pace(&mut self, path: &Path, dest_qp: Qpn, cost: u64) -> Result<(), Instant> {
+        const FULL_RING_PAUSE: Duration = Duration::from_micros(200);
+        match self.outlets.is_behind(path.destination, dest_qp, self.now) {
+            true => Err(self.now + FULL_RING_PAUSE),
+            false => self.pacer.spend(cost, self.now),
+        }
     }
 
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {
         self.completed += 1;
-        self.cqs[cq.0].push(completion).unwrap_or_else(|| {
+        self.cq(cq).push(completion).unwrap_or_else(|| {
             self.raised.push(QpEvent::Fatal);
             u64::MAX
         })
     }
 
     fn polled(&self, cq: CqId) -> u64 {
-        self.cqs[cq.0].polled()
+        self.cq(cq).polled()
     }
 
     fn shared_queue(&mut self, srq: SrqId) -> &mut ReceiveQueue {
@@ -213,9 +294,18 @@ impl Host for Resources {
     }
 
     fn xrc_queue(&self, xrc_domain: u32, number: u32) -> Option<XrcQueue> {
-        let srq = SrqId(number.checked_sub(Srq::FIRST_NUMBER)? as usize);
-        let XrcBinding { domain, pd, cq } = self.srqs.get(srq.0)?.xrc?;
-        (domain == xrc_domain).then_some(XrcQueue { srq, pd, cq })
+        let srq = SrqId(usize::from(number as u16));
+        let XrcBinding {
+            domain,
+            pd,
+            cq,
+            slot,
+        } = self.srqs.get(srq.0)?.xrc?;
+        (domain == xrc_domain && Srq::number(srq, slot) == number).then_some(XrcQueue {
+            srq,
+            pd,
+            cq,
+        })
     }
 
     fn raise(&mut self, event: QpEvent) {

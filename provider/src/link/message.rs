@@ -13,7 +13,7 @@ use socket2::SockAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::outbox::Batch;
-use super::{Datagram, Senders};
+use super::{Datagram, Senders, hop_limit};
 use crate::port::is_link_local;
 
 /// Room for a `sockaddr_in6`, and for the control messages that the receiver asks for.
@@ -69,7 +69,7 @@ impl Outgoing {
             control: [0; _],
             control_len: 0,
         };
-        let (level, class, hops, usual_hop_limit) = match path.source.ip() {
+        let (level, class, hops, (usual_class, usual_hop_limit)) = match path.source.ip() {
             IpAddr::V4(ip) => {
                 if scope != 0 || path.source != senders.ipv4_source {
                     message.add(
@@ -82,21 +82,21 @@ impl Outgoing {
                     IPPROTO_IP,
                     libc::IP_TOS,
                     libc::IP_TTL,
-                    senders.ipv4_hop_limit,
+                    (senders.ipv4_class, senders.ipv4_hop_limit),
                 )
             }
             IpAddr::V6(ip) => {
                 let [a, b, c, d]: [u32; 4] = zerocopy::transmute!(ip.octets());
                 message.add(IPPROTO_IPV6, libc::IPV6_PKTINFO, &[a, b, c, d, scope]);
-                (IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT, 0)
+                (IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT, (0, 0))
             }
         };
-        if path.traffic_class != 0 {
+        if path.traffic_class != usual_class {
             message.add(level, class, &c_int::from(path.traffic_class));
         }
         // A socket's own hop limit is not the one for multicast.
-        if scope != 0 || batch.hop_limit() != usual_hop_limit {
-            message.add(level, hops, &c_int::from(batch.hop_limit()));
+        if scope != 0 || hop_limit(path) != usual_hop_limit {
+            message.add(level, hops, &c_int::from(hop_limit(path)));
         }
         if batch.segments > 1 {
             message.add(IPPROTO_UDP, libc::UDP_SEGMENT, &(batch.segment_len as u16));

@@ -1,5 +1,6 @@
-//! The UDP sockets, and the two ways to move packets through them.
+//! How packets move: through UDP sockets in two ways, and through shared memory.
 
+mod local;
 mod message;
 mod mmsg;
 mod outbox;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 use rxe_rs_packet::Envelope;
+use rxe_rs_transport::Path;
 use socket2::Socket;
 
 use self::message::Outgoing;
@@ -20,6 +22,7 @@ use self::rhythm::Rhythm;
 use self::uring::Rings;
 use crate::system::Private;
 use crate::{Datapath, Error, Settings};
+pub(crate) use local::{Inlets, Outlets, PathBytes};
 pub(crate) use outbox::Outbox;
 pub(crate) use prober::Prober;
 pub(crate) use sockets::{Scope, Senders, bind_receiver, join_group, route_source};
@@ -39,6 +42,30 @@ pub(crate) struct Datagram<'a> {
     /// Set in an error queue, where the source is whom we had sent to.
     errno: i32,
     pub bytes: &'a [u8],
+}
+
+/// IP cannot send with none.
+fn hop_limit(path: &Path) -> u8 {
+    const DEFAULT: u8 = 64;
+    if path.hop_limit == 0 {
+        DEFAULT
+    } else {
+        path.hop_limit
+    }
+}
+
+/// As a packet on this path arrives, if it passes no router.
+#[inline]
+pub(crate) fn envelope_of(path: &Path, source_port: u16, destination_port: u16) -> Envelope {
+    Envelope {
+        source: path.source,
+        destination: path.destination,
+        source_port,
+        destination_port,
+        traffic_class: path.traffic_class,
+        hop_limit: hop_limit(path),
+        id: 0,
+    }
 }
 
 pub(crate) struct Link {
@@ -69,8 +96,12 @@ impl Link {
         })
     }
 
+    pub fn udp_port(&self) -> u16 {
+        self.senders.udp_port
+    }
+
     pub fn serve_datagrams(&self) -> io::Result<()> {
-        sockets::report_whole_header(&self.receiver)
+        sockets::report_hop_limit(&self.receiver)
     }
 
     /// Hands over what has arrived, without waiting, and returns how many datagrams that was.
@@ -98,7 +129,8 @@ impl Link {
         let Some((first, _)) = outbox.batches().next() else {
             return 0;
         };
-        self.senders.adopt_hop_limit(first.hop_limit());
+        self.senders
+            .adopt(hop_limit(&first.path), first.path.traffic_class);
         self.outgoing.clear();
         let batches = outbox
             .batches()

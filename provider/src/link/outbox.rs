@@ -1,14 +1,17 @@
 //! Packets on their way out, built side by side so that a run of them is one GSO batch.
 
 use rxe_rs_packet::mad::QP1;
-use rxe_rs_packet::{Envelope, Headers, MAX_PACKET_LEN, icrc};
+use rxe_rs_packet::{Envelope, MAX_PACKET_LEN, Qpn, icrc};
 use rxe_rs_transport::{Fault, Path};
 
-use super::Senders;
+use super::{Senders, envelope_of};
 use crate::sharing::Slot;
 
-/// Small enough to stay in a core's cache.
-const CAPACITY: usize = 68 * MAX_PACKET_LEN;
+/// An outbox is sent at the end of the first batch past this, while its bytes are still in the cache.
+const ENOUGH: usize = 48 << 10;
+const CAPACITY: usize = ENOUGH + MAX_BATCH_LEN + 4 * MAX_PACKET_LEN;
+/// Longer than any ACK.
+const SHORT_LEN: usize = 32;
 pub(super) const MAX_BATCHES: usize = 64;
 /// The kernel's limits for one send.
 const MAX_SEGMENTS: u16 = 64;
@@ -27,14 +30,12 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    /// IP cannot send with none.
-    pub fn hop_limit(&self) -> u8 {
-        const DEFAULT: u8 = 64;
-        if self.path.hop_limit == 0 {
-            DEFAULT
-        } else {
-            self.path.hop_limit
-        }
+    #[inline]
+    fn takes(&self, len: usize) -> bool {
+        len <= self.segment_len
+            && self.len == self.segment_len * usize::from(self.segments)
+            && self.segments < MAX_SEGMENTS
+            && self.len + len <= MAX_BATCH_LEN
     }
 }
 
@@ -46,6 +47,7 @@ pub(crate) struct Outbox {
     source_ports: [u16; 2],
     udp_port: u16,
     has_gso: bool,
+    has_enough: bool,
 }
 
 impl Outbox {
@@ -66,21 +68,33 @@ impl Outbox {
     /// How many more packets surely fit.
     #[inline]
     pub fn room(&self) -> usize {
+        if self.has_enough {
+            return 0;
+        }
         ((self.bytes.len() - self.len) / MAX_PACKET_LEN)
             .min(MAX_BATCHES.saturating_sub(self.batches.len()))
     }
 
+    /// ACKs go with an outbox that has enough.
+    #[inline]
+    pub fn admit_acks(&mut self) {
+        self.has_enough = false;
+    }
+
+    /// `build` writes all of the packet but its ICRC.
     #[inline]
     pub fn push(
         &mut self,
         path: &Path,
-        headers: &Headers,
-        fill: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+        dest_qp: Qpn,
+        len: usize,
+        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let len = headers.packet_len();
-        fill(headers.emit(&mut self.bytes[self.len..][..len]))?;
-        let dest_qp = headers.dest_qp();
+        build(&mut self.bytes[self.len..][..len])?;
         self.seal(path, (dest_qp != QP1).then(|| Slot::of(dest_qp)), len);
+        self.has_enough = self.len >= ENOUGH
+            && len > SHORT_LEN
+            && self.batches.last().is_some_and(|batch| !batch.takes(len));
         Ok(())
     }
 
@@ -89,10 +103,7 @@ impl Outbox {
         let open = self.batches.last_mut().filter(|batch| {
             self.has_gso
                 && slot.is_some()
-                && len <= batch.segment_len
-                && batch.len == batch.segment_len * usize::from(batch.segments)
-                && batch.segments < MAX_SEGMENTS
-                && batch.len + len <= MAX_BATCH_LEN
+                && batch.takes(len)
                 && (batch.slot, &batch.path) == (slot, path)
         });
         let id = match open {
@@ -114,13 +125,10 @@ impl Outbox {
                 0
             }
         };
+        let source_port = self.source_ports[usize::from(!path.source.is_ipv4())];
         let envelope = Envelope {
-            source: path.source,
-            destination: path.destination,
-            source_port: self.source_ports[usize::from(!path.source.is_ipv4())],
-            destination_port: self.udp_port,
             id,
-            ..Envelope::default()
+            ..envelope_of(path, source_port, self.udp_port)
         };
         icrc::seal(&envelope, &mut self.bytes[self.len..][..len]);
         self.len += len;
@@ -148,6 +156,7 @@ impl Outbox {
 
     /// Returns how many bytes that was.
     pub(super) fn clear_sent(&mut self) -> usize {
+        self.has_enough = false;
         let before = std::mem::take(&mut self.len);
         if self.batches.len() <= MAX_BATCHES && self.batches.iter().all(|batch| !batch.kept) {
             self.batches.clear();

@@ -34,6 +34,7 @@ pub(crate) fn bind_receiver(settings: &Settings) -> Result<Private<Socket>, Erro
     let (socket, wildcard) = open(AddressFamily::INET6).or_else(|_| open(AddressFamily::INET))?;
     if wildcard.is_ipv6() {
         socket.set_only_v6(false)?;
+        socket.set_recv_tclass_v6(true)?;
         enable_option(&*socket, IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?;
         // Only an IPv4 socket takes the IPv4 groups that others have joined by default.
         socket.set_multicast_all_v4(true)?;
@@ -42,6 +43,7 @@ pub(crate) fn bind_receiver(settings: &Settings) -> Result<Private<Socket>, Erro
     } else {
         enable_option(&*socket, IPPROTO_IP, libc::IP_PKTINFO)?;
     }
+    socket.set_recv_tos_v4(true)?;
     // Without GRO we are only slower.
     let _ = enable_option(&*socket, IPPROTO_UDP, libc::UDP_GRO);
     socket.set_reuse_port(true)?;
@@ -53,14 +55,12 @@ pub(crate) fn bind_receiver(settings: &Settings) -> Result<Private<Socket>, Erro
     }
 }
 
-/// Asks for the hop limit and traffic class too. They cost time, and only a UD QP's GRH shows them.
-pub(super) fn report_whole_header(socket: &Socket) -> io::Result<()> {
+/// It costs time, and only a UD QP's GRH shows it.
+pub(super) fn report_hop_limit(socket: &Socket) -> io::Result<()> {
     if socket.domain()? == Domain::IPV6 {
         socket.set_recv_hoplimit_v6(true)?;
-        socket.set_recv_tclass_v6(true)?;
     }
-    enable_option(socket, IPPROTO_IP, libc::IP_RECVTTL)?;
-    socket.set_recv_tos_v4(true)
+    enable_option(socket, IPPROTO_IP, libc::IP_RECVTTL)
 }
 
 /// Finds the interface for a link-local or multicast packet.
@@ -94,6 +94,8 @@ pub(crate) struct Senders {
     /// What the IPv4 socket does unless a message says otherwise, which costs each send time.
     pub ipv4_source: Gid,
     pub ipv4_hop_limit: u8,
+    pub ipv4_class: u8,
+    unusual_sends: u8,
 }
 
 impl Senders {
@@ -134,15 +136,27 @@ impl Senders {
                 .map(Gid::from)
                 .unwrap_or_default(),
             ipv4_hop_limit: 0,
+            ipv4_class: 0,
+            unusual_sends: 0,
             udp_port,
             scope,
         })
     }
 
-    /// The first hop limit in use becomes the socket's own.
-    pub(super) fn adopt_hop_limit(&mut self, hop_limit: u8) {
-        if self.ipv4_hop_limit == 0 && self.ipv4.set_ttl_v4(hop_limit.into()).is_ok() {
-            self.ipv4_hop_limit = hop_limit;
+    /// Values that have been in use for a time become the socket's own.
+    #[inline]
+    pub(super) fn adopt(&mut self, hop_limit: u8, class: u8) {
+        const SENDS_TO_ADOPT: u8 = 8;
+        let differs = (hop_limit, class) != (self.ipv4_hop_limit, self.ipv4_class);
+        self.unusual_sends = if differs { self.unusual_sends + 1 } else { 0 };
+        if self.unusual_sends == SENDS_TO_ADOPT {
+            self.unusual_sends = 0;
+            if self.ipv4.set_ttl_v4(hop_limit.into()).is_ok() {
+                self.ipv4_hop_limit = hop_limit;
+            }
+            if self.ipv4.set_tos_v4(class.into()).is_ok() {
+                self.ipv4_class = class;
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use std::ptr;
 
 use rustc_hash::FxHashMap;
 use rxe_rs_packet::{Key, Qpn};
-use rxe_rs_transport::{Access, Atomic, Binding, Domain, Fault, Memory, Sge};
+use rxe_rs_transport::{Access, Binding, Domain, Fault, Sge};
 
 use super::guard;
 use crate::{Error, WindowKind, limits, system};
@@ -64,6 +64,15 @@ impl Region {
         let offset = address.wrapping_sub(self.iova);
         let fits = offset <= self.len && len <= self.len - offset;
         fits.then_some(offset as usize).ok_or(Fault::OutOfRange)
+    }
+
+    #[inline]
+    pub(super) fn locate(&self, range: Sge, access: Access) -> Result<*mut u8, Fault> {
+        let offset = self.offset_of(range.address, range.len.into())?;
+        if !self.access.contains(access) {
+            return Err(Fault::Forbidden);
+        }
+        Ok(ptr::with_exposed_provenance_mut(self.start + offset))
     }
 }
 
@@ -172,9 +181,14 @@ impl Regions {
             .ok_or(Fault::UnknownKey)
     }
 
-    #[inline]
-    fn locate(&self, domain: Domain, range: Sge, access: Access) -> Result<*mut u8, Fault> {
-        let Entry { region, role, .. } = self.find(domain, range.key)?;
+    /// What the key opens, and whether it is a window's.
+    pub(super) fn open(
+        &self,
+        domain: Domain,
+        key: Key,
+        access: Access,
+    ) -> Result<(Region, bool), Fault> {
+        let Entry { region, role, .. } = self.find(domain, key)?;
         if let Role::Window { kind, bound } = *role {
             let is_open =
                 bound.is_some_and(|(_, qpn)| kind == WindowKind::Type1 || qpn == domain.qpn);
@@ -182,11 +196,7 @@ impl Regions {
                 return Err(Fault::UnknownKey);
             }
         }
-        let offset = region.offset_of(range.address, range.len.into())?;
-        if !region.access.contains(access) {
-            return Err(Fault::Forbidden);
-        }
-        Ok(ptr::with_exposed_provenance_mut(region.start + offset))
+        Ok((*region, matches!(role, Role::Window { .. })))
     }
 
     /// Faults in a part of an on-demand region, or only checks the request.
@@ -197,10 +207,11 @@ impl Regions {
         access: Access,
         faults_in: bool,
     ) -> Result<(), Error> {
-        if !self.find(domain, range.key)?.region.is_on_demand {
+        let (region, _) = self.open(domain, range.key, access)?;
+        if !region.is_on_demand {
             return Err(Error::NotOnDemand);
         }
-        let start = self.locate(domain, range, access)?.addr();
+        let start = region.locate(range, access)?.addr();
         // SAFETY: the range lies in a region that grants the access.
         unsafe {
             guard::probe(
@@ -211,44 +222,8 @@ impl Regions {
         };
         Ok(())
     }
-}
 
-impl Memory for Regions {
-    #[inline]
-    fn check(&self, domain: Domain, range: Sge, access: Access) -> Result<(), Fault> {
-        self.locate(domain, range, access).map(drop)
-    }
-
-    #[inline]
-    fn read(&self, domain: Domain, from: Sge, access: Access, to: &mut [u8]) -> Result<(), Fault> {
-        let source = self.locate(domain, from, access)?;
-        // SAFETY: `from.len` bytes lie in a region.
-        unsafe { guard::read(source, &mut to[..from.len as usize]) }
-    }
-
-    #[inline]
-    fn write(&self, domain: Domain, to: Sge, access: Access, from: &[u8]) -> Result<(), Fault> {
-        let target = self.locate(domain, to, access)?;
-        // SAFETY: `to.len` bytes lie in a region that grants the write.
-        unsafe { guard::write(target, &from[..to.len as usize]) }
-    }
-
-    fn atomic(&self, domain: Domain, target: Sge, atomic: Atomic) -> Result<u64, Fault> {
-        let target = Sge {
-            len: size_of::<u64>() as u32,
-            ..target
-        };
-        let word = self
-            .locate(domain, target, Access::REMOTE_ATOMIC)?
-            .cast::<u64>();
-        if !word.is_aligned() {
-            return Err(Fault::Forbidden);
-        }
-        // SAFETY: the word is aligned, and lies in a region that grants atomics.
-        unsafe { guard::atomic(word, atomic) }
-    }
-
-    fn bind(&mut self, domain: Domain, binding: &Binding) -> Result<(), Fault> {
+    pub(super) fn bind(&mut self, domain: Domain, binding: &Binding) -> Result<(), Fault> {
         let window = self
             .entries
             .get(&index(binding.key))
@@ -304,7 +279,7 @@ impl Memory for Regions {
         Ok(())
     }
 
-    fn invalidate(&mut self, domain: Domain, key: Key) -> Result<(), Fault> {
+    pub(super) fn invalidate(&mut self, domain: Domain, key: Key) -> Result<(), Fault> {
         match self.find(domain, key)?.role {
             Role::Window {
                 kind: WindowKind::Type2,

@@ -17,7 +17,7 @@ pub struct AddressHandle {
 impl ProtectionDomain {
     /// [`Port::path`](crate::Port::path) makes the path.
     pub fn create_ah(&self, path: Path) -> Result<AddressHandle, Error> {
-        let existing = &mut self.0.lock()?.resources.address_handles;
+        let existing = &mut self.0.device().census()?.address_handles;
         limits::check_room("address handles", *existing, limits::AHS)?;
         *existing += 1;
         Ok(AddressHandle {
@@ -31,11 +31,15 @@ impl ProtectionDomain {
     #[doc(hidden)]
     pub fn create_ah_without_grh(&self) -> Result<AddressHandle, Error> {
         let port = self.context().device().port();
-        let has_cm_qp = self
-            .0
-            .lock()?
-            .qps
-            .any(|qp| qp.spec().pd == self.0.number && qp.attributes().qkey == UDP_QKEY);
+        let drivers = &self.0.device().lanes().drivers;
+        let has_cm_qp = drivers
+            .iter()
+            .filter_map(|driver| driver.lock_quietly().ok())
+            .any(|engine| {
+                engine
+                    .qps
+                    .any(|qp| qp.spec().pd == self.0.number && qp.attributes().qkey == UDP_QKEY)
+            });
         let own = port
             .gids
             .first()
@@ -57,8 +61,8 @@ impl AddressHandle {
 
 impl Drop for AddressHandle {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.pd.lock() {
-            engine.resources.address_handles -= 1;
+        if let Ok(mut census) = self.pd.device().census() {
+            census.address_handles -= 1;
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Completion queues and their channels.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rxe_rs_transport::{Completion, CqId};
 
-use crate::engine::Completions;
+use crate::engine::{Completions, Engine};
+use crate::lanes::LaneSet;
 use crate::{AsyncEventKind, Context, Error, EventQueue, Notify, limits};
 
 /// Its events are the tags of the CQs that have a completion.
@@ -26,6 +28,7 @@ pub(super) struct Cq {
     pub context: Context,
     pub id: CqId,
     completions: Arc<Completions>,
+    pub lanes: LaneSet,
 }
 
 impl Context {
@@ -41,13 +44,14 @@ impl Context {
             channel.map(|channel| channel.0.clone()),
         ));
         completions.resize(entries)?;
-        let cqs = &mut self.device().driver().lock_quietly()?.resources.cqs;
+        let cqs = &mut self.device().census()?.cqs;
         limits::check_room("CQs", cqs.len(), limits::CQS)?;
-        let id = CqId(cqs.insert(completions.clone()));
+        let id = CqId(cqs.insert(()));
         Ok(CompletionQueue(Arc::new(Cq {
             context: self.clone(),
             id,
             completions,
+            lanes: LaneSet::default(),
         })))
     }
 }
@@ -60,16 +64,17 @@ impl CompletionQueue {
         let Cq {
             context,
             completions,
+            lanes,
             ..
         } = &*self.0;
-        let driver = context.device().driver();
+        let all = context.device().lanes();
         let taken = completions.pop(most, &mut take)?;
         if taken == 0 {
-            driver.poll();
+            all.poll(lanes);
             return completions.pop(most, take);
         }
-        if taken < most && driver.has_batched_posts() {
-            driver.poll();
+        if taken < most && all.have_batched_posts(lanes) {
+            all.poll(lanes);
         }
         Ok(taken)
     }
@@ -87,7 +92,7 @@ impl CompletionQueue {
     /// Asks for one event on the channel.
     pub fn arm(&self, notify: Notify) {
         self.0.completions.arm(notify);
-        self.0.context.device().driver().hand_back();
+        self.0.context.device().lanes().hand_back(&self.0.lanes);
     }
 
     /// At least what was asked for.
@@ -105,10 +110,29 @@ impl CompletionQueue {
     }
 }
 
+impl Cq {
+    /// Lets the locked `lane` complete on it.
+    pub fn serve_from(&self, lane: usize, engine: &mut Engine) {
+        if self.lanes.iter().all(|known| known != lane) {
+            self.lanes.insert(lane);
+            self.context.device().lanes().loads[lane].fetch_add(1, Relaxed);
+            engine.resources.add_cq(self.id, &self.completions);
+        }
+    }
+}
+
 impl Drop for Cq {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.context.device().driver().lock_quietly() {
-            let Completions { owner, channel, .. } = &*engine.resources.cqs.remove(self.id.0);
+        let device = self.context.device();
+        for lane in self.lanes.iter() {
+            if let Ok(mut engine) = device.lanes().drivers[lane].lock_quietly() {
+                device.lanes().loads[lane].fetch_sub(1, Relaxed);
+                engine.resources.cqs[self.id.0] = None;
+            }
+        }
+        if let Ok(mut census) = device.census() {
+            census.cqs.remove(self.id.0);
+            let Completions { owner, channel, .. } = &*self.completions;
             owner.withdraw(|kind| kind == AsyncEventKind::CqOverrun);
             if let Some(channel) = channel {
                 channel.withdraw(|&tag| tag == owner.tag);

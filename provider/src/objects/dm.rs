@@ -17,13 +17,13 @@ impl Context {
             limits::DEVICE_MEMORY,
         )?;
         let whole = self.alloc_pd()?.alloc_mr(len, Access::LOCAL_WRITE)?;
-        let mut engine = self.device().driver().lock_quietly()?;
+        let mut census = self.device().census()?;
         limits::check_room(
             "bytes of device memory",
-            engine.resources.device_memory + len - 1,
+            census.device_memory + len - 1,
             limits::DEVICE_MEMORY,
         )?;
-        engine.resources.device_memory += len;
+        census.device_memory += len;
         Ok(DeviceMemory { whole })
     }
 }
@@ -49,8 +49,8 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.whole.pd().lock() {
-            engine.resources.device_memory -= self.len();
+        if let Ok(mut census) = self.whole.pd().device().census() {
+            census.device_memory -= self.len();
         }
     }
 }

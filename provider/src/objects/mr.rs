@@ -139,7 +139,7 @@ impl ProtectionDomain {
         // SAFETY: the caller gives the span to the device until the region is dropped.
         unsafe {
             let region = prepare(&self.0, span, access)?;
-            let key = self.0.lock()?.resources.regions.insert(region)?;
+            let key = self.0.device().regions()?.insert(region)?;
             Ok(MemoryRegion {
                 pd: self.0.clone(),
                 key,
@@ -154,9 +154,8 @@ impl ProtectionDomain {
     pub fn prefetch(&self, ranges: &[Sge], access: Access, faults_in: bool) -> Result<(), Error> {
         ranges.iter().try_for_each(|&range| {
             self.0
-                .lock()?
-                .resources
-                .regions
+                .device()
+                .regions()?
                 .prefetch(self.0.domain(), range, access, faults_in)
         })
     }
@@ -184,7 +183,7 @@ impl MemoryRegion {
         }
     }
 
-    /// Copies out of the region, between two turns of the device.
+    /// Copies out of the region.
     pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<(), Error> {
         let from = self.sge(offset, to.len().try_into().map_err(|_| Fault::OutOfRange)?);
         Ok(self
@@ -195,7 +194,7 @@ impl MemoryRegion {
             .read(self.pd.domain(), from, Access::empty(), to)?)
     }
 
-    /// Copies into a region that has local write access, between two turns of the device.
+    /// Copies into a region that has local write access.
     pub fn write(&self, offset: u64, from: &[u8]) -> Result<(), Error> {
         let to = self.sge(
             offset,
@@ -212,8 +211,9 @@ impl MemoryRegion {
     /// Whether a window is bound to it.
     pub fn is_in_use(&self) -> bool {
         self.pd
-            .lock()
-            .is_ok_and(|engine| engine.resources.regions.has_windows(self.key))
+            .device()
+            .regions()
+            .is_ok_and(|regions| regions.has_windows(self.key))
     }
 
     pub(super) fn shares_pages(&self) -> bool {
@@ -254,18 +254,23 @@ impl MemoryRegion {
         // SAFETY: the caller's.
         unsafe {
             let region = prepare(&pd, span, access.unwrap_or(old.access))?;
-            pd.lock()?.resources.regions.replace(self.key, region)?;
+            pd.device().regions()?.replace(self.key, region)?;
             self.region = region;
         }
         self.pd = pd;
-        Ok(())
+        self.pd.device().forget_region(self.key)
     }
 }
 
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.pd.lock() {
-            engine.resources.regions.remove(self.key);
+        let device = self.pd.device();
+        if device
+            .regions()
+            .map(|mut regions| regions.remove(self.key))
+            .is_ok()
+        {
+            let _ = device.forget_region(self.key);
         }
     }
 }

@@ -24,9 +24,8 @@ impl ProtectionDomain {
     pub fn alloc_window(&self, kind: WindowKind) -> Result<MemoryWindow, Error> {
         let key = self
             .0
-            .lock()?
-            .resources
-            .regions
+            .device()
+            .regions()?
             .insert_window(self.0.number, kind)?;
         Ok(MemoryWindow {
             pd: self.0.clone(),
@@ -44,8 +43,8 @@ impl MemoryWindow {
 
 impl Drop for MemoryWindow {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.pd.lock() {
-            engine.resources.regions.remove(self.key);
+        if let Ok(mut regions) = self.pd.device().regions() {
+            regions.remove(self.key);
         }
     }
 }

@@ -1,16 +1,13 @@
-//! Protection domains and XRC domains.
+//! Protection domains.
 
 use std::sync::Arc;
 
 use rxe_rs_transport::Domain;
 
 use crate::engine::Locked;
-use crate::{Context, Error, limits};
+use crate::{Context, Device, Error, limits};
 
 pub struct ProtectionDomain(pub(super) Arc<Pd>);
-
-/// XRC target QPs deliver to the SRQs of their own domain. It does not reach other processes.
-pub struct XrcDomain(pub(super) Arc<Pd>);
 
 pub(super) struct Pd {
     pub context: Context,
@@ -21,7 +18,7 @@ pub(super) struct Pd {
 
 impl Context {
     pub fn alloc_pd(&self) -> Result<ProtectionDomain, Error> {
-        let domains = &mut self.device().driver().lock_quietly()?.resources.domains;
+        let domains = &mut self.device().census()?.domains;
         limits::check_room("PDs", domains.len(), limits::PDS)?;
         Ok(ProtectionDomain(Arc::new(Pd {
             context: self.clone(),
@@ -29,13 +26,14 @@ impl Context {
             original: None,
         })))
     }
-
-    pub fn open_xrc_domain(&self) -> Result<XrcDomain, Error> {
-        Ok(XrcDomain(self.alloc_pd()?.0))
-    }
 }
 
 impl Pd {
+    pub fn device(&self) -> &Device {
+        self.context.device()
+    }
+
+    /// The first lane.
     pub fn lock(&self) -> Result<Locked<'_>, Error> {
         self.context.device().driver().lock_quietly()
     }
@@ -48,7 +46,7 @@ impl Pd {
         }
     }
 
-    fn alias(self: &Arc<Self>) -> Arc<Self> {
+    pub fn alias(self: &Arc<Self>) -> Arc<Self> {
         Arc::new(Self {
             context: self.context.clone(),
             number: self.number,
@@ -73,24 +71,16 @@ impl ProtectionDomain {
     }
 }
 
-impl XrcDomain {
-    /// Another handle to the same domain, which counts its own users.
-    pub fn alias(&self) -> Self {
-        Self(self.0.alias())
-    }
-
-    /// Whether any QP, SRQ or alias that was made from it is left.
-    pub fn is_in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-    }
-}
-
 impl Drop for Pd {
     fn drop(&mut self) {
         if self.original.is_none()
             && let Ok(mut engine) = self.lock()
         {
-            engine.resources.domains.remove(self.number as usize);
+            engine.xrc.unshare(self.number);
+            drop(engine);
+            if let Ok(mut census) = self.device().census() {
+                census.domains.remove(self.number as usize);
+            }
         }
     }
 }

@@ -9,7 +9,10 @@ use super::cq::Cq;
 use super::pd::Pd;
 use super::srq::Srq;
 use crate::engine::{Driver, Engine, Locked};
-use crate::{CompletionQueue, Error, ProtectionDomain, SharedReceiveQueue, XrcDomain, limits};
+use crate::sharing::Slot;
+use crate::{
+    CompletionQueue, Device, Error, ProtectionDomain, SharedReceiveQueue, XrcDomain, limits,
+};
 
 /// NICs always grant some inline space, and programs use it without asking.
 const LEAST_INLINE: u32 = 64;
@@ -79,6 +82,8 @@ pub struct QueuePair {
     capacity: Capacity,
     /// For an XRC target, its XRC domain.
     pd: Arc<Pd>,
+    lane: usize,
+    tag: u64,
     _queues: Queues,
 }
 
@@ -116,23 +121,48 @@ impl ProtectionDomain {
 impl XrcDomain {
     /// The receiving end of an XRC connection. [`ProtectionDomain::create_qp`] makes the sending end.
     pub fn create_target(&self, tag: u64) -> Result<QueuePair, Error> {
-        let spec = QpSpec {
-            qpn: Qpn::default(),
-            service: Service::Xrc,
-            pd: self.0.number,
-            xrc_domain: Some(self.0.number),
-            send_cq: None,
-            receive_cq: None,
-            srq: None,
-            capacity: Capacity::default(),
-            signal_all: false,
-            port_mtu: self.0.context.device().port().active_mtu,
-        };
+        let spec = QpSpec::xrc_target(self.0.number, self.0.device().port().active_mtu);
         QueuePair::new(&self.0, spec, tag, (None, None))
+    }
+
+    /// Another handle to one of this process's targets, which lives as long as any of them.
+    pub fn open_target(&self, qpn: Qpn, tag: u64) -> Result<QueuePair, Error> {
+        let mut engine = self.0.lock()?;
+        if engine.slot().is_none_or(|slot| slot != Slot::of(qpn)) {
+            return Err(Error::OtherProcess(qpn));
+        }
+        if !engine
+            .qps
+            .add_owner(qpn, self.0.number, self.0.context.owner(tag))
+        {
+            return Err(Error::NoSuchTarget(qpn));
+        }
+        Ok(QueuePair {
+            qpn,
+            service: Service::Xrc,
+            capacity: Capacity::default(),
+            pd: self.0.clone(),
+            lane: 0,
+            tag,
+            _queues: (None, None),
+        })
     }
 }
 
-/// Send requests that leave together when this is dropped. It holds the device's lock.
+/// A QP joins the lane of its CQs, if they have one.
+fn choose_lane(device: &Device, queues: &Queues) -> Result<usize, Error> {
+    let (Some(cqs), None) = queues else {
+        return Ok(0);
+    };
+    if let Some(lane) = cqs.iter().flat_map(|cq| cq.lanes.iter()).next() {
+        return Ok(lane);
+    }
+    let lane = device.lanes().least_loaded()?;
+    // The first lane serves if there is no slot or descriptor for another.
+    Ok(device.join_lane(lane).map_or(0, |()| lane))
+}
+
+/// Send requests that leave together when this is dropped. It holds the lock of the QP's lane.
 pub struct SendBatch<'a> {
     engine: Locked<'a>,
     qpn: Qpn,
@@ -160,9 +190,27 @@ impl SendBatch<'_> {
 
 impl QueuePair {
     fn new(pd: &Arc<Pd>, spec: QpSpec, tag: u64, queues: Queues) -> Result<Self, Error> {
-        pd.context.device().join_network()?;
-        let qpn = pd.lock()?.create_qp(spec, pd.context.owner(tag))?;
+        let device = pd.device();
+        device.join_network()?;
+        let lane = choose_lane(device, &queues)?;
+        {
+            let qps = &mut device.census()?.qps;
+            limits::check_room("QPs", *qps, limits::QPS)?;
+            *qps += 1;
+        }
+        let mut engine = device.lanes().drivers[lane].lock_quietly()?;
+        queues
+            .0
+            .iter()
+            .flatten()
+            .for_each(|cq| cq.serve_from(lane, &mut engine));
+        let created = engine.create_qp(spec, pd.context.owner(tag));
+        drop(engine);
+        device.census()?.qps -= usize::from(created.is_err());
+        let qpn = created?;
         Ok(Self {
+            lane,
+            tag,
             qpn,
             service: spec.service,
             capacity: spec.capacity,
@@ -184,12 +232,13 @@ impl QueuePair {
         self.capacity
     }
 
+    #[inline]
     fn driver(&self) -> &Driver {
-        self.pd.context.device().driver()
+        &self.pd.device().lanes().drivers[self.lane]
     }
 
     pub fn attributes(&self) -> Result<Attributes, Error> {
-        let Engine { qps, resources, .. } = &mut *self.pd.lock()?;
+        let Engine { qps, resources, .. } = &mut *self.driver().lock_quietly()?;
         Ok(qps
             .with(self.qpn, resources, |qp, _| *qp.attributes())
             .unwrap_or_default())
@@ -204,11 +253,7 @@ impl QueuePair {
                 active,
             });
         }
-        let mut engine = self.driver().lock()?;
-        // A NIC would have sent what was posted before this call.
-        engine.drain();
-        let Engine { qps, resources, .. } = &mut *engine;
-        qps.modify(self.qpn, attributes, mask, resources)
+        self.driver().lock()?.modify_qp(self.qpn, attributes, mask)
     }
 
     /// Makes a UD QP receive a multicast group's datagrams. Attaching twice changes nothing.
@@ -217,18 +262,34 @@ impl QueuePair {
             return Err(Error::Group(group));
         }
         let ifindex = self.pd.context.device().port().ifindex;
-        self.pd.lock()?.qps.attach(group, self.qpn, ifindex)
+        let join = || {
+            self.driver()
+                .lock_quietly()?
+                .qps
+                .groups
+                .attach(group, self.qpn, ifindex)
+        };
+        self.pd.device().census()?.attach(group, self.qpn, join)
     }
 
     pub fn detach_multicast(&self, group: Gid) -> Result<(), Error> {
-        self.pd.lock()?.qps.groups.detach(group, self.qpn)
+        if !self.pd.device().census()?.detach(Some(group), self.qpn) {
+            return Err(Error::Group(group));
+        }
+        self.driver()
+            .lock_quietly()?
+            .qps
+            .groups
+            .detach(Some(group), self.qpn);
+        Ok(())
     }
 
     /// Whether it is attached to a multicast group.
     pub fn is_attached(&self) -> bool {
         self.pd
-            .lock()
-            .is_ok_and(|engine| engine.qps.groups.has(self.qpn))
+            .device()
+            .census()
+            .is_ok_and(|census| census.is_attached(self.qpn))
     }
 
     #[inline]
@@ -245,7 +306,7 @@ impl QueuePair {
 
     #[inline]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let mut engine = self.pd.lock()?;
+        let mut engine = self.driver().lock_quietly()?;
         let Engine { qps, resources, .. } = &mut *engine;
         qps.with(self.qpn, resources, |qp, host| {
             qp.post_receive(id, sges, host)
@@ -258,8 +319,14 @@ impl QueuePair {
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.driver().lock() {
-            engine.destroy_qp(self.qpn);
+        let owner = self.pd.context.owner(self.tag);
+        let is_gone = self
+            .driver()
+            .lock()
+            .is_ok_and(|mut engine| engine.destroy_qp(self.qpn, &owner));
+        if is_gone && let Ok(mut census) = self.pd.device().census() {
+            census.qps -= 1;
+            census.detach(None, self.qpn);
         }
     }
 }

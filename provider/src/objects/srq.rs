@@ -14,6 +14,7 @@ pub struct SharedReceiveQueue(pub(super) Arc<Srq>);
 pub(super) struct Srq {
     pub pd: Arc<Pd>,
     pub id: SrqId,
+    number: Option<u32>,
     max_sges: u32,
     pub xrc: Option<(Arc<Pd>, Arc<Cq>)>,
 }
@@ -41,6 +42,8 @@ impl ProtectionDomain {
         for context in [&domain.0.context, &cq.0.context] {
             self.context().device().check_same(context.device())?;
         }
+        // Its number holds the slot.
+        self.0.device().join_network()?;
         self.add_srq(depth, max_sges, tag, Some((domain.0.clone(), cq.0.clone())))
     }
 
@@ -54,21 +57,33 @@ impl ProtectionDomain {
         limits::check("SRQ work requests", depth, 1, limits::WORK_REQUESTS)?;
         limits::check("SRQ SGEs", max_sges, 0, limits::SGES)?;
         let max_sges = max_sges.max(1);
-        let srqs = &mut self.0.lock()?.resources.srqs;
+        let mut engine = self.0.lock()?;
+        xrc.iter().for_each(|(_, cq)| cq.serve_from(0, &mut engine));
+        let (slot, srqs) = (engine.slot(), &mut engine.resources.srqs);
         limits::check_room("SRQs", srqs.len(), limits::SRQS)?;
-        let id = SrqId(srqs.insert(engine::Srq {
-            queue: ReceiveQueue::new(self.0.domain(), depth, max_sges),
-            owner: self.context().owner(tag),
-            limit: 0,
-            xrc: xrc.as_ref().map(|(domain, cq)| XrcBinding {
-                domain: domain.number,
-                pd: self.0.number,
-                cq: cq.id,
+        let id = SrqId(
+            srqs.insert(engine::Srq {
+                queue: ReceiveQueue::new(self.0.domain(), depth, max_sges),
+                owner: self.context().owner(tag),
+                limit: 0,
+                xrc: xrc
+                    .as_ref()
+                    .zip(slot)
+                    .map(|((domain, cq), slot)| XrcBinding {
+                        slot,
+                        domain: domain.number,
+                        pd: self.0.number,
+                        cq: cq.id,
+                    }),
             }),
-        }));
+        );
         Ok(SharedReceiveQueue(Arc::new(Srq {
             pd: self.0.clone(),
             id,
+            number: xrc
+                .as_ref()
+                .and(slot)
+                .map(|slot| engine::Srq::number(id, slot)),
             max_sges,
             xrc,
         })))
@@ -89,7 +104,7 @@ impl SharedReceiveQueue {
 
     /// What XRC senders call it.
     pub fn number(&self) -> Option<u32> {
-        self.0.xrc.as_ref().map(|_| engine::Srq::number(self.0.id))
+        self.0.number
     }
 
     pub fn depth(&self) -> Result<u32, Error> {

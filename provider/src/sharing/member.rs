@@ -1,6 +1,7 @@
 //! One process's part in sharing the port: what it tells the others, and what it knows of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::IoSlice;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use super::steering::{MOST_LISTENERS, Search, steer};
 use super::{Ports, Slot};
 use crate::link::{Receiver, bind_receiver};
 use crate::system::{self, Private};
-use crate::{Error, Settings};
+use crate::{Error, LocalLink, Settings};
 
 /// How long a newcomer waits for members that may be stopped.
 const GREETING_TIME: Duration = Duration::from_millis(100);
@@ -34,6 +35,12 @@ mod kind {
     pub const SEAT: u8 = 3;
     /// A packet that came to the wrong process, after its envelope.
     pub const PACKET: u8 = 4;
+    /// Brings a ring of the same-host link.
+    pub const RING: u8 = 5;
+    pub const RING_REFUSED: u8 = 6;
+    /// Only wakes the reader of a ring.
+    pub const BELL: u8 = 7;
+    pub const XRC: u8 = 8;
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -42,6 +49,7 @@ struct Header {
     kind: u8,
     slot: u8,
     index: u8,
+    takes_rings: u8,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -57,12 +65,18 @@ struct Peer {
     slot: Slot,
     index: Option<u8>,
     has_welcomed: bool,
+    takes_rings: bool,
 }
 
 /// What the engine must hear of.
 pub(crate) enum Tidings<'a> {
     Packet(Envelope, &'a [u8]),
-    Left(Slot),
+    Xrc(Slot, &'a [u8]),
+    TakesRings(PeerId, Slot),
+    /// With no file if we had no descriptor left for it.
+    Ring(PeerId, Option<File>),
+    RingRefused(PeerId),
+    Left(PeerId, Slot),
 }
 
 pub(crate) struct Member {
@@ -70,6 +84,9 @@ pub(crate) struct Member {
     pub ports: Option<Ports>,
     mesh: Mesh,
     udp_port: u16,
+    takes_rings: bool,
+    /// One member of a process is enough for that.
+    holds_sockets: bool,
     /// Missing only while we join.
     socket: Option<Receiver>,
     index: Option<u8>,
@@ -82,12 +99,14 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub fn join(settings: &Settings) -> Result<(Self, Receiver), Error> {
+    pub fn join(settings: &Settings, holds_sockets: bool) -> Result<(Self, Receiver), Error> {
         let mesh = Mesh::claim(settings.udp_port)?;
         let mut member = Self {
             ports: Ports::open(settings.udp_port, mesh.slot).ok(),
             mesh,
             udp_port: settings.udp_port,
+            takes_rings: settings.local_link == LocalLink::SharedMemory,
+            holds_sockets,
             socket: None,
             index: None,
             peers: BTreeMap::new(),
@@ -124,6 +143,7 @@ impl Member {
                     slot,
                     index: None,
                     has_welcomed: false,
+                    takes_rings: false,
                 },
             );
             self.tell(peer, kind::HELLO, None);
@@ -181,6 +201,7 @@ impl Member {
             kind,
             slot: self.slot().0,
             index: self.index.unwrap_or(UNKNOWN_INDEX),
+            takes_rings: self.takes_rings.into(),
         }
     }
 
@@ -229,7 +250,7 @@ impl Member {
                     let left = self.peers.remove(&peer);
                     self.steer();
                     left.into_iter()
-                        .for_each(|peer| deliver(self, Tidings::Left(peer.slot)));
+                        .for_each(|left| deliver(self, Tidings::Left(peer, left.slot)));
                     self.doubt_index(now + SETTLING_TIME);
                 }
                 Some(News::Message { from, len, fd }) => {
@@ -241,7 +262,16 @@ impl Member {
                             self.doubt_index(now + SETTLING_TIME);
                             deliver(self, Tidings::Packet(passed.open(self.udp_port), packet));
                         }
-                        _ => self.handle_message(from, &header, fd.map(Private::new), now),
+                        (kind::XRC, _) => deliver(self, Tidings::Xrc(Slot(header.slot), body)),
+                        (kind::RING, _) => deliver(self, Tidings::Ring(from, fd.map(File::from))),
+                        (kind::RING_REFUSED, _) => deliver(self, Tidings::RingRefused(from)),
+                        (kind::BELL, _) => {}
+                        _ => {
+                            self.handle_message(from, &header, fd.map(Private::new), now);
+                            if self.takes_rings && self.peers[&from].takes_rings {
+                                deliver(self, Tidings::TakesRings(from, Slot(header.slot)));
+                            }
+                        }
                     }
                 }
             }
@@ -260,6 +290,7 @@ impl Member {
             slot,
             index: None,
             has_welcomed: true,
+            takes_rings: false,
         });
         match header.kind {
             kind::HELLO => {
@@ -280,6 +311,8 @@ impl Member {
             }
             kind::SEAT => {
                 peer.index = Some(header.index).filter(|&index| index != UNKNOWN_INDEX);
+                peer.takes_rings = header.takes_rings != 0;
+                let socket = socket.filter(|_| self.holds_sockets);
                 let inode =
                     |socket: &OwnedFd| rustix::fs::fstat(socket).map(|status| status.st_ino);
                 let new = socket.as_deref().map(inode);
@@ -307,16 +340,50 @@ impl Member {
 
     /// Returns whether another process has the slot. One that is stopped may lose the packet.
     pub fn pass_on(&self, slot: Slot, envelope: &Envelope, bytes: &[u8]) -> bool {
-        let Some((&owner, _)) = self.peers.iter().find(|(_, peer)| peer.slot == slot) else {
-            return false;
-        };
-        let (header, passed) = (self.header(kind::PACKET), PassedEnvelope::new(envelope));
-        self.mesh.send(
+        let passed = PassedEnvelope::new(envelope);
+        self.tell_slot(slot, kind::PACKET, passed.as_bytes(), bytes)
+            .is_some()
+    }
+
+    /// Returns whether the slot's queue took it, or `None` if no other process has the slot.
+    pub fn tell_of_xrc(&self, slot: Slot, note: &[u8], packet: &[u8]) -> Option<bool> {
+        self.tell_slot(slot, kind::XRC, note, packet)
+    }
+
+    fn tell_slot(&self, slot: Slot, kind: u8, preface: &[u8], packet: &[u8]) -> Option<bool> {
+        let (&owner, _) = self.peers.iter().find(|(_, peer)| peer.slot == slot)?;
+        let header = self.header(kind);
+        Some(self.mesh.send(
             owner,
-            &[header.as_bytes(), passed.as_bytes(), bytes].map(IoSlice::new),
+            &[header.as_bytes(), preface, packet].map(IoSlice::new),
             None,
-        );
-        true
+        ))
+    }
+
+    /// The slots that the same-host link may reach, each with its member unless that is ourselves.
+    pub fn ring_takers(&self) -> impl Iterator<Item = (Slot, Option<PeerId>)> {
+        let others = self.peers.iter().filter(|(_, peer)| peer.takes_rings);
+        let all = others
+            .map(|(&id, peer)| (peer.slot, Some(id)))
+            .chain([(self.slot(), None)]);
+        all.filter(|_| self.takes_rings)
+    }
+
+    /// Returns whether it is on its way.
+    pub fn offer_ring(&self, to: PeerId, ring: BorrowedFd) -> bool {
+        self.mesh.send(
+            to,
+            &[IoSlice::new(self.header(kind::RING).as_bytes())],
+            Some(ring),
+        )
+    }
+
+    pub fn refuse_ring(&self, of: PeerId) {
+        self.tell(of, kind::RING_REFUSED, None);
+    }
+
+    pub fn ring_bell(&self, of: PeerId) {
+        self.tell(of, kind::BELL, None);
     }
 
     pub fn other_slots(&self) -> BTreeSet<Slot> {

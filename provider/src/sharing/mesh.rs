@@ -22,10 +22,10 @@ use crate::system::Private;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const LISTENER: u64 = u64::MAX;
-pub(super) const MAX_MESSAGE_LEN: usize = MAX_PACKET_LEN + 64;
+pub(super) const MAX_MESSAGE_LEN: usize = MAX_PACKET_LEN + 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct PeerId(usize);
+pub(crate) struct PeerId(usize);
 
 pub(super) enum News {
     /// The first `len` bytes of the buffer, perhaps with a descriptor.

@@ -16,6 +16,7 @@ use rxe_rs_packet::Qpn;
 
 pub(crate) use board::{Board, OwnRow, Reading};
 pub(crate) use member::{Member, Tidings};
+pub(crate) use mesh::PeerId;
 pub(crate) use ports::{Claim, Ports};
 
 /// The top byte of a QP number.
@@ -34,6 +35,10 @@ impl Slot {
     /// A communication ID has its slot in the top byte too.
     pub fn of_comm_id(id: u32) -> Self {
         Self((id >> 24) as u8)
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
     }
 
     pub fn comm_id(self, low: u32) -> u32 {

@@ -19,6 +19,11 @@ impl SharedMemory {
     }
 
     #[inline]
+    pub fn start(&self) -> *mut u8 {
+        self.0.as_mut_ptr()
+    }
+
+    #[inline]
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned and lives as long as `self`, and any bytes are a word.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }

@@ -9,5 +9,3 @@ mod tree;
 mod ucma;
 mod umad;
 mod uverbs;
-
-pub use interpose::identity;

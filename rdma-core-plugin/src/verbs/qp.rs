@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Mutex;
 
-use rxe_rs_provider::{Capacity, Device, Gid, QpInit, QueuePair, Service};
+use rxe_rs_provider::{Capacity, Device, Gid, QpInit, Qpn, QueuePair, Service};
 use rxe_rs_verbs_abi::driver::{VERBS_QP_EX, verbs_qp, wr_functions};
 use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
@@ -65,18 +65,20 @@ unsafe fn make_pair(pd: *mut ibv_pd, init: &ibv_qp_init_attr, tag: u64) -> Resul
     }
 }
 
-/// An XRC target is made from `xrcd`, and any other QP from `pd`.
+/// An XRC target is made from `xrcd`, or opened there if it is `existing`. Any other QP is made from `pd`.
 unsafe fn create(
     context: *mut ibv_context,
     (pd, xrcd): (*mut ibv_pd, *mut ibv_xrcd),
     init: &mut ibv_qp_init_attr,
     has_builder: bool,
+    existing: Option<Qpn>,
 ) -> Result<*mut ibv_qp> {
     // SAFETY: the verbs contract. Zeroes are an unlocked mutex and a new condition.
     unsafe {
         Qp::create(context, |state, tag| {
-            let pair = match init.qp_type {
-                IBV_QPT_XRC_RECV => Xrcd::get(xrcd)?.domain.create_target(tag)?,
+            let pair = match (init.qp_type, existing) {
+                (_, Some(qpn)) => Xrcd::get(xrcd)?.open_target(qpn, tag)?,
+                (IBV_QPT_XRC_RECV, _) => Xrcd::get(xrcd)?.create_target(tag)?,
                 _ => make_pair(pd, init, tag)?,
             };
             let granted = pair.capacity();
@@ -139,6 +141,7 @@ pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr)
             (pd, std::ptr::null_mut()),
             argument(init)?,
             false,
+            None,
         )
     })
 }
@@ -178,9 +181,42 @@ pub unsafe extern "C" fn create_qp_ex(
             std::ptr::null_mut()
         };
         let mut plain = input(init.cast::<ibv_qp_init_attr>())?;
-        let qp = create(context, (pd, xrcd), &mut plain, has_builder)?;
+        let qp = create(context, (pd, xrcd), &mut plain, has_builder, None)?;
         (*init).cap = plain.cap;
         Ok(qp)
+    })
+}
+
+pub unsafe extern "C" fn open_qp(
+    context: *mut ibv_context,
+    wanted: *const ibv_qp_open_attr,
+) -> *mut ibv_qp {
+    const REQUIRED: u32 = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+    // SAFETY: the verbs contract.
+    pointer(|| unsafe {
+        let wanted = input(wanted)?;
+        let has_context = wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT != 0;
+        require(
+            wanted.comp_mask & !IBV_QP_OPEN_ATTR_CONTEXT == REQUIRED
+                && wanted.qp_type == IBV_QPT_XRC_RECV,
+            INVALID,
+        )?;
+        let mut init = ibv_qp_init_attr {
+            qp_context: if has_context {
+                wanted.qp_context
+            } else {
+                std::ptr::null_mut()
+            },
+            qp_type: wanted.qp_type,
+            ..FromZeros::new_zeroed()
+        };
+        create(
+            context,
+            (std::ptr::null_mut(), wanted.xrcd),
+            &mut init,
+            false,
+            Some(Qpn::new(wanted.qp_num)),
+        )
     })
 }
 

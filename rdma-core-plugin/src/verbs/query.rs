@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::{mem, ptr};
 
-use rxe_rs_provider::{Device, Mtu, limits};
+use rxe_rs_provider::{Device, Mtu, Port, limits};
 use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
@@ -80,7 +80,7 @@ fn device_attributes(guid: u64) -> ibv_device_attr {
         sys_image_guid: guid.to_be(),
         max_mr_size: u64::MAX,
         page_size_cap: !0xfff,
-        vendor_id: device::VENDOR_ID,
+        vendor_id: Device::VENDOR_ID,
         max_qp: limits::QPS,
         max_qp_wr: limits::WORK_REQUESTS,
         device_cap_flags: IBV_DEVICE_SYS_IMAGE_GUID
@@ -121,32 +121,23 @@ pub unsafe extern "C" fn query_port(
 ) -> c_int {
     const WIDTH_4X: u8 = 2;
     const SPEED_10_GBPS: u8 = 4;
-    const PHYSICALLY_DISABLED: u8 = 3;
-    const LINK_UP: u8 = 5;
     // SAFETY: the verbs contract.
     status(|| unsafe {
         require(number == device::PORT && !out.is_null(), INVALID)?;
         let port = Context::of(context)?.rust()?.device().refresh_port();
+        let (state, phys_state) = port.states();
         let attributes = ibv_port_attr {
-            state: if port.is_up {
-                IBV_PORT_ACTIVE
-            } else {
-                IBV_PORT_DOWN
-            },
+            state: state.into(),
             max_mtu: Mtu::M4096 as u32,
             active_mtu: port.active_mtu as u32,
             gid_tbl_len: limits::GIDS as u32,
-            port_cap_flags: device::PORT_CAPABILITIES,
+            port_cap_flags: Port::CAPABILITIES,
             max_msg_sz: limits::MESSAGE_BYTES,
             pkey_tbl_len: 1,
             max_vl_num: 1,
             active_width: WIDTH_4X,
             active_speed: SPEED_10_GBPS,
-            phys_state: if port.is_up {
-                LINK_UP
-            } else {
-                PHYSICALLY_DISABLED
-            },
+            phys_state,
             link_layer: IBV_LINK_LAYER_ETHERNET,
             flags: IBV_QPF_GRH_REQUIRED,
             ..FromZeros::new_zeroed()

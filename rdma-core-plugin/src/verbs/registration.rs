@@ -76,7 +76,7 @@ pub(super) fn ops_table(release: u32) -> Vec<usize> {
             domain::{alloc_pd, alloc_parent_domain, dealloc_pd, alloc_td, dealloc_td},
             memory::{reg_mr, rereg_mr, dereg_mr, advise_mr, alloc_dm, reg_dm_mr, free_dm},
             post::{post_send, post_recv, post_srq_recv},
-            qp::{create_qp, create_qp_ex, destroy_qp, attach_mcast, detach_mcast},
+            qp::{create_qp, create_qp_ex, open_qp, destroy_qp, attach_mcast, detach_mcast},
             qp_attributes::{modify_qp, query_qp},
             query::{query_device_ex, query_port, query_rt_values},
             srq::{create_srq, create_srq_ex, destroy_srq, modify_srq, query_srq, get_srq_num},

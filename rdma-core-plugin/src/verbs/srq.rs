@@ -34,7 +34,7 @@ unsafe fn create(
                     size.max_wr,
                     size.max_sge,
                     tag,
-                    &Xrcd::get(xrcd)?.domain,
+                    Xrcd::get(xrcd)?,
                     &Cq::look_up(cq)?.queue,
                 )?,
             };

@@ -1,27 +1,16 @@
-//! XRC domains. Within a process, those that are opened on one file are one domain.
+//! XRC domains.
 
-use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::{Arc, Mutex, Weak};
+use std::os::fd::BorrowedFd;
 
-use rxe_rs_provider::XrcDomain;
+use rxe_rs_provider::{Existence, XrcDomain};
 use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::object::Object;
-use crate::boundary::{BUSY, Errno, INVALID, input, pointer, require, status};
-use crate::lock;
-use crate::shim::descriptors::Identity;
-use crate::shim::identity;
+use crate::boundary::{BUSY, INVALID, input, pointer, require, status};
 
-pub type Xrcd = Object<ibv_xrcd, Opened>;
-
-pub struct Opened {
-    pub domain: XrcDomain,
-    _shared: Arc<XrcDomain>,
-}
-
-static BY_FILE: Mutex<BTreeMap<Identity, Weak<XrcDomain>>> = Mutex::new(BTreeMap::new());
+pub type Xrcd = Object<ibv_xrcd, XrcDomain>;
 
 pub unsafe extern "C" fn open_xrcd(
     context: *mut ibv_context,
@@ -38,28 +27,19 @@ pub unsafe extern "C" fn open_xrcd(
             comp_mask == IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS && fd >= -1,
             INVALID,
         )?;
-        let file = (fd != -1)
-            .then(|| identity(fd).ok_or(Errno(libc::EBADF)))
-            .transpose()?;
+        let expected = match (oflags & libc::O_CREAT, oflags & libc::O_EXCL) {
+            (0, _) => Existence::Existing,
+            (_, 0) => Existence::Either,
+            _ => Existence::New,
+        };
         Xrcd::create(context, |state, _| {
-            let mut by_file = lock(&BY_FILE);
-            by_file.retain(|_, domain| domain.strong_count() != 0);
-            let shared = match file.and_then(|file| by_file.get(&file)?.upgrade()) {
-                Some(_) if oflags & libc::O_EXCL != 0 => return Err(INVALID),
-                Some(existing) => existing,
-                None if file.is_some() && oflags & libc::O_CREAT == 0 => {
-                    return Err(Errno(libc::EAGAIN));
-                }
-                None => Arc::new(state.rust()?.open_xrc_domain()?),
+            let domain = match fd {
+                -1 => state.rust()?.open_xrc_domain()?,
+                _ => state
+                    .rust()?
+                    .open_xrc_domain_on(BorrowedFd::borrow_raw(fd), expected)?,
             };
-            by_file.extend(file.map(|file| (file, Arc::downgrade(&shared))));
-            Ok((
-                ibv_xrcd { context },
-                Opened {
-                    domain: shared.alias(),
-                    _shared: shared,
-                },
-            ))
+            Ok((ibv_xrcd { context }, domain))
         })
     })
 }
@@ -67,7 +47,7 @@ pub unsafe extern "C" fn open_xrcd(
 pub unsafe extern "C" fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
     // SAFETY: the verbs contract.
     status(|| unsafe {
-        require(!Xrcd::get(xrcd)?.domain.is_in_use(), BUSY)?;
+        require(!Xrcd::get(xrcd)?.is_in_use(), BUSY)?;
         Xrcd::destroy(xrcd, drop)
     })
 }

@@ -46,7 +46,12 @@ impl Launcher {
     fn next_line(&mut self, program: &str) -> (String, u16) {
         let port = self.ports.next().expect("ports do not run out");
         let line = self.datapath.line(&format!("{program} -p {port}"));
-        (format!("stdbuf -oL {line}"), port)
+        // On one host, some pairs take each link.
+        let link = ["shm", "udp"][usize::from(port % 2)];
+        (
+            format!("env RXE_RS_LOCAL_LINK={link} stdbuf -oL {line}"),
+            port,
+        )
     }
 
     fn start(&mut self, program: &str) -> Pair {

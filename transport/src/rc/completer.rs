@@ -4,6 +4,7 @@ use rxe_rs_packet::{Aeth, AtomicAckEth, NakCode, Operation, Packet, Syndrome};
 
 use super::Requester;
 use super::retry::Retry;
+use crate::flow::Congestion;
 use crate::send_queue::{SendQueue, Sequence, psn};
 use crate::{Action, Attributes, Counter, Host, Status};
 
@@ -46,7 +47,7 @@ impl Requester {
                 .replace(sequence)
                 .is_none_or(|last| sequence < last)
             {
-                self.recover(host);
+                self.recover(Congestion::Loss, host);
             }
         } else {
             match syndrome {
@@ -62,14 +63,14 @@ impl Requester {
                 }
                 // A program written for a lossless fabric may allow no retries, so this spends
                 // none. The ACK timeout runs on, and ends a connection that makes no progress.
-                Syndrome::Nak(NakCode::Sequence) => self.recover(host),
+                Syndrome::Nak(NakCode::Sequence) => self.recover(Congestion::Loss, host),
                 Syndrome::Nak(NakCode::InvalidRequest) => return Err(Status::RemoteInvalidRequest),
                 Syndrome::Nak(NakCode::RemoteAccess) => return Err(Status::RemoteAccess),
                 Syndrome::Nak(NakCode::RemoteOperation) => return Err(Status::RemoteOperation),
             }
         }
         if self.next != self.acked {
-            self.retry.await_answer(attributes, host.now());
+            self.await_answer(attributes, host);
         }
         Ok(())
     }
@@ -119,7 +120,11 @@ impl Requester {
             .cost(self.acked, end.min(self.next), attributes.mtu)
             .min(self.charged);
         self.charged -= in_flight;
+        let now = host.now();
         let window = host.window(self.route);
+        if let Some((_, sent_at)) = self.timed.take_if(|(timed, _)| *timed <= end) {
+            window.observe_round_trip(now - sent_at, now);
+        }
         window.refund(in_flight);
         window.grow(in_flight);
 
@@ -128,6 +133,9 @@ impl Requester {
         (self.probing, self.beyond_gap, self.retry) = (false, None, Retry::default());
         if self.fetches.front().is_some_and(|&fetch| fetch <= end) {
             self.fetches.pop_front();
+        }
+        if self.parts.front().is_some_and(|&part| part <= end) {
+            self.parts.pop_front();
         }
         if end == wqe.end {
             match self.cursor {

@@ -6,18 +6,20 @@ use std::time::Instant;
 use rxe_rs_packet::Mtu;
 
 use super::retry::{Expiry, Retry};
+use crate::flow::{self, Congestion};
 use crate::outbound::Outbound;
 use crate::qp::TURN_PACKETS;
 use crate::send_queue::{SendQueue, Sequence, Wqe};
-use crate::{Action, Attributes, Backlog, Counter, Host, QpSpec, Route, SendFlags, State, Status};
+use crate::{
+    Action, Attributes, Backlog, Counter, Host, QpSpec, Route, SendFlags, State, Status, Window,
+};
 
-/// A long message asks for an ACK this often, so that the window keeps moving.
-const ACK_INTERVAL: Sequence = 16;
-
-/// A responder answers a READ at full speed, so a long one is asked for in parts of this size.
-fn read_part(mtu: Mtu) -> Sequence {
-    ((128 << 10) / mtu.bytes() as Sequence).min(64)
-}
+/// An ACK is asked for this many times in each window, so that the window keeps moving.
+const ACKS_PER_WINDOW: u64 = 4;
+/// At least this often, since completions wait for it.
+const MOST_UNASKED: u64 = 256 << 10;
+/// A responder answers a READ at full speed, so a long one is asked for in parts.
+const PARTS_PER_WINDOW: u64 = 3;
 
 #[derive(Debug, Default)]
 pub(crate) struct Requester {
@@ -31,6 +33,15 @@ pub(crate) struct Requester {
     pub(super) sent: Sequence,
     /// Where each READ or atomic packet in flight ends.
     pub(super) fetches: VecDeque<Sequence>,
+    /// Where each part of a READ that was ever asked for ends. A retry keeps to these, as the
+    /// responder remembers them.
+    pub(super) parts: VecDeque<Sequence>,
+    /// The cost of the packets since the last one that asked for an ACK.
+    unasked: u64,
+    /// The end of a packet whose round trip is being measured.
+    pub(super) timed: Option<(Sequence, Instant)>,
+    /// How many of the last and the first unanswered packets to send again.
+    pub(super) repeats: u8,
     /// Our share of the window.
     pub(super) charged: u64,
     /// Sends one packet at a time until the peer answers.
@@ -48,7 +59,7 @@ impl Requester {
     }
 
     pub fn has_work(&self, queue: &SendQueue) -> bool {
-        queue.get(self.cursor).is_some()
+        queue.get(self.cursor).is_some() || self.repeats != 0
     }
 
     /// Whether a request has begun and not completed.
@@ -84,30 +95,33 @@ impl Requester {
                 backlog = Backlog::None;
                 break;
             };
-            let (sequence, mtu) = (self.next, attributes.mtu);
-            let end = match wqe.action {
-                Action::Read { .. } => {
-                    // Parts keep their bounds in a retry, as the responder remembers them.
-                    let part = read_part(mtu);
-                    wqe.end.min(sequence + part - (sequence - wqe.first) % part)
-                }
-                _ => sequence + 1,
-            };
-            if host.room() == 0 {
+            let (sequence, mtu, room) = (self.next, attributes.mtu, host.room());
+            if room == 0 {
                 break;
             }
-            let cost = wqe.cost(sequence, end, mtu);
             let window = host.window(self.route);
-            if !window.admits(cost) {
+            let end = match wqe.action {
+                Action::Read { .. } => self.part_end(wqe, window, mtu),
+                _ => sequence + 1,
+            };
+            let cost = wqe.cost(sequence, end, mtu);
+            // Packets that have asked for no ACK would keep their share for ever, so one more may go.
+            if !window.admits(cost) && self.unasked == 0 {
                 backlog = Backlog::Window;
                 break;
             }
-            // The last packet before any pause must be answered, or its share would stay taken.
-            let pauses = !window.admits(2 * cost)
+            let gives_way =
+                (turn == TURN_PACKETS || room == 1) && window.in_flight() != self.charged;
+            let is_followed = end != wqe.end
+                || (queue.get(self.cursor + 1)).is_some_and(|next| {
+                    next.action.sends_payload() && !next.flags.contains(SendFlags::FENCE)
+                });
+            let ack_request = !is_followed
+                || gives_way
                 || self.probing
-                || turn == TURN_PACKETS
-                || host.room() == 1;
-            let ack_request = pauses || end == wqe.end || (end - wqe.first) % ACK_INTERVAL == 0;
+                || wqe.action.fetches()
+                || !window.admits(2 * cost)
+                || self.unasked + cost >= (window.size() / ACKS_PER_WINDOW).min(MOST_UNASKED);
             if let Err(status) = (Outbound {
                 wqe,
                 sequence,
@@ -124,17 +138,82 @@ impl Requester {
             if wqe.action.fetches() {
                 self.fetches.push_back(end);
             }
+            if end > self.sent && end != wqe.end && wqe.action.fetches() {
+                self.parts.push_back(end);
+            }
+            self.unasked = if ack_request { 0 } else { self.unasked + cost };
+            if ack_request && sequence >= self.sent && self.timed.is_none() {
+                self.timed = Some((sequence + 1, host.now()));
+            }
             self.next = end;
             self.cursor += usize::from(end == wqe.end);
         }
+        if backlog == Backlog::None && std::mem::take(&mut self.unasked) != 0 {
+            self.repeats = self.repeats.max(1);
+        }
         if self.next != before {
             self.sent = self.sent.max(self.next);
-            self.retry.await_answer(attributes, host.now());
+            self.await_answer(attributes, host);
+        }
+        if self.repeats != 0 && !self.repeat(spec, attributes, queue, host) {
+            backlog = Backlog::Ready;
         }
         match self.failure {
             Some(status) if self.cursor == 0 => Err(status),
             _ => Ok(backlog),
         }
+    }
+
+    pub(super) fn await_answer(&mut self, attributes: &Attributes, host: &mut impl Host) {
+        let now = host.now();
+        self.retry
+            .await_answer(attributes, host.window(self.route), now);
+    }
+
+    fn part_end(&self, wqe: &Wqe, window: &Window, mtu: Mtu) -> Sequence {
+        let end = match self.next < self.sent {
+            true => self.parts.iter().copied().find(|&end| end > self.next),
+            false => {
+                let packets = window.size() / PARTS_PER_WINDOW / flow::cost(1, mtu.bytes() as u64);
+                Some(self.next + packets.max(1))
+            }
+        };
+        end.map_or(wqe.end, |end| end.min(wqe.end))
+    }
+
+    /// Sends the last packet again, which draws an ACK, or a NAK that shows where the loss began.
+    /// Returns false if there was no room.
+    fn repeat(
+        &mut self,
+        spec: &QpSpec,
+        attributes: &Attributes,
+        queue: &SendQueue,
+        host: &mut impl Host,
+    ) -> bool {
+        if host.room() < self.repeats.into() {
+            return false;
+        }
+        let (first, last) = (self.acked, self.next.saturating_sub(1));
+        let also_first = std::mem::take(&mut self.repeats) > 1 && first < last;
+        for sequence in also_first.then_some(first).into_iter().chain([last]) {
+            let holder = [0, self.cursor.saturating_sub(1), self.cursor]
+                .into_iter()
+                .filter_map(|index| queue.get(index))
+                .find(|wqe| {
+                    (wqe.first.max(first)..wqe.end).contains(&sequence) && !wqe.action.fetches()
+                });
+            if let Some(wqe) = holder {
+                let packet = Outbound {
+                    wqe,
+                    sequence,
+                    end: sequence + 1,
+                    ack_request: true,
+                };
+                // A buffer that has gone fails the request when the timeout sends it again.
+                let _ = packet.send(spec, attributes, queue, host);
+            }
+        }
+        true
     }
 
     fn may_send(&self, wqe: &Wqe, attributes: &Attributes) -> bool {
@@ -163,8 +242,20 @@ impl Requester {
     ) -> Result<(), Status> {
         match self.retry.expire(attributes, host.now())? {
             Some(Expiry::TimedOut) => {
-                self.recover(host);
+                self.recover(Congestion::Timeout, host);
                 self.probing = true;
+            }
+            Some(Expiry::Probe(count)) => {
+                host.count(Counter::TailProbe);
+                self.timed = None;
+                if self.fetches.is_empty() {
+                    // Some responders send one NAK for a gap, and then wait for its first packet.
+                    self.repeats = count.min(2);
+                    self.await_answer(attributes, host);
+                } else {
+                    self.rewind(host);
+                    self.probing = true;
+                }
             }
             Some(Expiry::Stalled) => {
                 self.release_window(host);
@@ -176,15 +267,21 @@ impl Requester {
     }
 
     /// Packets were lost: slows down and sends them again.
-    pub(super) fn recover(&mut self, host: &mut impl Host) {
+    pub(super) fn recover(&mut self, cause: Congestion, host: &mut impl Host) {
         host.count(Counter::Retransmit);
-        host.window(self.route).shrink();
+        self.slow_down(cause, host);
         self.rewind(host);
+    }
+
+    pub fn slow_down(&self, cause: Congestion, host: &mut impl Host) {
+        let now = host.now();
+        host.window(self.route).shrink(cause, now);
     }
 
     pub(super) fn rewind(&mut self, host: &mut impl Host) {
         self.release_window(host);
         (self.next, self.cursor, self.failure) = (self.acked, 0, None);
+        (self.unasked, self.timed, self.repeats) = (0, None, 0);
         self.fetches.clear();
     }
 

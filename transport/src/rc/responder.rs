@@ -24,7 +24,7 @@ enum Sequencing {
 pub(crate) struct Responder {
     pub expected: Psn,
     /// Counts finished messages.
-    msn: u32,
+    pub msn: u32,
     sequencing: Sequencing,
     replies: Replies,
     /// The answers to the latest atomics, which must never run twice.
@@ -178,8 +178,8 @@ impl Responder {
         let is_news = match self.sequencing {
             Sequencing::NotReady => return,
             Sequencing::InOrder => true,
-            // A step back means that the requester has resent, and lost the same packet again.
-            Sequencing::Gap(last) => psn.since(last) < 0,
+            // With no step forward, the requester has resent and lost again, or has missed our NAK.
+            Sequencing::Gap(last) => psn.since(last) <= 0,
         };
         self.sequencing = Sequencing::Gap(psn);
         if is_news {

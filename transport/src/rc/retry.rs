@@ -4,19 +4,23 @@ use std::time::{Duration, Instant};
 
 use rxe_rs_packet::RnrTimer;
 
-use crate::{Attributes, Status};
+use crate::{Attributes, Status, Window};
 
 /// A peer is a process that may have to wait for a core, so shorter timeouts are raised to 17 ms.
 const LEAST_TIMEOUT_EXPONENT: u8 = 12;
 /// Timeout 0 trusts a lossless fabric, which sockets are not. So it resends after 268 ms all the
 /// same, but never gives up.
 const ENDLESS_TIMEOUT_EXPONENT: u8 = 16;
+/// Each waits twice as long as the last.
+const MOST_PROBES: u8 = 6;
 const RNR_FOR_EVER: u8 = 7;
 /// After this long with no answer, a QP gives its share of the window to others.
 const STALL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Expiry {
+    /// With the number of probes so far.
+    Probe(u8),
     Stalled,
     TimedOut,
     RnrOver,
@@ -26,6 +30,8 @@ pub(super) enum Expiry {
 pub(super) struct Retry {
     timeouts: u8,
     rnr_naks: u8,
+    probes: u8,
+    probe_at: Option<Instant>,
     stall_at: Option<Instant>,
     timeout_at: Option<Instant>,
     rnr_until: Option<Instant>,
@@ -33,10 +39,15 @@ pub(super) struct Retry {
 
 impl Retry {
     pub fn deadline(&self) -> Option<Instant> {
-        [self.stall_at, self.timeout_at, self.rnr_until]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.probe_at,
+            self.stall_at,
+            self.timeout_at,
+            self.rnr_until,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn waits_for_receiver(&self) -> bool {
@@ -44,8 +55,13 @@ impl Retry {
     }
 
     /// Starts the timers that are not running.
-    pub fn await_answer(&mut self, attributes: &Attributes, now: Instant) {
-        self.stall_at.get_or_insert(now + STALL);
+    pub fn await_answer(&mut self, attributes: &Attributes, window: &Window, now: Instant) {
+        if self.probe_at.is_none() && self.probes < MOST_PROBES && self.timeouts == 0 {
+            self.probe_at = window
+                .probe_delay(now)
+                .map(|delay| now + delay * (1 << self.probes));
+        }
+        self.stall_at.get_or_insert_with(|| now + STALL);
         if self.timeout_at.is_none() {
             let first = match attributes.timeout {
                 0 => ENDLESS_TIMEOUT_EXPONENT,
@@ -85,12 +101,19 @@ impl Retry {
                 return Err(Status::RetryExceeded);
             }
             self.timeouts = self.timeouts.saturating_add(1);
-            self.stall_at = None;
+            (self.probe_at, self.stall_at) = (None, None);
             return Ok(Some(Expiry::TimedOut));
         }
         if due(&mut self.rnr_until) {
             return Ok(Some(Expiry::RnrOver));
         }
-        Ok(due(&mut self.stall_at).then_some(Expiry::Stalled))
+        if due(&mut self.stall_at) {
+            self.probes = MOST_PROBES;
+            return Ok(Some(Expiry::Stalled));
+        }
+        Ok(due(&mut self.probe_at).then(|| {
+            self.probes += 1;
+            Expiry::Probe(self.probes)
+        }))
     }
 }

@@ -1,5 +1,6 @@
 //! Seeded simulations of the transport. `SEEDS=10000` runs more than the usual few hundred.
 
+mod congestion;
 mod handshakes;
 mod network;
 mod node;

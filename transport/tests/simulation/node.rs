@@ -116,8 +116,8 @@ impl Host for VectorHost {
         &mut self.window
     }
 
-    fn pacer(&mut self) -> &mut Pacer {
-        &mut self.pacer
+    fn pace(&mut self, _: &Path, _: Qpn, cost: u64) -> Result<(), Instant> {
+        self.pacer.spend(cost, self.now)
     }
 
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {

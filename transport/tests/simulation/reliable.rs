@@ -13,7 +13,7 @@ use crate::workload::{Job, Layout, bytes};
 
 const JOBS: usize = 60;
 
-fn attributes(mtu: Mtu, psn: Psn, reads: u8) -> Attributes {
+pub fn attributes(mtu: Mtu, psn: Psn, reads: u8) -> Attributes {
     let mut attributes = Attributes::default();
     (attributes.mtu, attributes.send_psn, attributes.receive_psn) = (mtu, psn, psn);
     (
@@ -200,7 +200,7 @@ fn loss_duplication_and_reordering_change_nothing() {
     }
 }
 
-fn pair(attributes: Attributes, socket_buffer: usize) -> [Node; 2] {
+pub fn pair(attributes: Attributes, socket_buffer: usize) -> [Node; 2] {
     let now = Instant::now();
     [(); 2].map(|()| {
         Node::new(
@@ -213,7 +213,7 @@ fn pair(attributes: Attributes, socket_buffer: usize) -> [Node; 2] {
     })
 }
 
-fn post(node: &mut Node, action: Action, len: u32, flags: SendFlags) {
+pub fn post(node: &mut Node, action: Action, len: u32, flags: SendFlags) {
     let payload = Payload::Registered(&[Sge {
         address: 0,
         len,
@@ -228,11 +228,11 @@ const START: Remote = Remote {
     address: 0,
     key: KEY,
 };
-const WRITE: Action = Action::Write {
+pub const WRITE: Action = Action::Write {
     to: START,
     immediate: None,
 };
-const READ: Action = Action::Read { from: START };
+pub const READ: Action = Action::Read { from: START };
 
 fn operations(packets: &[Vec<u8>]) -> Vec<Operation> {
     packets
@@ -351,7 +351,7 @@ fn dead_link_fails_within_four_times_the_timeouts_and_flushes_the_rest() {
     assert_eq!(host.window.in_flight(), 0);
 }
 
-fn deliver(from: &mut Node, to: &mut Node) -> Vec<Operation> {
+pub fn deliver(from: &mut Node, to: &mut Node) -> Vec<Operation> {
     let packets = from.transmit();
     packets.iter().for_each(|packet| to.receive(packet));
     operations(&packets)

@@ -27,7 +27,7 @@ macro_rules! real {
 mod by_descriptor;
 mod by_path;
 
-pub fn identity(fd: RawFd) -> Option<Identity> {
+pub(super) fn identity(fd: RawFd) -> Option<Identity> {
     // SAFETY: `fstat` on a closed number only fails, and no caller passes -1.
     let status = rustix::fs::fstat(unsafe { BorrowedFd::borrow_raw(fd) }).ok()?;
     Some((status.st_dev, status.st_ino))

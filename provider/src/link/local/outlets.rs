@@ -1,0 +1,182 @@
+//! The rings that take our packets.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rxe_rs_packet::{Gid, MAX_PACKET_LEN, Qpn};
+use rxe_rs_transport::{Fault, Path};
+use zerocopy::IntoBytes;
+
+use super::ring::{self, Writer};
+use super::{ADDRESSES, Inlets, PACKET, PathBytes};
+use crate::port_watch::KnownPorts;
+use crate::sharing::{Member, PeerId, Slot};
+
+/// Further slots are reached by UDP, which bounds the memory of an all-to-all job.
+const MOST_RINGS: usize = 64;
+const ADDRESS_LIFETIME: Duration = Duration::from_millis(100);
+/// A reader that does not move for this long is stopped, and UC and UD no longer wait for it.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+enum Outlet {
+    /// The slot takes rings, and has none of ours yet.
+    Possible,
+    Open(Box<Open>),
+}
+
+struct Open {
+    writer: Writer,
+    /// Until the reader has it.
+    file: Option<File>,
+    path: Option<Path>,
+    is_written: bool,
+    /// Where the reader stood when the ring was found full, and since when.
+    full: Option<(usize, Instant)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Outlets {
+    /// By slot, each with its member unless that is ourselves.
+    outlets: Vec<Option<(Option<PeerId>, Outlet)>>,
+    written: Vec<Slot>,
+    /// This host's, as of `addresses_read`.
+    addresses: Vec<Gid>,
+    addresses_read: Option<Instant>,
+}
+
+impl Outlets {
+    /// What a window may take a ring to hold. READ responses share it with requests.
+    pub const BUFFER: usize = ring::CAPACITY - 16 * MAX_PACKET_LEN;
+
+    pub fn allow(&mut self, slot: Slot, member: Option<PeerId>) {
+        let len = self.outlets.len().max(slot.index() + 1);
+        self.outlets.resize_with(len, || None);
+        let place = &mut self.outlets[slot.index()];
+        if place.as_ref().is_none_or(|(known, _)| *known != member) {
+            *place = Some((member, Outlet::Possible));
+        }
+    }
+
+    /// The member has left, or cannot take our ring.
+    pub fn close(&mut self, member: PeerId) {
+        for place in &mut self.outlets {
+            place.take_if(|(known, _)| *known == Some(member));
+        }
+    }
+
+    #[inline]
+    pub fn read_addresses(&mut self, ports: &KnownPorts, now: Instant) {
+        if (self.addresses_read).is_none_or(|read| now > read + ADDRESS_LIFETIME) {
+            self.addresses = ports.iter().flat_map(|port| port.gids.clone()).collect();
+            self.addresses_read = Some(now);
+        }
+    }
+
+    /// Whether packets for this QP go through a ring.
+    #[inline]
+    pub fn reach(&mut self, destination: Gid, qpn: Qpn) -> bool {
+        self.find(destination, Slot::of(qpn)).is_some()
+    }
+
+    #[inline]
+    fn find(&mut self, destination: Gid, slot: Slot) -> Option<&mut Open> {
+        self.addresses.contains(&destination).then_some(())?;
+        if let (_, Outlet::Possible) = self.outlets.get(slot.index())?.as_ref()? {
+            self.open(slot);
+        }
+        match self.outlets[slot.index()].as_mut()? {
+            (_, Outlet::Open(open)) => Some(open),
+            (_, Outlet::Possible) => None,
+        }
+    }
+
+    #[cold]
+    fn open(&mut self, slot: Slot) {
+        let outlets = self.outlets.iter().flatten();
+        let rings = outlets.filter(|(_, outlet)| matches!(outlet, Outlet::Open(_)));
+        let made = (rings.count() < MOST_RINGS).then(|| Writer::create().ok());
+        let place = &mut self.outlets[slot.index()];
+        *place = (place.take().zip(made.flatten())).map(|((member, _), (writer, file))| {
+            let open = Open {
+                writer,
+                file: Some(file),
+                path: None,
+                is_written: true,
+                full: None,
+            };
+            (member, Outlet::Open(open.into()))
+        });
+        self.written.push(slot);
+    }
+
+    /// For a QP that [`Self::reach`] reaches. Returns false if the ring is full, and the packet lost.
+    #[inline]
+    pub fn push(
+        &mut self,
+        path: &Path,
+        qpn: Qpn,
+        len: usize,
+        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        let slot = Slot::of(qpn);
+        let Some(Some((_, Outlet::Open(open)))) = self.outlets.get_mut(slot.index()) else {
+            return Ok(false);
+        };
+        if !std::mem::replace(&mut open.is_written, true) {
+            self.written.push(slot);
+        }
+        if open.path.as_ref() != Some(path) {
+            let addresses = PathBytes::from(*path);
+            let write = |to: &mut [u8]| addresses.write_to(to).map_err(drop);
+            if (open.writer.write(ADDRESSES, size_of::<PathBytes>(), write)).is_none() {
+                return Ok(false);
+            }
+            open.path = Some(*path);
+        }
+        let written = open.writer.write(PACKET, len, build);
+        Ok(written.transpose()?.is_some())
+    }
+
+    /// Whether a packet that nobody would send again had better wait for the reader.
+    pub fn is_behind(&mut self, destination: Gid, qpn: Qpn, now: Instant) -> bool {
+        let Some(open) = self.find(destination, Slot::of(qpn)) else {
+            return false;
+        };
+        if open.writer.has_room(2 * MAX_PACKET_LEN) {
+            return false;
+        }
+        let position = open.writer.read_position();
+        open.full.take_if(|(stood, _)| *stood != position);
+        now < open.full.get_or_insert((position, now)).1 + PATIENCE
+    }
+
+    #[inline]
+    pub fn need_flush(&self) -> bool {
+        !self.written.is_empty()
+    }
+
+    /// Hands over new rings, and wakes the readers that sleep.
+    #[inline]
+    pub fn flush(&mut self, member: &Member, inlets: &mut Inlets) {
+        while let Some(slot) = self.written.pop() {
+            let place = &mut self.outlets[slot.index()];
+            let Some((peer, Outlet::Open(open))) = place else {
+                continue;
+            };
+            open.is_written = false;
+            let has_reader = match (open.file.take(), *peer) {
+                (Some(file), None) => inlets.open(None, &file).is_ok(),
+                (Some(file), Some(peer)) => member.offer_ring(peer, file.as_fd()),
+                (None, Some(peer)) if open.writer.take_bell_request() => {
+                    member.ring_bell(peer);
+                    true
+                }
+                (None, _) => true,
+            };
+            if !has_reader {
+                *place = None;
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! One lane's way to registered memory. It remembers regions, so that lanes share no lock.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::sync::{Arc, Mutex};
+
+use rxe_rs_packet::Key;
+use rxe_rs_transport::{Access, Atomic, Binding, Domain, Fault, Memory, Sge};
+
+use super::{Region, Regions, guard};
+use crate::lock;
+
+const PLACES: usize = 128;
+
+type Place = Cell<Option<(Key, Region)>>;
+
+pub(crate) struct RegionCache {
+    pub table: Arc<Mutex<Regions>>,
+    /// No window is kept, as any lane may close one at any time.
+    known: Box<[Place; PLACES]>,
+}
+
+impl RegionCache {
+    pub fn new(table: Arc<Mutex<Regions>>) -> Self {
+        Self {
+            table,
+            known: Box::new([const { Cell::new(None) }; PLACES]),
+        }
+    }
+
+    #[inline]
+    fn place(&self, key: Key) -> &Place {
+        &self.known[(key.0 >> 8) as usize % PLACES]
+    }
+
+    /// Every lane must do this after the table has changed a region, before the change counts.
+    pub fn forget(&mut self, key: Key) {
+        self.place(key).set(None);
+    }
+
+    #[inline]
+    fn reach<T>(
+        &self,
+        domain: Domain,
+        range: Sge,
+        access: Access,
+        touch: impl FnOnce(*mut u8) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let (region, _keeps_window_open) = match self.place(range.key).get() {
+            Some((key, region)) if key == range.key && region.pd == domain.pd => (region, None),
+            _ => {
+                let table = lock(&self.table);
+                let (region, is_window) = table.open(domain, range.key, access)?;
+                if !is_window {
+                    self.place(range.key).set(Some((range.key, region)));
+                }
+                (region, is_window.then_some(table))
+            }
+        };
+        touch(region.locate(range, access)?)
+    }
+}
+
+impl Memory for RegionCache {
+    #[inline]
+    fn check(&self, domain: Domain, range: Sge, access: Access) -> Result<(), Fault> {
+        self.reach(domain, range, access, |_| Ok(()))
+    }
+
+    #[inline]
+    fn read(&self, domain: Domain, from: Sge, access: Access, to: &mut [u8]) -> Result<(), Fault> {
+        // SAFETY: `from.len` bytes lie in a region.
+        self.reach(domain, from, access, |source| unsafe {
+            guard::read(source, &mut to[..from.len as usize])
+        })
+    }
+
+    #[inline]
+    fn write(&self, domain: Domain, to: Sge, access: Access, from: &[u8]) -> Result<(), Fault> {
+        // SAFETY: `to.len` bytes lie in a region that grants the write.
+        self.reach(domain, to, access, |target| unsafe {
+            guard::write(target, &from[..to.len as usize])
+        })
+    }
+
+    fn atomic(&self, domain: Domain, target: Sge, atomic: Atomic) -> Result<u64, Fault> {
+        let target = Sge {
+            len: size_of::<u64>() as u32,
+            ..target
+        };
+        self.reach(domain, target, Access::REMOTE_ATOMIC, |word| {
+            let word = Some(word.cast::<u64>()).filter(|word| word.is_aligned());
+            // SAFETY: the word is aligned, and lies in a region that grants atomics.
+            unsafe { guard::atomic(word.ok_or(Fault::Forbidden)?, atomic) }
+        })
+    }
+
+    fn bind(&mut self, domain: Domain, binding: &Binding) -> Result<(), Fault> {
+        lock(&self.table).bind(domain, binding)
+    }
+
+    fn invalidate(&mut self, domain: Domain, key: Key) -> Result<(), Fault> {
+        lock(&self.table).invalidate(domain, key)
+    }
+}

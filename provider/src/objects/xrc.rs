@@ -1,0 +1,71 @@
+//! XRC domains. Those that are opened on one file are one domain, in all of the user's processes.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::pd::Pd;
+use crate::system::{self, Private};
+use crate::{Context, Error, lock};
+
+/// A lock on this byte of the file shows other processes that the domain exists.
+const MARK: u64 = 0x4791 << 48;
+
+/// XRC target QPs deliver to the SRQs of their own domain.
+pub struct XrcDomain(pub(super) Arc<Pd>);
+
+/// What opening a file's domain expects to find.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Existence {
+    Existing,
+    New,
+    Either,
+}
+
+impl Context {
+    /// A domain that nothing else can open.
+    pub fn open_xrc_domain(&self) -> Result<XrcDomain, Error> {
+        Ok(XrcDomain(self.alloc_pd()?.0))
+    }
+
+    pub fn open_xrc_domain_on(
+        &self,
+        file: BorrowedFd,
+        expected: Existence,
+    ) -> Result<XrcDomain, Error> {
+        static OPENING: Mutex<()> = Mutex::new(());
+        let (device, status) = (self.device(), rustix::fs::fstat(file)?);
+        let id = [status.st_dev, status.st_ino];
+        let _one_at_a_time = lock(&OPENING);
+        let ours = device
+            .census()?
+            .xrc_domains
+            .get(&id)
+            .and_then(Weak::upgrade);
+        // The lock needs an open file of its own, which outlives the program's.
+        let reopened = File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).ok();
+        let is_marked = |file| system::find_lock(file, MARK..MARK + 1).is_some();
+        match (expected, ours.is_some() || reopened.iter().any(is_marked)) {
+            (Existence::New, true) => return Err(Error::XrcDomainExists),
+            (Existence::Existing, false) => return Err(Error::NoXrcDomain),
+            _ => {}
+        }
+        if let Some(domain) = ours {
+            return Ok(XrcDomain(domain.alias()));
+        }
+        let domain = self.alloc_pd()?.0;
+        let mark = reopened.filter(|file| system::set_lock(file, MARK..MARK + 1, true).is_ok());
+        (domain.lock()?.xrc).share(domain.number, id, mark.map(Private::new));
+        let known = &mut device.census()?.xrc_domains;
+        known.retain(|_, domain| domain.strong_count() != 0);
+        known.insert(id, Arc::downgrade(&domain));
+        Ok(XrcDomain(domain.alias()))
+    }
+}
+
+impl XrcDomain {
+    /// Whether any QP or SRQ that was made from this handle is left.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}

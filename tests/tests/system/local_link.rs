@@ -1,0 +1,54 @@
+//! The same-host link.
+
+use rxe_rs_tests::{Machine, Network, Pair, RENDEZVOUS_PORT, Suite, Tally, Topology, counters};
+
+const LOCAL_PACKETS: &str = "hw_counters/local_link_pkts";
+
+pub fn register(suite: &mut Suite) {
+    suite.add_each(["rc", "uc", "ud"], carries_verified_data_with_no_udp);
+    suite.add(either_side_can_turn_it_off);
+    suite.add(killed_peer_ends_in_an_error_and_its_slot_works_again);
+}
+
+fn carries_verified_data_with_no_udp(service: &str) {
+    let network = Network::new(Topology::OneHost);
+    let tally = Tally::start(network.server());
+    network
+        .run_pair(&format!("rxe-rs run -- verify -c {service}"))
+        .assert_prints("verified");
+    let sent = counters::read(network.server(), "hw_counters/sent_pkts");
+    assert!(sent > 100);
+    assert_eq!(counters::read(network.server(), LOCAL_PACKETS), sent);
+    // A newcomer probes for its socket's place.
+    assert!(tally.packets() < 20);
+}
+
+fn either_side_can_turn_it_off() {
+    let network = Network::new(Topology::OneHost);
+    let host = network.server();
+    for [server, client] in [["udp", "shm"], ["shm", "udp"]] {
+        let line = |link| format!("rxe-rs run --local-link {link} -- verify");
+        let client = format!("{} 192.0.2.1", line(client));
+        Pair::start(host, &line(server), RENDEZVOUS_PORT, host, &client)
+            .succeed()
+            .assert_prints("verified");
+    }
+    assert_eq!(counters::read(host, LOCAL_PACKETS), 0);
+}
+
+fn killed_peer_ends_in_an_error_and_its_slot_works_again() {
+    let network = Network::new(Topology::OneHost);
+    let line = "rxe-rs run -- ib_write_bw -D 100 -u 12";
+    let mut pair = network.start_pair(line, RENDEZVOUS_PORT);
+    pair.client.wait_until("data flows", |_| {
+        counters::read(network.server(), LOCAL_PACKETS) > 1000
+    });
+    pair.server.stop();
+    network
+        .run_pair("rxe-rs run -- verify")
+        .assert_prints("verified");
+    let client = pair.client.finish();
+    assert!(client.stderr.contains("Failed status 12"), "{client}");
+    let files = network.server().run("ls -A /dev/shm");
+    assert_eq!(files.stdout, "");
+}
