@@ -78,6 +78,18 @@ pub fn wait_for(mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     Ok(())
 }
 
+/// Runs a system tool, whose words are split at spaces, and returns its output.
+pub fn administer(line: &str) -> Result<String> {
+    // An ordinary user's PATH may lack the directories where such tools live.
+    let mut path = std::env::var_os("PATH").unwrap_or_default();
+    path.push(":/usr/sbin:/sbin");
+    let mut command = Command::new("env");
+    command.args(line.split(' ')).env("PATH", path);
+    let mut tool = Child::spawn(&format!("`{line}`"), &command, Duration::from_secs(10))?;
+    wait_for(|| tool.has_finished())?;
+    tool.output()
+}
+
 #[cfg(test)]
 mod tests {
     use std::path::Path;

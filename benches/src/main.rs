@@ -1,62 +1,46 @@
-//! The benchmark command: stock perftest over rxe-rs, beside bare UDP with the same packets.
+//! The benchmark command: stock perftest over rxe-rs, beside UDP, TCP, UCX and the kernel's rxe.
 //!
-//! It owns the test network, the UDP peers and the report. It reaches the product only through
+//! It owns the test networks, the peers and the report. It reaches the product only through
 //! `rxe-rs run`, and its peers share no code with the product, so they cannot inherit its costs.
 //!
-//! To add a row, edit [`rows`]. To add a kind of peer, add a variant to [`probe::Probe`].
+//! To add a row, edit [`rows`]. To add a kind of peer, add a variant to [`probe::Work`].
 
 mod child;
+mod cpu;
+mod driver;
+mod guest;
+mod loss;
 mod network;
+mod options;
 mod perftest;
 mod probe;
+mod processes;
+mod report;
 mod rounds;
 mod rows;
+mod sample;
 mod statistics;
-mod table;
+mod tcp;
+mod testbed;
+mod ucx;
 mod udp;
+mod verbs_load;
 
-use std::path::PathBuf;
+use std::fs;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Parser, value_parser};
+use clap::Parser;
 
+use crate::guest::Guest;
 use crate::network::Network;
-use crate::probe::Testbed;
-
-/// Compares perftest over rxe-rs with bare UDP, between two network namespaces. Needs no root.
-///
-/// The exit status is 1 if a measurement fails. A missed target only shows in the table.
-#[derive(Parser)]
-#[command(name = "benches/run", bin_name = "benches/run")]
-struct Options {
-    /// How many times to take each measurement
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
-    rounds: u32,
-
-    /// Run only the rows whose name contains this
-    #[arg(long, value_name = "SUBSTRING")]
-    only: Option<String>,
-
-    /// Print the names of the rows and stop
-    #[arg(long)]
-    list: bool,
-
-    /// The CPUs to pin to [default: the first two that are allowed]
-    #[arg(long, num_args = 2, value_names = ["SERVER", "CLIENT"])]
-    cpus: Option<Vec<usize>>,
-
-    /// The socket buffer size that rxe-rs and the peers ask for
-    #[arg(long, value_name = "BYTES", default_value_t = 4 << 20)]
-    socket_buffer: usize,
-
-    /// The build to measure [default: the one beside this program]
-    #[arg(long, value_name = "PATH")]
-    rxe_rs: Option<PathBuf>,
-}
+use crate::options::Options;
+use crate::report::{Report, Section};
+use crate::rows::Row;
+use crate::testbed::{Place, Testbed};
 
 fn main() -> ExitCode {
-    match run(Options::parse()) {
+    match run(&Options::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -65,51 +49,66 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(options: Options) -> Result<()> {
-    let mut rows = rows::all();
-    if let Some(only) = &options.only {
-        rows.retain(|row| row.name.contains(only));
-        ensure!(
-            !rows.is_empty(),
-            "no row's name contains {only:?}; see --list"
-        );
+fn run(options: &Options) -> Result<()> {
+    let mut rows = rows::select(&options.only)?;
+    if options.no_peers {
+        rows.iter_mut().for_each(|row| row.peers.clear());
     }
     if options.list {
         rows.iter().for_each(|row| println!("{}", row.name));
         return Ok(());
     }
+    if options.in_guest {
+        return guest::hand_back(&measure_section(Place::Emulated, &rows, options)?);
+    }
 
-    let rxe_rs = match options.rxe_rs {
-        Some(path) => std::path::absolute(path)?,
-        None => std::env::current_exe()?.with_file_name("rxe-rs"),
-    };
-    ensure!(
-        rxe_rs.is_file(),
-        "{} is missing; run `cargo build --release`",
-        rxe_rs.display()
-    );
-    let cpus = options.cpus.map_or_else(network::allowed_cpus, Ok)?;
-    let &[server_cpu, client_cpu] = cpus.first_chunk().context("two CPUs are needed")?;
+    // Preparing may download a kernel, so it comes before the machine's network is left.
+    let needs_guest = rows.iter().any(|row| row.place == Place::Emulated);
+    let guest = needs_guest.then(Guest::prepare).transpose()?;
+    network::leave_the_machine()?;
+
+    let mut report = Report::new(options);
+    for rows in rows.chunk_by(|a, b| a.place == b.place) {
+        report.sections.push(match (rows[0].place, &guest) {
+            (Place::Emulated, Some(guest)) => guest.measure(rows, options),
+            (place, _) => measure_section(place, rows, options)?,
+        });
+    }
+    publish(&report, options)
+}
+
+fn measure_section(place: Place, rows: &[Row], options: &Options) -> Result<Section> {
+    let cpus = options.cpus()?;
+    let network = match place {
+        Place::Wire => Network::veth(cpus),
+        Place::SameHost => Network::loopback(cpus),
+        Place::Emulated => Network::existing(guest::NETDEV, guest::ADDRESS, cpus),
+    }?;
     let testbed = Testbed {
-        network: Network::create(server_cpu, client_cpu)?,
-        rxe_rs,
+        place,
+        network: &network,
+        rxe_rs: &options.rxe_rs()?,
         socket_buffer: options.socket_buffer,
+        seconds: options.seconds,
     };
-    let granted = udp::granted_buffer(&testbed)?;
+    let setup = testbed.describe()?;
+    let results = rounds::run(&testbed, rows, options.rounds);
+    Ok(Section::new(place, setup, rows, &results))
+}
 
-    let results = rounds::run(&testbed, &rows, options.rounds);
-    println!(
-        "Two network namespaces joined by veth, MTU {}. Server on CPU {server_cpu}, client on CPU \
-         {client_cpu}. Socket buffers: {} KiB.\nRounds: {}. Figures are median (min-max); a ratio \
-         is our median over the peer's.\n",
-        network::MTU,
-        granted / 1024,
-        options.rounds,
-    );
-    print!("{}", table::render(&rows, &results));
+fn publish(report: &Report, options: &Options) -> Result<()> {
+    print!("{}", report::table::render(report));
+    if let Some(path) = &options.json {
+        fs::write(path, serde_json::to_string_pretty(report)? + "\n")
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    if let Some(path) = &options.svg {
+        fs::write(path, report::plot::render(report)?)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
     ensure!(
-        results.all_succeeded(),
-        "some measurements failed; the causes are above the table"
+        report.is_complete(),
+        "some measurements failed; the causes are above the tables"
     );
     Ok(())
 }

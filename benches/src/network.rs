@@ -1,16 +1,15 @@
-//! Two network namespaces joined by a veth pair. They vanish with the process.
+//! The network namespaces in which the two sides run. They vanish with the process.
 
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
-use std::process::{self, Command};
-use std::time::Duration;
+use std::process;
 
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, sched_setaffinity, setns, unshare};
 use nix::unistd::{Pid, getegid, geteuid};
 
-use crate::child::{self, Child};
+use crate::child::administer;
 
 pub const MTU: usize = 9000;
 
@@ -30,16 +29,14 @@ pub struct Host {
 }
 
 impl Network {
-    /// Takes the process off the machine's network for good. It must have only one thread.
-    pub fn create(server_cpu: usize, client_cpu: usize) -> Result<Self> {
-        enter_user_namespace()
-            .context("cannot make a user namespace; allow unprivileged ones, or run as root")?;
-        let server = Host::create("server0", Ipv4Addr::new(192, 0, 2, 1), server_cpu)?;
-        let client = Host::create("client0", Ipv4Addr::new(192, 0, 2, 2), client_cpu)?;
-
-        client.enter()?;
-        ip(&format!(
-            "link add name {} type veth peer name {} netns /proc/{}/fd/{}",
+    /// Two new namespaces, joined by a veth pair.
+    pub fn veth([server_cpu, client_cpu]: [usize; 2]) -> Result<Self> {
+        new_namespace()?;
+        let server = Host::here("server0", Ipv4Addr::new(192, 0, 2, 1), server_cpu)?;
+        new_namespace()?;
+        let client = Host::here("client0", Ipv4Addr::new(192, 0, 2, 2), client_cpu)?;
+        administer(&format!(
+            "ip link add name {} type veth peer name {} netns /proc/{}/fd/{}",
             client.netdev,
             server.netdev,
             process::id(),
@@ -49,11 +46,34 @@ impl Network {
         client.configure()?;
         Ok(Self { server, client })
     }
+
+    /// One new namespace, which both hosts share.
+    pub fn loopback(cpus: [usize; 2]) -> Result<Self> {
+        new_namespace()?;
+        Self::existing("lo", Ipv4Addr::LOCALHOST, cpus)
+    }
+
+    /// Both hosts share an interface of this thread's namespace.
+    pub fn existing(netdev: &'static str, address: Ipv4Addr, cpus: [usize; 2]) -> Result<Self> {
+        Ok(Self {
+            server: Host::here(netdev, address, cpus[0])?,
+            client: Host::here(netdev, address, cpus[1])?,
+        })
+    }
+
+    pub fn cpus(&self) -> [usize; 2] {
+        [self.server.cpu, self.client.cpu]
+    }
+
+    /// For a process that is both ends.
+    pub fn enter_with_both_cpus(&self) -> Result<()> {
+        self.client.enter()?;
+        run_on(&self.cpus())
+    }
 }
 
 impl Host {
-    fn create(netdev: &'static str, address: Ipv4Addr, cpu: usize) -> Result<Self> {
-        unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
+    fn here(netdev: &'static str, address: Ipv4Addr, cpu: usize) -> Result<Self> {
         let namespace = File::open("/proc/thread-self/ns/net")?;
         Ok(Self {
             netdev,
@@ -65,30 +85,47 @@ impl Host {
 
     fn configure(&self) -> Result<()> {
         self.enter()?;
-        ip("link set lo up")?;
-        ip(&format!(
-            "address add {}/24 dev {}",
+        administer(&format!(
+            "ip address add {}/24 dev {}",
             self.address, self.netdev
         ))?;
-        ip(&format!("link set {} mtu {MTU} up", self.netdev))
+        administer(&format!("ip link set {} mtu {MTU} up", self.netdev)).map(drop)
     }
 
     /// Moves the calling thread here. Its new sockets, threads and children follow it, which is
     /// how perftest and the peers come to be pinned alike.
     pub fn enter(&self) -> Result<()> {
         setns(&self.namespace, CloneFlags::CLONE_NEWNET).context("cannot enter a namespace")?;
-        let mut cpus = CpuSet::new();
-        cpus.set(self.cpu)
-            .and_then(|()| sched_setaffinity(THIS_THREAD, &cpus))
-            .with_context(|| format!("cannot run on CPU {}", self.cpu))
+        run_on(&[self.cpu])
     }
 }
 
-pub fn allowed_cpus() -> Result<Vec<usize>> {
-    let allowed = sched_getaffinity(THIS_THREAD)?;
-    Ok((0..CpuSet::count())
+/// Pins the calling thread, and its later threads and children.
+pub fn run_on(cpus: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter()
+        .try_for_each(|&cpu| set.set(cpu))
+        .and_then(|()| sched_setaffinity(THIS_THREAD, &set))
+        .with_context(|| format!("cannot run on CPUs {cpus:?}"))
+}
+
+pub fn allowed_cpus() -> Vec<usize> {
+    let allowed = sched_getaffinity(THIS_THREAD).unwrap_or_default();
+    (0..CpuSet::count())
         .filter(|&cpu| allowed.is_set(cpu) == Ok(true))
-        .collect())
+        .collect()
+}
+
+/// Takes the process off the machine's network for good. It must have only one thread.
+pub fn leave_the_machine() -> Result<()> {
+    enter_user_namespace()
+        .context("cannot make a user namespace; allow unprivileged ones, or run as root")?;
+    new_namespace()
+}
+
+fn new_namespace() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
+    administer("ip link set lo up").map(drop)
 }
 
 fn enter_user_namespace() -> Result<()> {
@@ -99,18 +136,4 @@ fn enter_user_namespace() -> Result<()> {
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/gid_map", format!("0 {group} 1"))?;
     Ok(())
-}
-
-fn ip(arguments: &str) -> Result<()> {
-    // An ordinary user's PATH may lack the directories where `ip` lives.
-    let mut path = std::env::var_os("PATH").unwrap_or_default();
-    path.push(":/usr/sbin:/sbin");
-    let mut command = Command::new("ip");
-    command.args(arguments.split(' ')).env("PATH", path);
-    let mut ip = Child::spawn(
-        &format!("`ip {arguments}`"),
-        &command,
-        Duration::from_secs(10),
-    )?;
-    child::wait_for(|| ip.has_finished())
 }

@@ -2,40 +2,40 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::probe::{Probe, Testbed};
+use crate::probe::Probe;
 use crate::rows::Row;
-use crate::statistics::Summary;
+use crate::sample::{Metric, Sample};
+use crate::testbed::Testbed;
 
 #[derive(Default)]
-pub struct Results {
-    samples: HashMap<Probe, Vec<f64>>,
-    failed: HashSet<Probe>,
-}
+pub struct Results(HashMap<Probe, Vec<Sample>>);
 
 /// Measures each probe once a round, and reports progress on standard error.
 pub fn run(testbed: &Testbed, rows: &[Row], rounds: u32) -> Results {
     let mut seen = HashSet::new();
-    let mut order: Vec<Probe> = rows
+    let mut order: Vec<_> = rows
         .iter()
-        .flat_map(Row::probes)
-        .filter(|&probe| seen.insert(probe))
+        .flat_map(Row::labelled_probes)
+        .filter(|&(_, probe)| seen.insert(probe))
         .collect();
     let mut results = Results::default();
     for round in 1..=rounds {
-        for &probe in &order {
-            eprint!("[{round}/{rounds}] {probe}: ");
+        order.retain(|(label, probe)| {
+            eprint!("[{round}/{rounds}] {label}: ");
             match probe.measure(testbed) {
-                Ok(value) => {
-                    eprintln!("{} {}", probe.metric().format(value), probe.metric().unit());
-                    results.record(probe, value);
+                Ok(sample) => {
+                    eprintln!("{sample}");
+                    results.record(*probe, sample);
+                    true
                 }
                 Err(error) => {
                     eprintln!("{error:#}");
-                    results.failed.insert(probe);
+                    // The surviving samples alone would flatter the probe.
+                    results.0.remove(probe);
+                    false
                 }
             }
-        }
-        order.retain(|probe| !results.failed.contains(probe));
+        });
         // No probe always has the same predecessor, and a steady drift cancels out.
         order.reverse();
     }
@@ -43,19 +43,13 @@ pub fn run(testbed: &Testbed, rows: &[Row], rounds: u32) -> Results {
 }
 
 impl Results {
-    pub fn record(&mut self, probe: Probe, value: f64) {
-        self.samples.entry(probe).or_default().push(value);
+    pub fn record(&mut self, probe: Probe, sample: Sample) {
+        self.0.entry(probe).or_default().push(sample);
     }
 
-    /// `None` if any round failed: the surviving samples alone would flatter the probe.
-    pub fn summary(&self, probe: &Probe) -> Option<Summary> {
-        if self.failed.contains(probe) {
-            return None;
-        }
-        Summary::of(self.samples.get(probe)?)
-    }
-
-    pub fn all_succeeded(&self) -> bool {
-        self.failed.is_empty()
+    /// Empty if any round failed.
+    pub fn values(&self, probe: &Probe, metric: Metric) -> Vec<f64> {
+        let samples = self.0.get(probe).into_iter().flatten();
+        samples.filter_map(|sample| sample.get(metric)).collect()
     }
 }

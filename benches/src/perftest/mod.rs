@@ -1,38 +1,37 @@
-//! Runs a stock perftest server and client over RC, under `rxe-rs run`.
+//! Runs stock perftest servers and clients over RC.
 
 mod output;
 
-use std::fmt;
-use std::fs;
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::child::{self, Child};
+use crate::driver::Driver;
 use crate::network::Host;
-use crate::probe::{Metric, Size, Testbed};
-
-const TIME_LIMIT: Duration = Duration::from_secs(30);
-const QUEUE_DEPTH: usize = 128;
-/// About a second's worth. A timed latency test would report only the mean.
-const LATENCY_ITERATIONS: usize = 50_000;
-/// The TCP port on which perftest exchanges its QP numbers.
-const PORT: u16 = 18515;
+use crate::processes::{self, PORT};
+use crate::sample::{MIB, Metric, Sample};
+use crate::testbed::{Place, Testbed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Perftest {
-    pub datapath: Datapath,
+    pub driver: Driver,
     pub verb: Verb,
-    pub metric: Metric,
+    pub shape: Shape,
     pub message: usize,
     pub mtu: usize,
+    /// Sleep for completions, rather than poll.
+    pub events: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Datapath {
-    Uring,
-    Mmsg,
+pub enum Shape {
+    PingPong,
+    /// `pairs` servers and clients at once, each with `qps` QPs of `depth` requests.
+    Stream {
+        pairs: u16,
+        qps: u32,
+        depth: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,97 +42,122 @@ pub enum Verb {
 }
 
 impl Perftest {
-    pub fn measure(&self, testbed: &Testbed) -> Result<f64> {
-        let network = &testbed.network;
-
-        network.server.enter()?;
-        let command = self.command(testbed, &network.server);
-        let mut server = Child::spawn("the server", &command, TIME_LIMIT)?;
-        child::wait_for(|| Ok(server.has_finished()? || is_listening()?))?;
-
-        network.client.enter()?;
-        let mut command = self.command(testbed, &network.client);
-        command.arg(network.server.address.to_string());
-        let mut client = Child::spawn("the client", &command, TIME_LIMIT)?;
-
-        // One side's failure soon fails the other, and either may hold the cause.
-        child::wait_for(|| match (server.has_finished(), client.has_finished()) {
-            (Ok(server), Ok(client)) => Ok(server && client),
-            (Err(server), Err(client)) => bail!("{server}\n{client}"),
-            (Err(error), _) | (_, Err(error)) => Err(error),
-        })?;
-
-        let text = client.output()?;
-        self.figure(&text)
-            .with_context(|| format!("the client printed:\n{text}"))
+    pub fn stream(verb: Verb, message: usize, mtu: usize) -> Self {
+        Self {
+            driver: Driver::Uring,
+            verb,
+            shape: Shape::Stream {
+                pairs: 1,
+                qps: 1,
+                depth: 128,
+            },
+            message,
+            mtu,
+            events: false,
+        }
     }
 
+    pub fn ping_pong(message: usize) -> Self {
+        Self {
+            shape: Shape::PingPong,
+            ..Self::stream(Verb::Send, message, 4096)
+        }
+    }
+
+    pub fn on(self, driver: Driver) -> Self {
+        Self { driver, ..self }
+    }
+
+    pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
+        let network = testbed.network;
+        let pairs = match self.shape {
+            Shape::PingPong => 1,
+            Shape::Stream { pairs, .. } => pairs,
+        };
+        let commands = |host| -> Vec<_> {
+            let ports = PORT..PORT + pairs;
+            ports
+                .map(|port| self.command(testbed, host, port))
+                .collect()
+        };
+        let (servers, mut clients) = (commands(&network.server), commands(&network.client));
+        for client in &mut clients {
+            client.arg(network.server.address.to_string());
+        }
+        let finished = processes::run(testbed, &servers, &clients, "#bytes")?;
+
+        let mut total = 0.0;
+        for text in &finished.clients {
+            total += self
+                .figure(text)
+                .with_context(|| format!("the client printed:\n{text}"))?;
+        }
+        Ok(match self.shape {
+            Shape::PingPong => Sample::of_latency(total),
+            Shape::Stream { .. } => Sample::of_stream(total, self.message, finished.busy_cores),
+        })
+    }
+
+    /// Microseconds, or bytes a second.
     fn figure(&self, text: &str) -> Result<f64> {
         // perftest lowers an MTU that the port cannot carry, and runs anyway.
         let mtu = output::mtu(text)?;
         ensure!(mtu == self.mtu, "the MTU was {mtu}, not {}", self.mtu);
-        output::figure(text, self.metric)
+        let (metric, scale) = match self.shape {
+            Shape::PingPong => (Metric::Latency, 1.0),
+            // Of the two columns for a stream, this one then has more digits.
+            _ if self.message < self.mtu => (Metric::MessageRate, 1e6 * self.message as f64),
+            _ => (Metric::Bandwidth, MIB),
+        };
+        Ok(output::figure(text, metric)? * scale)
     }
 
-    fn command(&self, testbed: &Testbed, host: &Host) -> Command {
-        let verb = self.verb.name();
-        let tool = match self.metric {
-            // -N skips the search for a peak, which takes quadratic time.
-            Metric::Bandwidth | Metric::MessageRate => {
-                format!("ib_{verb}_bw -D 1 -N -t {QUEUE_DEPTH}")
-            }
-            Metric::Latency => format!("ib_{verb}_lat -n {LATENCY_ITERATIONS}"),
-        };
+    fn command(&self, testbed: &Testbed, host: &Host, port: u16) -> Command {
+        let (device, gid_index) = self.driver.device();
         let arguments = format!(
-            "run --netdev {} --datapath {} --socket-buffer {} -- \
-             {tool} -d rxe-rs -x 0 -F -p {PORT} -s {} -m {}",
-            host.netdev,
-            self.datapath.name(),
-            testbed.socket_buffer,
+            "{} -d {device} -x {gid_index} -F -p {port} -s {} -m {}",
+            self.tool(testbed),
             self.message,
             self.mtu,
         );
-        let mut command = Command::new(&testbed.rxe_rs);
-        command.args(arguments.split(' '));
+        // Line buffering shows when the traffic starts.
+        let mut command = self.driver.command(testbed, host, "stdbuf");
+        command
+            .arg("-oL")
+            .args(arguments.split(' '))
+            .args(self.events.then_some("-e"));
         command
     }
-}
 
-/// Looks in this thread's namespace. A trial connection would use up the server's one `accept`.
-fn is_listening() -> Result<bool> {
-    const LISTEN: &str = "0A";
-    let port = format!(":{PORT:04X}");
-    let mut sockets = fs::read_to_string("/proc/thread-self/net/tcp")?;
-    sockets += &fs::read_to_string("/proc/thread-self/net/tcp6").unwrap_or_default();
-    Ok(sockets.lines().any(|line| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        matches!(fields[..], [_, local, _, LISTEN, ..] if local.ends_with(&port))
-    }))
-}
-
-impl fmt::Display for Perftest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} ", self.verb.name(), Size(self.message))?;
-        match self.metric {
-            Metric::Bandwidth => write!(f, "mtu {}", self.mtu)?,
-            Metric::MessageRate => f.write_str("rate")?,
-            Metric::Latency => f.write_str("latency")?,
-        }
-        write!(f, " {}", self.datapath.name())
-    }
-}
-
-impl Datapath {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Uring => "uring",
-            Self::Mmsg => "mmsg",
-        }
+    fn tool(&self, testbed: &Testbed) -> String {
+        let (verb, seconds) = (self.verb.name(), testbed.seconds);
+        let is_emulated = testbed.place == Place::Emulated;
+        let Shape::Stream { pairs, qps, depth } = self.shape else {
+            // A timed latency test would report only the mean.
+            let per_second = match (is_emulated, self.events) {
+                (true, _) => 2_000,
+                (false, true) => 10_000,
+                (false, false) => 50_000,
+            };
+            return format!("ib_{verb}_lat -n {}", per_second * seconds);
+        };
+        // Without a margin, a pair that starts first would count time that it had to itself.
+        let margin = u32::from(pairs > 1);
+        // An emulated second holds too few large messages.
+        let duration = seconds * if is_emulated { 2 } else { 1 } + 2 * margin;
+        let length = if self.events {
+            // perftest refuses a duration with events.
+            format!("-n {}", (2 << 30) / self.message * seconds as usize)
+        } else {
+            format!("-D {duration} -f {margin}")
+        };
+        // -N skips the search for a peak, which takes quadratic time.
+        format!("ib_{verb}_bw {length} -N -q {qps} -t {depth}")
     }
 }
 
 impl Verb {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Write => "write",
             Self::Send => "send",

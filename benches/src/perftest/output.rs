@@ -1,8 +1,8 @@
 //! Reads figures from what perftest prints.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::probe::Metric;
+use crate::sample::Metric;
 
 /// The figure in the first line of the results.
 pub fn figure(text: &str, metric: Metric) -> Result<f64> {
@@ -11,6 +11,7 @@ pub fn figure(text: &str, metric: Metric) -> Result<f64> {
         Metric::Bandwidth => &["average[MiB/sec]", "average[MB/sec]"],
         Metric::MessageRate => &["MsgRate[Mpps]"],
         Metric::Latency => &["t_typical[usec]"],
+        _ => bail!("perftest does not measure {metric:?}"),
     };
     let mut lines = text.lines();
     let header = lines

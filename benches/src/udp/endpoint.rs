@@ -4,18 +4,13 @@ use std::io::ErrorKind;
 use std::net::UdpSocket;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{getsockopt, setsockopt, sockopt};
 
 use crate::network::Host;
-use crate::probe::Testbed;
-
-/// Time for neighbour discovery and first page faults, which is not measured.
-pub const WARM_UP: Duration = Duration::from_millis(50);
-pub const DURATION: Duration = Duration::from_secs(1);
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+use crate::testbed::Testbed;
 
 pub struct Endpoint<'a> {
     socket: UdpSocket,
@@ -32,7 +27,7 @@ pub fn run_pair(
 ) -> Result<f64> {
     let network = &testbed.network;
     let left = AtomicBool::new(false);
-    let deadline = Instant::now() + TIME_LIMIT;
+    let deadline = Instant::now() + testbed.time_limit();
     let open = |host| -> Result<Endpoint> {
         let socket = bind(host, testbed.socket_buffer)?;
         prepare(&socket)?;

@@ -1,13 +1,14 @@
 //! A busy-polled ping-pong: the least latency that UDP sockets give.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::endpoint::{self, DURATION, Endpoint, WARM_UP};
+use super::endpoint::{self, Endpoint};
 use super::packet;
-use crate::probe::Testbed;
+use crate::sample::Sample;
 use crate::statistics::Summary;
+use crate::testbed::{Testbed, WARM_UP};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PingPong {
@@ -15,23 +16,24 @@ pub struct PingPong {
 }
 
 impl PingPong {
-    pub fn measure(&self, testbed: &Testbed) -> Result<f64> {
+    pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
         let size = self.message + packet::OVERHEAD;
         endpoint::run_pair(
             testbed,
             |_| Ok(()),
-            |end| ping(end, size),
+            |end| ping(end, size, testbed.duration()),
             |end| echo(end, size),
         )
+        .map(Sample::of_latency)
     }
 }
 
-fn ping(endpoint: &Endpoint, size: usize) -> Result<Option<f64>> {
+fn ping(endpoint: &Endpoint, size: usize, duration: Duration) -> Result<Option<f64>> {
     let mut packet = vec![0; size];
     let mut half_trips = Vec::new();
     let mut sent = Instant::now();
     let start = sent + WARM_UP;
-    while sent < start + DURATION {
+    while sent < start + duration {
         endpoint.send(&packet)?;
         if endpoint.receive(&mut packet)?.is_none() {
             return Ok(None);

@@ -5,14 +5,16 @@
 
 use std::hint::black_box;
 use std::net::UdpSocket;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::endpoint::{self, DURATION, Endpoint, WARM_UP};
+use super::endpoint::{self, Endpoint};
 use super::packet;
-use crate::probe::{Metric, Testbed};
+use crate::cpu::Meter;
+use crate::sample::Sample;
+use crate::testbed::{Testbed, WARM_UP};
 
 const MAX_UDP_PAYLOAD: usize = 65_507;
 /// The most that every kernel with UDP GSO accepts.
@@ -36,37 +38,18 @@ pub enum Style {
     PacketPerCall,
 }
 
-impl Style {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Limit => "the limit",
-            Self::NoCopy => "UDP, no copy or CRC",
-            Self::PacketPerCall => "UDP, packet per call",
-        }
-    }
-}
-
 impl Stream {
-    pub fn metric(&self) -> Metric {
-        if self.message < self.mtu {
-            Metric::MessageRate
-        } else {
-            Metric::Bandwidth
-        }
-    }
-
-    pub fn measure(&self, testbed: &Testbed) -> Result<f64> {
+    pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
         let window = self.window(endpoint::granted_buffer(testbed)?);
+        let meter = Meter::start(testbed.network.cpus())?;
         let packets_a_second = endpoint::run_pair(
             testbed,
             |socket| self.enable_offloads(socket),
-            |endpoint| self.receive(endpoint, window),
+            |endpoint| self.receive(endpoint, window, testbed.duration()),
             |endpoint| self.send(endpoint, window),
         )?;
-        Ok(match self.metric() {
-            Metric::MessageRate => packets_a_second / 1e6,
-            _ => packets_a_second * self.payload_size() as f64 / f64::from(1 << 20),
-        })
+        let rate = packets_a_second * self.payload_size() as f64;
+        Ok(Sample::of_stream(rate, self.message, meter.busy_cores()?))
     }
 
     fn payload_size(&self) -> usize {
@@ -138,7 +121,7 @@ impl Stream {
     }
 
     /// Returns packets a second.
-    fn receive(&self, endpoint: &Endpoint, window: u64) -> Result<Option<f64>> {
+    fn receive(&self, endpoint: &Endpoint, window: u64, duration: Duration) -> Result<Option<f64>> {
         let mut message = vec![0_u8; self.message];
         let mut offsets = (0..self.message).step_by(self.payload_size()).cycle();
         let mut batch = vec![0; MAX_UDP_PAYLOAD];
@@ -174,7 +157,7 @@ impl Stream {
             let now = Instant::now();
             if now >= warm {
                 let (since, before) = *start.get_or_insert((now, received));
-                if now - since >= DURATION {
+                if now - since >= duration {
                     return Ok(Some(
                         (received - before) as f64 / (now - since).as_secs_f64(),
                     ));

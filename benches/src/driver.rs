@@ -1,0 +1,50 @@
+//! The RDMA drivers, and how a program is started on each.
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+use crate::network::Host;
+use crate::testbed::{Place, Testbed};
+
+pub const KERNEL_DEVICE: &str = "rxe0";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Driver {
+    Uring,
+    Mmsg,
+    /// io_uring, with 1% of the packets dropped by rxe-rs itself.
+    UringDropping,
+    Kernel,
+}
+
+impl Driver {
+    pub fn command(self, testbed: &Testbed, host: &Host, program: impl AsRef<OsStr>) -> Command {
+        let options = match self {
+            Self::Uring => "--datapath uring",
+            Self::Mmsg => "--datapath mmsg",
+            Self::UringDropping => "--datapath uring --fault drop,p=1%",
+            Self::Kernel => return Command::new(program),
+        };
+        let mut command = Command::new(testbed.rxe_rs);
+        command
+            .args(["run", "--netdev", host.netdev, "--socket-buffer"])
+            .arg(testbed.socket_buffer.to_string())
+            .args(options.split(' '));
+        if testbed.place == Place::Emulated {
+            // The kernel's rxe holds the usual port.
+            command
+                .args(["--udp-port", "4792"])
+                .env("RXE_RS_LOCAL_LINK", "udp");
+        }
+        command.arg("--").arg(program);
+        command
+    }
+
+    /// The device's name, and the index of its IPv4 GID.
+    pub fn device(self) -> (&'static str, u8) {
+        match self {
+            Self::Kernel => (KERNEL_DEVICE, 1),
+            _ => ("rxe-rs", 0),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! A virtual machine whose kernel has rxe. A copy of this program measures inside it, and hands
+//! its section of the report back on the console.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+
+use crate::child::{self, Child};
+use crate::driver::KERNEL_DEVICE;
+use crate::network::{self, MTU};
+use crate::options::Options;
+use crate::report::Section;
+use crate::rounds::Results;
+use crate::rows::Row;
+use crate::testbed::Place;
+
+pub const NETDEV: &str = "eth0";
+pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+
+const BUILD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/guest/build");
+const PLUGIN: &str = "librxe_rs_plugin.so";
+const SECTION_MARKER: &str = "section: ";
+
+/// The interface leads to an empty hub.
+const MACHINE: &str = "-accel tcg -smp 2 -m 2G -nodefaults -no-reboot -display none -serial stdio \
+    -kernel /run/vmlinuz -initrd /run/initramfs -nic hubport,hubid=0,model=virtio-net-pci \
+    -virtfs local,mount_tag=host,path=/,readonly=on,security_model=none,multidevs=remap";
+
+pub struct Guest {
+    image: PathBuf,
+}
+
+/// Runs in the guest.
+pub fn hand_back(section: &Section) -> Result<()> {
+    println!("{SECTION_MARKER}{}", serde_json::to_string(section)?);
+    Ok(())
+}
+
+impl Guest {
+    pub fn prepare() -> Result<Self> {
+        let image = std::env::current_exe()?.with_file_name("../guest");
+        let status = Command::new(BUILD).arg(&image).status()?;
+        ensure!(
+            status.success(),
+            "cannot build the guest; `--only wire --only local` needs none"
+        );
+        Ok(Self { image })
+    }
+
+    /// A guest that dies fails its own rows only.
+    pub fn measure(&self, rows: &[Row], options: &Options) -> Section {
+        let mut section = self.boot(rows, options).unwrap_or_else(|error| {
+            eprintln!("{error:#}");
+            let setup = "The guest failed.".to_owned();
+            Section::new(Place::Emulated, setup, rows, &Results::default())
+        });
+        section.setup = format!(
+            "These figures are EMULATED (QEMU, -accel tcg -cpu {}), so only their ratios mean \
+             anything. {}",
+            options.guest_cpu, section.setup
+        );
+        section
+    }
+
+    fn boot(&self, rows: &[Row], options: &Options) -> Result<Section> {
+        self.stage(rows, options)?;
+        network::run_on(&options.cpus()?)?;
+        let mut command = Command::new("qemu-system-x86_64");
+        command
+            .args(MACHINE.split(' '))
+            .args(["-cpu", &options.guest_cpu])
+            .args([
+                "-append",
+                "console=ttyS0 loglevel=1 panic=-1 mitigations=off",
+            ]);
+        let measurements = 2 * rows.len() as u32 * options.rounds * options.seconds;
+        let time_limit = Duration::from_secs(60) + measurements * Duration::from_secs(30);
+        let mut qemu = Child::spawn("QEMU", &command, time_limit)?;
+
+        let (mut shown, mut section) = (0, None);
+        child::wait_for(|| {
+            let has_finished = qemu.has_finished()?;
+            let console = qemu.output()?;
+            let lines = console[shown..].split_inclusive('\n');
+            for line in lines.filter(|line| line.ends_with('\n')) {
+                shown += line.len();
+                match line.strip_prefix(SECTION_MARKER) {
+                    Some(json) => section = Some(serde_json::from_str(json)?),
+                    None if line.contains("is not connected to host network") => {}
+                    None => eprintln!("{}", line.trim_end()),
+                }
+            }
+            Ok(has_finished || section.is_some())
+        })?;
+        section.context("the guest stopped before it reported")
+    }
+
+    /// Fills a private `/run`, where the guest's first process looks for its script. The programs
+    /// go there too, because the guest hides some of the host's directories.
+    fn stage(&self, rows: &[Row], options: &Options) -> Result<()> {
+        let rxe_rs = options.rxe_rs()?;
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        mount(
+            Some("none"),
+            "/run",
+            Some("tmpfs"),
+            MsFlags::empty(),
+            None::<&str>,
+        )
+        .context("cannot mount a private /run")?;
+        for (source, name) in [
+            (self.image.join("vmlinuz"), "vmlinuz"),
+            (self.image.join("initramfs"), "initramfs"),
+            (std::env::current_exe()?, "benchmark"),
+            (rxe_rs.with_file_name(PLUGIN), PLUGIN),
+            (rxe_rs, "rxe-rs"),
+        ] {
+            fs::copy(&source, Path::new("/run").join(name))
+                .with_context(|| format!("cannot copy {}", source.display()))?;
+        }
+        Ok(fs::write("/run/guest-setup", script(rows, options)?)?)
+    }
+}
+
+fn script(rows: &[Row], options: &Options) -> Result<String> {
+    let Options {
+        rounds,
+        seconds,
+        socket_buffer,
+        ..
+    } = options;
+    let only = rows.iter().flat_map(|row| ["--only", &row.name]);
+    let selection = shlex::try_join(only.chain(options.no_peers.then_some("--no-peers")))?;
+    Ok(format!(
+        "export PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+         ip link set lo up
+         ip address add {ADDRESS}/24 dev {NETDEV}
+         ip link set {NETDEV} mtu {MTU} up
+         rdma link add {KERNEL_DEVICE} type rxe netdev {NETDEV}
+         echo {socket_buffer} >/proc/sys/net/core/rmem_max
+         echo {socket_buffer} >/proc/sys/net/core/wmem_max
+         /run/benchmark --in-guest --rounds {rounds} --seconds {seconds} \
+            --socket-buffer {socket_buffer} {selection}"
+    ))
+}

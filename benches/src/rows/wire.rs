@@ -1,0 +1,90 @@
+//! One QP between two namespaces, against bare sockets and our other datapath.
+
+use super::Target::{AtLeast, AtMost};
+use super::{LARGE, MEDIUM, PLOTTED_SIZES, Row, SMALL};
+use crate::driver::Driver;
+use crate::perftest::{Perftest, Verb};
+use crate::probe::Work;
+use crate::sample::Metric;
+use crate::tcp::Tcp;
+use crate::testbed::Place::Wire;
+use crate::udp::{PingPong, Stream, Style};
+
+pub const LIMIT: &str = "the limit";
+const PACKET_PER_CALL: &str = "UDP, packet per call";
+const MMSG: &str = "rxe-rs on mmsg";
+
+pub fn rows() -> Vec<Row> {
+    let mut rows = Vec::new();
+    for message in [LARGE, MEDIUM] {
+        for mtu in [4096, 1024] {
+            let verbs = [Verb::Write, Verb::Send, Verb::Read];
+            rows.extend(verbs.map(|verb| bandwidth(verb, message, mtu)));
+        }
+    }
+    let shorter = PLOTTED_SIZES.into_iter().filter(|&size| size < MEDIUM);
+    rows.extend(shorter.map(|message| bandwidth(Verb::Write, message, 4096)));
+    rows.extend([message_rate(), latency()]);
+    rows
+}
+
+pub fn udp(style: Style, message: usize, mtu: usize) -> Work {
+    Work::UdpStream(Stream {
+        style,
+        message,
+        mtu,
+    })
+}
+
+fn bandwidth(verb: Verb, message: usize, mtu: usize) -> Row {
+    let ours = Perftest::stream(verb, message, mtu);
+    let target = (message >= MEDIUM).then_some(AtLeast(0.9));
+    let mut row =
+        Row::bandwidth(Wire, ours).against(LIMIT, udp(Style::Limit, message, mtu), target);
+    if (verb, mtu) == (Verb::Write, 4096) {
+        row = row
+            .against("TCP", Work::Tcp(Tcp { message }), None)
+            .plotted_at(message);
+    }
+    if message == LARGE && (verb == Verb::Write || mtu == 4096) {
+        row = row.against(MMSG, ours.on(Driver::Mmsg), AtLeast(1.0));
+    }
+    // These two never touch a message buffer, so one size and verb tell all.
+    if (verb, message) == (Verb::Write, LARGE) {
+        let target = AtLeast(if mtu == 4096 { 3.0 } else { 8.0 });
+        row = row
+            .against(
+                "UDP, no copy or CRC",
+                udp(Style::NoCopy, message, mtu),
+                None,
+            )
+            .against(
+                PACKET_PER_CALL,
+                udp(Style::PacketPerCall, message, mtu),
+                target,
+            );
+    }
+    row
+}
+
+fn message_rate() -> Row {
+    let ours = Perftest::stream(Verb::Write, SMALL, 4096);
+    Row::new(Wire, "write 64B rate", Metric::MessageRate, ours)
+        .against(
+            PACKET_PER_CALL,
+            udp(Style::PacketPerCall, SMALL, 4096),
+            AtLeast(5.0),
+        )
+        .against(MMSG, ours.on(Driver::Mmsg), AtLeast(1.0))
+}
+
+fn latency() -> Row {
+    let ping_pong = Work::UdpPingPong(PingPong { message: SMALL });
+    Row::new(
+        Wire,
+        "send 64B latency",
+        Metric::Latency,
+        Perftest::ping_pong(SMALL),
+    )
+    .against("UDP ping-pong", ping_pong, AtMost(1.3))
+}

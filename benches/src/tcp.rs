@@ -1,0 +1,65 @@
+//! One TCP connection, with one `write` for each message, measured at the receiver.
+//!
+//! Its buffers tune themselves, and Nagle's algorithm may join small messages.
+
+use std::ffi::OsString;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use nix::sys::socket::{setsockopt, sockopt};
+
+use crate::cpu::Meter;
+use crate::sample::Sample;
+use crate::testbed::{Testbed, WARM_UP};
+
+/// The receiver may take many small messages in one call.
+const SMALLEST_READ: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tcp {
+    pub message: usize,
+}
+
+impl Tcp {
+    pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
+        let network = testbed.network;
+        network.server.enter()?;
+        let listener = TcpListener::bind((network.server.address, 0))?;
+        network.client.enter()?;
+        let mut sender = TcpStream::connect(listener.local_addr()?)?;
+        // The machine's default may be BBR, whose pacing only slows a link that loses nothing.
+        setsockopt(&sender, sockopt::TcpCongestion, &OsString::from("reno"))?;
+        sender.set_write_timeout(Some(testbed.time_limit()))?;
+        let (receiver, _) = listener.accept()?;
+        receiver.set_read_timeout(Some(testbed.time_limit()))?;
+
+        let message = vec![0xa5; self.message];
+        let meter = Meter::start(network.cpus())?;
+        let rate = thread::scope(|scope| {
+            // The receiver ends this by closing its socket.
+            scope.spawn(move || while sender.write_all(&message).is_ok() {});
+            network.server.enter()?;
+            self.receive(receiver, testbed.duration())
+        })?;
+        Ok(Sample::of_stream(rate, self.message, meter.busy_cores()?))
+    }
+
+    /// Returns bytes a second.
+    fn receive(&self, mut socket: TcpStream, duration: Duration) -> Result<f64> {
+        let mut buffer = vec![0; self.message.max(SMALLEST_READ)];
+        let mut rate_over = |span| {
+            let (start, mut bytes) = (Instant::now(), 0);
+            while start.elapsed() < span {
+                let length = socket.read(&mut buffer)?;
+                ensure!(length > 0, "the sender stopped early");
+                bytes += length;
+            }
+            Ok(bytes as f64 / start.elapsed().as_secs_f64())
+        };
+        rate_over(WARM_UP)?;
+        rate_over(duration)
+    }
+}
