@@ -3,7 +3,7 @@
 //! Its buffers tune themselves, and Nagle's algorithm may join small messages.
 
 use std::ffi::OsString;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt};
 
 use crate::cpu::Meter;
-use crate::sample::Sample;
+use crate::sample::{Metric, Sample};
 use crate::testbed::{Testbed, WARM_UP};
 
 /// The receiver may take many small messages in one call.
@@ -23,8 +23,27 @@ pub struct Tcp {
     pub message: usize,
 }
 
+#[derive(PartialEq)]
+enum Receiver {
+    Sleeping,
+    Polling,
+}
+
 impl Tcp {
     pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
+        let mut best = self.stream(testbed, Receiver::Sleeping)?;
+        // Polling spares the sender its wake-ups, but takes the socket's lock from it. With long
+        // messages, either may win.
+        if self.message > SMALLEST_READ {
+            let polling = self.stream(testbed, Receiver::Polling)?;
+            if polling.get(Metric::Bandwidth) > best.get(Metric::Bandwidth) {
+                best = polling;
+            }
+        }
+        Ok(best)
+    }
+
+    fn stream(&self, testbed: &Testbed, style: Receiver) -> Result<Sample> {
         let network = testbed.network;
         network.server.enter()?;
         let listener = TcpListener::bind((network.server.address, 0))?;
@@ -35,6 +54,7 @@ impl Tcp {
         sender.set_write_timeout(Some(testbed.time_limit()))?;
         let (receiver, _) = listener.accept()?;
         receiver.set_read_timeout(Some(testbed.time_limit()))?;
+        receiver.set_nonblocking(style == Receiver::Polling)?;
 
         let message = vec![0xa5; self.message];
         let meter = Meter::start(network.cpus())?;
@@ -53,10 +73,14 @@ impl Tcp {
         let mut rate_over = |span| {
             let (start, mut bytes) = (Instant::now(), 0);
             while start.elapsed() < span {
-                let length = socket.read(&mut buffer)?;
+                let length = match socket.read(&mut buffer) {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
+                    result => result?,
+                };
                 ensure!(length > 0, "the sender stopped early");
                 bytes += length;
             }
+            ensure!(bytes > 0, "the sender stalled");
             Ok(bytes as f64 / start.elapsed().as_secs_f64())
         };
         rate_over(WARM_UP)?;
