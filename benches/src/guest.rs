@@ -32,6 +32,9 @@ const MACHINE: &str = "-accel tcg -smp 2 -m 2G -nodefaults -no-reboot -display n
     -kernel /run/vmlinuz -initrd /run/initramfs -nic hubport,hubid=0,model=virtio-net-pci \
     -virtfs local,mount_tag=host,path=/,readonly=on,security_model=none,multidevs=remap";
 
+/// With random addresses, QEMU would translate each program's code again on every run.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=1 panic=-1 mitigations=off norandmaps";
+
 pub struct Guest {
     image: PathBuf,
 }
@@ -75,10 +78,7 @@ impl Guest {
         command
             .args(MACHINE.split(' '))
             .args(["-cpu", &options.guest_cpu])
-            .args([
-                "-append",
-                "console=ttyS0 loglevel=1 panic=-1 mitigations=off",
-            ]);
+            .args(["-append", KERNEL_ARGUMENTS]);
         let measurements = 2 * rows.len() as u32 * options.rounds * options.seconds;
         let time_limit = Duration::from_secs(60) + measurements * Duration::from_secs(30);
         let mut qemu = Child::spawn("QEMU", &command, time_limit)?;

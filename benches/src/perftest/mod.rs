@@ -131,20 +131,18 @@ impl Perftest {
 
     fn tool(&self, testbed: &Testbed) -> String {
         let (verb, seconds) = (self.verb.name(), testbed.seconds);
-        let is_emulated = testbed.place == Place::Emulated;
         let Shape::Stream { pairs, qps, depth } = self.shape else {
             // A timed latency test would report only the mean.
-            let per_second = match (is_emulated, self.events) {
-                (true, _) => 2_000,
-                (false, true) => 10_000,
-                (false, false) => 50_000,
+            let per_second = match (testbed.place, self.events) {
+                (Place::Emulated, _) => 2_000,
+                (_, true) => 10_000,
+                (_, false) => 50_000,
             };
             return format!("ib_{verb}_lat -n {}", per_second * seconds);
         };
         // Without a margin, a pair that starts first would count time that it had to itself.
         let margin = u32::from(pairs > 1);
-        // An emulated second holds too few large messages.
-        let duration = seconds * if is_emulated { 2 } else { 1 } + 2 * margin;
+        let duration = seconds + 2 * margin;
         let length = if self.events {
             // perftest refuses a duration with events.
             format!("-n {}", (2 << 30) / self.message * seconds as usize)

@@ -19,7 +19,7 @@ const SMALL: usize = 64;
 const PAGE: usize = 4 << 10;
 const MEDIUM: usize = 64 << 10;
 const LARGE: usize = 1 << 20;
-const PLOTTED_SIZES: [usize; 5] = [LARGE, MEDIUM, PAGE, 512, SMALL];
+const PLOTTED_SIZES: [usize; 4] = [LARGE, MEDIUM, PAGE, SMALL];
 
 pub struct Row {
     pub place: Place,
