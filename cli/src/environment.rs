@@ -6,25 +6,28 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use rxe_rs_provider::{Settings, start_capture};
 
-use crate::options::Options;
+use crate::options::{self, Options, Variables};
 
 const PLUGIN: &str = "librxe_rs_plugin.so";
 
 /// Checks the options first, so that a mistake shows before the program starts.
-pub fn variables(options: &Options) -> Result<Vec<(&'static str, OsString)>> {
-    options.settings()?;
-    let mut variables = loader_variables()?;
-    variables.extend(
-        options
-            .variables()
-            .into_iter()
-            .map(|(name, value)| (name, value.into())),
-    );
-    Ok(variables)
+pub fn prepare(options: &Options) -> Result<(Settings, Variables)> {
+    let given = options.variables()?;
+    let (settings, loader) = (options::settings(&given)?, loader_variables()?);
+    // A nested command adds to the capture of the outer one.
+    if let Some(path) = settings
+        .capture
+        .as_ref()
+        .filter(|_| options.capture.is_some())
+    {
+        start_capture(path).with_context(|| format!("cannot write the capture {path:?}"))?;
+    }
+    Ok((settings, [loader, given].concat()))
 }
 
-fn loader_variables() -> Result<Vec<(&'static str, OsString)>> {
+pub fn loader_variables() -> Result<Variables> {
     let program = env::current_exe().context("cannot find this program's file")?;
     let plugin = program.with_file_name(PLUGIN);
     ensure!(

@@ -1,15 +1,18 @@
 //! The `rxe-rs` command: it loads the device into a program, and looks at devices that run.
 
 mod discover;
+mod doctor;
 mod environment;
+mod fault_file;
 mod options;
+mod run;
+mod stats;
 
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::process::{self, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
@@ -39,6 +42,18 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// List the processes that use the device, with their QPs, CM ids and counters
+    Stats {
+        #[command(flatten)]
+        network: NetworkOptions,
+        #[command(flatten)]
+        arguments: stats::Arguments,
+    },
+    /// Check this machine, or the path to another, and say how to fix what is wrong
+    Doctor(doctor::Arguments),
+    /// The part of `doctor` that runs with the plugin
+    #[command(hide = true)]
+    ListDevices,
     /// Map the nodes that can be reached from one, and the links between them
     Discover {
         #[command(flatten)]
@@ -54,20 +69,26 @@ enum Command {
 struct Failure(String, u8);
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
-        Command::Run { options, program } => run(&options, &program),
-        Command::Env { options } => print_exports(&options),
-        Command::Discover { network, arguments } => network
-            .settings()
-            .and_then(|settings| discover::walk(&arguments, &settings))
-            .and_then(|fabric| print(&fabric, arguments.json)),
-    };
-    let Err(error) = outcome else {
-        return ExitCode::SUCCESS;
-    };
-    eprintln!("rxe-rs: {error:#}");
-    let failure = error.downcast_ref::<Failure>();
-    failure.map_or(1, |failure| failure.1).into()
+    execute(Arguments::parse().command).unwrap_or_else(|error| {
+        eprintln!("rxe-rs: {error:#}");
+        let failure = error.downcast_ref::<Failure>();
+        failure.map_or(1, |failure| failure.1).into()
+    })
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run { options, program } => return run::run(&options, &program),
+        Command::Doctor(arguments) => return doctor::examine(&arguments),
+        Command::ListDevices => doctor::list_devices()?,
+        Command::Env { options } => print_exports(&options)?,
+        Command::Stats { network, arguments } => stats::show(&arguments, &network.settings()?)?,
+        Command::Discover { network, arguments } => print(
+            &discover::walk(&arguments, &network.settings()?)?,
+            arguments.json,
+        )?,
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print(report: &(impl Display + serde::Serialize), as_json: bool) -> Result<()> {
@@ -77,24 +98,9 @@ fn print(report: &(impl Display + serde::Serialize), as_json: bool) -> Result<()
     }?)
 }
 
-/// The program takes over this process, so its exit status and signals are ours.
-fn run(options: &Options, program: &[OsString]) -> Result<()> {
-    let error = process::Command::new(&program[0])
-        .args(&program[1..])
-        .envs(environment::variables(options)?)
-        .exec();
-    // A shell's statuses.
-    let status = if error.kind() == io::ErrorKind::NotFound {
-        127
-    } else {
-        126
-    };
-    Err(Failure(format!("cannot run {:?}: {error}", program[0]), status).into())
-}
-
 fn print_exports(options: &Options) -> Result<()> {
     let mut script = Vec::new();
-    for (name, value) in environment::variables(options)? {
+    for (name, value) in environment::prepare(options)?.1 {
         let quoted = shlex::bytes::try_quote(value.as_bytes()).context(name)?;
         script.extend([b"export ", name.as_bytes(), b"=", &quoted, b"\n"].concat());
     }

@@ -1,13 +1,16 @@
 //! The device's options. Each stands for a variable, whose value the provider parses.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
+
 use anyhow::Result;
 use rxe_rs_provider::{Device, Settings};
 
-use crate::Failure;
+use crate::{Failure, fault_file};
 
 const USAGE_ERROR: u8 = 2;
 
-pub type Variables = Vec<(&'static str, String)>;
+pub type Variables = Vec<(&'static str, OsString)>;
 
 #[derive(clap::Args)]
 pub struct NetworkOptions {
@@ -35,9 +38,27 @@ pub struct Options {
     /// Answer other hosts' `rxe-rs discover` and counter queries [env: RXE_RS_DISCOVERABLE=1]
     #[arg(long)]
     discoverable: bool,
-    /// What to trace on stderr: cm=debug shows each CM message and state change [default: off]
+    /// What to explain on stderr: off, warn or debug; cm=debug traces the CM [default: warn]
     #[arg(long, env = "RXE_RS_LOG", value_name = "[TOPIC=]LEVEL")]
     log: Option<String>,
+    /// Report what works here and may break on hardware, and then fail [env: RXE_RS_STRICT=1]
+    #[arg(long)]
+    strict: bool,
+    /// Lower a limit to that of a NIC: inline, sge, queue-depth, cq-depth, reads or memlock
+    #[arg(long, env = "RXE_RS_LIMIT", value_name = "NAME=VALUE")]
+    limit: Vec<String>,
+    /// Write every packet of every process to a pcapng file [env: RXE_RS_CAPTURE]
+    #[arg(long, value_name = "FILE")]
+    pub capture: Option<PathBuf>,
+    /// Inject a fault, such as drop,p=5% or fail,call=ibv_reg_mr,nth=2,errno=ENOMEM; repeatable
+    #[arg(long, env = "RXE_RS_FAULT", value_name = "SPEC")]
+    fault: Vec<String>,
+    /// Inject the faults that a TOML file lists
+    #[arg(long, value_name = "FILE")]
+    faults: Option<PathBuf>,
+    /// The same seed makes the same decisions for the same packets [default: 0]
+    #[arg(long, env = "RXE_RS_SEED", value_name = "N")]
+    seed: Option<String>,
     /// Wait 4.096 µs times 2 to this power for a CM answer, 16 times over [default: 20]
     #[arg(long, env = "RXE_RS_CM_RESPONSE_TIMEOUT", value_name = "EXPONENT")]
     cm_response_timeout: Option<String>,
@@ -46,12 +67,12 @@ pub struct Options {
 fn given<const COUNT: usize>(all: [(&'static str, Option<String>); COUNT]) -> Variables {
     let given = all.into_iter();
     given
-        .filter_map(|(name, value)| Some((name, value?)))
+        .filter_map(|(name, value)| Some((name, value?.into())))
         .collect()
 }
 
-fn list(items: &[String]) -> Option<String> {
-    (!items.is_empty()).then(|| items.join(","))
+fn list(items: &[String], separator: &str) -> Option<String> {
+    (!items.is_empty()).then(|| items.join(separator))
 }
 
 fn switch(is_on: bool) -> Option<String> {
@@ -59,11 +80,11 @@ fn switch(is_on: bool) -> Option<String> {
 }
 
 /// What a program would get, with `given` on top of our own environment.
-fn settings(given: &Variables) -> Result<Settings> {
+pub fn settings(given: &Variables) -> Result<Settings> {
     let lookup = |wanted: &str| {
         let option = given.iter().find(|(name, _)| *name == wanted);
         option.map_or_else(
-            || std::env::var(wanted).ok(),
+            || std::env::var_os(wanted),
             |(_, value)| Some(value.clone()),
         )
     };
@@ -74,9 +95,9 @@ fn settings(given: &Variables) -> Result<Settings> {
 }
 
 impl NetworkOptions {
-    fn variables(&self) -> Variables {
+    pub fn variables(&self) -> Variables {
         given([
-            ("RXE_RS_NETDEV", list(&self.netdev)),
+            ("RXE_RS_NETDEV", list(&self.netdev, ",")),
             ("RXE_RS_UDP_PORT", self.udp_port.clone()),
         ])
     }
@@ -87,22 +108,36 @@ impl NetworkOptions {
 }
 
 impl Options {
-    pub fn variables(&self) -> Variables {
+    pub fn variables(&self) -> Result<Variables> {
+        let plan = self.faults.as_deref().map(fault_file::read).transpose();
+        let plan = plan.map_err(|error| Failure(format!("{error:#}"), USAGE_ERROR))?;
+        let planned = plan
+            .iter()
+            .flat_map(|plan| &plan.faults)
+            .map(ToString::to_string);
+        let faults: Vec<_> = planned.chain(self.fault.iter().cloned()).collect();
+        let seed = self
+            .seed
+            .clone()
+            .or(plan.and_then(|plan| Some(plan.seed?.to_string())));
+        // The program may change its directory.
+        let capture = self.capture.as_ref().map(std::path::absolute).transpose()?;
+        let capture = Vec::from_iter(capture.map(|path| ("RXE_RS_CAPTURE", path.into())));
         let own = given([
             ("RXE_RS_DATAPATH", self.datapath.clone()),
             ("RXE_RS_LOCAL_LINK", self.local_link.clone()),
             ("RXE_RS_SOCKET_BUFFER", self.socket_buffer.clone()),
             ("RXE_RS_DISCOVERABLE", switch(self.discoverable)),
+            ("RXE_RS_STRICT", switch(self.strict)),
+            ("RXE_RS_LIMIT", list(&self.limit, ",")),
+            ("RXE_RS_FAULT", list(&faults, ";")),
+            ("RXE_RS_SEED", seed),
             ("RXE_RS_LOG", self.log.clone()),
             (
                 "RXE_RS_CM_RESPONSE_TIMEOUT",
                 self.cm_response_timeout.clone(),
             ),
         ]);
-        [self.network.variables(), own].concat()
-    }
-
-    pub fn settings(&self) -> Result<Settings> {
-        settings(&self.variables())
+        Ok([self.network.variables(), own, capture].concat())
     }
 }

@@ -79,6 +79,24 @@ impl Envelope {
         grh
     }
 
+    /// What a capture shows before the packet, from the offset that is returned. The UDP
+    /// checksum is zero, which RoCE allows.
+    pub fn ip_and_udp_headers(&self, packet_len: usize) -> ([u8; GRH_LEN + UDP_HEADER_LEN], usize) {
+        let udp = [
+            self.source_port,
+            self.destination_port,
+            (UDP_HEADER_LEN + packet_len) as u16,
+            0,
+        ];
+        let mut headers = [0; _];
+        headers[..GRH_LEN].copy_from_slice(&self.grh(packet_len));
+        headers[GRH_LEN..].copy_from_slice(udp.map(u16::to_be_bytes).as_flattened());
+        (
+            headers,
+            usize::from(self.source.is_ipv4()) * (GRH_LEN - IPV4_HEADER_LEN),
+        )
+    }
+
     /// With a zero checksum.
     #[inline]
     pub(crate) fn ipv4_header(&self, packet_len: usize) -> [u8; IPV4_HEADER_LEN] {

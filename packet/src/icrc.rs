@@ -87,6 +87,18 @@ pub fn verify(envelope: &Envelope, packet: &[u8]) -> Option<u16> {
     }
 }
 
+/// Flips a bit after the BTH of a sealed packet, chosen by `random`, such that [`verify`] fails.
+pub fn damage(envelope: &Envelope, packet: &mut [u8], random: u32) {
+    let bits = 8 * (packet.len() - Bth::LEN);
+    for bit in (0..bits).map(|step| (random as usize + step) % bits) {
+        packet[Bth::LEN + bit / 8] ^= 1 << (bit % 8);
+        if verify(envelope, packet).is_none() {
+            return;
+        }
+        packet[Bth::LEN + bit / 8] ^= 1 << (bit % 8);
+    }
+}
+
 /// The CRC's polynomial. In this bit order the top bit is x⁰.
 const POLYNOMIAL: u32 = 0xedb8_8320;
 const ONE: u32 = 1 << 31;

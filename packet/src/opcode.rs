@@ -45,6 +45,34 @@ impl Operation {
     }
 }
 
+impl std::fmt::Display for Service {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Rc => "RC",
+            Self::Uc => "UC",
+            Self::Ud => "UD",
+            Self::Xrc => "XRC",
+        })
+    }
+}
+
+impl std::fmt::Display for Operation {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Send => "SEND",
+            Self::Write => "WRITE",
+            Self::ReadRequest => "READ",
+            Self::ReadResponse => "READ_RESPONSE",
+            Self::Ack => "ACK",
+            Self::AtomicAck => "ATOMIC_ACK",
+            Self::CompareSwap => "CMP_AND_SWP",
+            Self::FetchAdd => "FETCH_AND_ADD",
+            Self::Flush => "FLUSH",
+            Self::AtomicWrite => "ATOMIC_WRITE",
+        })
+    }
+}
+
 /// A packet's place in its message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {

@@ -1,16 +1,20 @@
 //! The device: one port, and the lanes that serve it.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use rxe_rs_transport::Counter;
 
 use crate::engine::{Driver, Engine};
+use crate::faults::Faults;
 use crate::lanes::Lanes;
 use crate::memory::Regions;
 use crate::objects::Census;
 use crate::port_watch::{KnownPort, KnownPorts, Watcher};
 use crate::sharing::Board;
-use crate::{Context, Error, Key, Port, PortCounters, Settings, lock};
+use crate::strict::Strict;
+use crate::{
+    AsyncEventKind, Call, Context, Error, Gid, Key, Port, PortCounters, Settings, explain, lock,
+};
 
 /// It opens its sockets and starts its threads with its first QP or CM port, and ends them when the last
 /// handle and object are dropped.
@@ -25,6 +29,26 @@ struct Shared {
     lanes: Lanes,
     regions: Arc<Mutex<Regions>>,
     census: Mutex<Census>,
+    faults: Option<Arc<Faults>>,
+    strict: Option<Strict>,
+}
+
+pub(crate) struct WeakDevice(Weak<Shared>);
+
+impl WeakDevice {
+    /// As a NIC's fatal error does.
+    pub fn fail(&self) {
+        let Some(shared) = self.0.upgrade() else {
+            return;
+        };
+        shared.known.raise(AsyncEventKind::DeviceFatal);
+        let engines = shared
+            .lanes
+            .drivers
+            .iter()
+            .filter_map(|lane| lane.lock().ok());
+        engines.for_each(|mut engine| engine.fail_all());
+    }
 }
 
 impl Device {
@@ -47,9 +71,20 @@ impl Device {
             .chain(settings.netdevs.is_empty().then_some(None))
             .map(|name| Ok(Arc::new(KnownPort::new(Port::find(name)?))));
         let all_known = KnownPorts(ports.collect::<Result<_, Error>>()?);
+        explain::configure(settings);
+        let faults = Faults::new(settings, &all_known);
         let open = |known: &Arc<KnownPort>| {
             let regions = Arc::<Mutex<Regions>>::default();
-            let engine = |lane| Engine::new(settings, known, &all_known, regions.clone(), lane);
+            let engine = |lane| {
+                Engine::new(
+                    settings,
+                    known,
+                    &all_known,
+                    regions.clone(),
+                    faults.clone(),
+                    lane,
+                )
+            };
             Self(Arc::new(Shared {
                 settings: settings.clone(),
                 known: known.clone(),
@@ -58,14 +93,47 @@ impl Device {
                 lanes: Lanes::new(|lane| Arc::new(Driver::new(engine(lane)))),
                 regions,
                 census: Mutex::default(),
+                faults: faults.clone(),
+                strict: settings.strict.then(Strict::default),
             }))
         };
-        Ok(all_known.0.iter().map(open).collect())
+        let devices: Vec<_> = all_known.0.iter().map(open).collect();
+        let weak = || {
+            Vec::from_iter(
+                devices
+                    .iter()
+                    .map(|device| WeakDevice(Arc::downgrade(&device.0))),
+            )
+        };
+        faults.inspect(|faults| _ = faults.devices.get_or_init(weak));
+        Ok(devices)
     }
 
     /// A set of objects with its own queue of async events.
     pub fn create_context(&self) -> Result<Context, Error> {
         Context::new(self.clone())
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    /// Fails if a fault says that this call shall.
+    #[doc(hidden)]
+    pub fn before_call(&self, call: Call) -> Result<(), Error> {
+        self.0
+            .faults
+            .as_ref()
+            .map_or(Ok(()), |faults| faults.before_call(call))
+    }
+
+    #[inline]
+    pub(crate) fn strict(&self) -> Option<&Strict> {
+        self.0.strict.as_ref()
+    }
+
+    pub(crate) fn is_own_address(&self, gid: Gid) -> bool {
+        self.0.all_known.have(gid.ip())
     }
 
     /// The port as it was last read.

@@ -1,11 +1,14 @@
 //! Why the device refused a call.
 
 use std::io;
+use std::mem::discriminant;
 use std::net::{IpAddr, SocketAddr};
 
 use rxe_rs_packet::{Gid, Mtu, Qpn};
 use rxe_rs_transport::cm::CmError;
 use rxe_rs_transport::{Fault, ModifyError, PostError};
+
+use crate::{FaultSpecError, Weight, limits};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -16,6 +19,14 @@ pub enum Error {
         value: String,
         expected: &'static str,
     },
+    #[error("the fault {0:?}: {1}")]
+    FaultSpec(String, FaultSpecError),
+    #[error("an injected fault")]
+    Injected(i32),
+    #[error("the device has had a fatal error, by an injected fault: close it")]
+    DeviceFailed,
+    #[error("{0} bytes would be locked, and the limit is {1}: register less, or on demand")]
+    LockedMemory(u64, u64),
     #[error("there is no interface {name:?}: give --netdev one of {}", known.join(", "))]
     NoSuchInterface { name: String, known: Vec<String> },
     #[error(
@@ -37,9 +48,11 @@ pub enum Error {
         asked.link_mtu()
     )]
     MtuAboveActive { asked: Mtu, active: Mtu },
-    #[error("GID index {0} is empty")]
+    #[error("GID index {0} is empty: `ibv_devinfo -v` lists the GIDs, and index 0 always works")]
     NoSuchGid(usize),
-    #[error("the source and destination GIDs are not of one IP version")]
+    #[error(
+        "the source and destination GIDs are not of one IP version: use GID indices of one kind at both ends"
+    )]
     MixedFamilies,
     #[error("{what} must be from {least} to {most}, not {given}")]
     OutOfRange {
@@ -50,7 +63,7 @@ pub enum Error {
     },
     #[error("the device already has its {most} {what}")]
     TooMany { what: &'static str, most: u32 },
-    #[error("remote write and atomic access need local write access")]
+    #[error("IBV_ACCESS_REMOTE_WRITE and IBV_ACCESS_REMOTE_ATOMIC need IBV_ACCESS_LOCAL_WRITE too")]
     RemoteWithoutLocalWrite,
     #[error("{0} bytes are more than the machine's memory")]
     LargerThanMemory(usize),
@@ -58,9 +71,9 @@ pub enum Error {
     WrapsAround,
     #[error("the objects belong to different devices")]
     OtherDevice,
-    #[error("{0} is in use")]
+    #[error("{0} is in use: choose another port, or end its holder, which `rxe-rs stats` shows")]
     AddressInUse(SocketAddr),
-    #[error("{0} is not an address of the device")]
+    #[error("{0} is not an address of the device: name its interface with --netdev")]
     NotOurAddress(IpAddr),
     #[error(
         "the way to {destination} does not start at {netdev}: name its interface with --netdev"
@@ -90,7 +103,7 @@ pub enum Error {
     OtherProcess(Qpn),
     #[error("the CQ has overrun")]
     Overrun,
-    #[error("the object belongs to the parent process")]
+    #[error("the object belongs to the parent process: a forked child must make its own")]
     Forked,
     #[error(transparent)]
     Memory(#[from] Fault),
@@ -123,10 +136,13 @@ impl Error {
             Self::TooMany { .. }
             | Self::TooManyProcesses(_)
             | Self::LargerThanMemory(_)
-            | Self::Post(PostError::Full(_)) => libc::ENOMEM,
+            | Self::LockedMemory(..)
+            | Self::Post(PostError::Full(_) | PostError::ReceivesFull(_)) => libc::ENOMEM,
             Self::Memory(_) => libc::EFAULT,
             Self::NoXrcDomain => libc::EAGAIN,
             Self::OtherProcess(_) => libc::EOPNOTSUPP,
+            Self::Injected(errno) => *errno,
+            Self::DeviceFailed => libc::EIO,
             Self::Overrun => libc::EOVERFLOW,
             Self::Forked => libc::EACCES,
             Self::UringRefused(error) | Self::Io(error) => {
@@ -136,28 +152,32 @@ impl Error {
         }
     }
 
-    /// Whether the user can mend it from the command line, and so should read it.
-    pub fn has_remedy(&self) -> bool {
-        matches!(
-            self,
-            Self::Setting { .. }
-                | Self::NoSuchInterface { .. }
-                | Self::PortHeld(_)
-                | Self::TooManyProcesses(_)
-                | Self::UringRefused(_)
-                | Self::NoGrh
-                | Self::OtherInterface { .. }
-                | Self::NoProc
-                | Self::MtuAboveActive { .. }
-        )
+    /// How much a refusal with this error says of a mistake.
+    #[doc(hidden)]
+    pub fn weight(&self) -> Weight {
+        match self {
+            Self::Injected(_) => Weight::Routine,
+            // Libraries search for the inline size, for a free port and for our interfaces.
+            Self::OutOfRange {
+                what: limits::INLINE_NAME,
+                ..
+            }
+            | Self::AddressInUse(_)
+            | Self::NotOurAddress(_)
+            | Self::NoXrcDomain => Weight::UnlessRetried,
+            _ => Weight::Mistake,
+        }
     }
-}
 
-/// Writes one line to stderr, in one call, so that it stays whole among other threads' output.
-#[doc(hidden)]
-pub fn tell_user(message: impl std::fmt::Display) {
-    let _ = rustix::io::write(
-        rustix::stdio::stderr(),
-        format!("rxe-rs: {message}\n").as_bytes(),
-    );
+    /// What tells its repeats from other errors.
+    #[doc(hidden)]
+    pub fn variety(&self) -> impl std::hash::Hash + use<> {
+        let (post, modify, what) = match self {
+            Self::Post(error) => (Some(discriminant(error)), None, ""),
+            Self::Modify(error) => (None, Some(discriminant(error)), ""),
+            Self::OutOfRange { what, .. } => (None, None, *what),
+            _ => (None, None, ""),
+        };
+        (discriminant(self), post, modify, what)
+    }
 }

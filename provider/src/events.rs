@@ -17,6 +17,7 @@ pub enum AsyncEventKind {
     Qp(QpEvent),
     CqOverrun,
     SrqLimit,
+    DeviceFatal,
     PortUp,
     PortDown,
     GidsChanged,

@@ -3,11 +3,14 @@
 //! This crate knows nothing of libibverbs. Its `unsafe` is in `memory`, `objects::mr`,
 //! `link::{local::ring, message, mmsg, uring}` and `system`.
 
+mod capture;
 mod cm;
 mod device;
 mod engine;
 mod error;
 mod events;
+mod explain;
+mod faults;
 mod lanes;
 pub mod limits;
 mod link;
@@ -18,15 +21,20 @@ mod port;
 mod port_watch;
 mod settings;
 mod sharing;
+mod status;
+mod strict;
 mod system;
 
 pub use cm::{CmChannel, CmEvent, CmEventKind, CmId, CmOption, CmRoute, PortSpace};
 pub use device::Device;
 pub use engine::Notify;
 pub use error::Error;
-#[doc(hidden)]
-pub use error::tell_user;
 pub use events::{AsyncEvent, AsyncEventKind, EventQueue};
+#[doc(hidden)]
+pub use explain::{
+    Kind, Weight, explain, is_strict, note_success, report_finding, sum_up, tell_user,
+};
+pub use faults::{FaultSpec, FaultSpecError};
 #[doc(hidden)]
 pub use mad::{MadAddress, MadDelivery, MadError, MadFilter, MadPort, PortCounters};
 pub use objects::{
@@ -44,9 +52,15 @@ pub use rxe_rs_transport::{
     CompletionKind, Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote,
     SendFlags, SendRequest, Sge, State, Status,
 };
-pub use settings::{Datapath, LocalLink, Settings};
+pub use settings::{Datapath, LocalLink, LogLevel, Settings};
 #[doc(hidden)]
 pub use system::{Uncancellable, namespace_name, private_directories};
+#[doc(hidden)]
+pub use {
+    capture::start_capture,
+    faults::Call,
+    status::{CmIdStatus, LaneStatus, QpStatus},
+};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

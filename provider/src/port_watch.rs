@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
@@ -15,6 +16,7 @@ use crate::{AsyncEvent, AsyncEventKind, EventQueue, Port, lock};
 /// The port as it was last read, and who hears of its changes.
 pub(crate) struct KnownPort {
     port: Mutex<Arc<Port>>,
+    is_held_down: AtomicBool,
     contexts: Mutex<Vec<Weak<EventQueue<AsyncEvent>>>>,
 }
 
@@ -22,6 +24,7 @@ impl KnownPort {
     pub fn new(port: Port) -> Self {
         Self {
             port: Mutex::new(Arc::new(port)),
+            is_held_down: AtomicBool::new(false),
             contexts: Mutex::default(),
         }
     }
@@ -36,11 +39,23 @@ impl KnownPort {
         contexts.push(Arc::downgrade(events));
     }
 
+    /// Makes it show as down, whatever the interface does.
+    pub fn hold_down(&self, is_held: bool) {
+        self.is_held_down.store(is_held, Relaxed);
+        self.refresh();
+    }
+
+    pub fn raise(&self, kind: AsyncEventKind) {
+        raise(&lock(&self.contexts), kind);
+    }
+
     pub fn refresh(&self) -> Arc<Port> {
         // Held throughout, so that two readings cannot swap places.
         let contexts = lock(&self.contexts);
         let old = self.port();
-        let new = Arc::new(old.read_again());
+        let mut new = old.read_again();
+        new.is_up &= !self.is_held_down.load(Relaxed);
+        let new = Arc::new(new);
         *lock(&self.port) = new.clone();
         let changes = [
             (old.is_up != new.is_up).then_some(if new.is_up {
@@ -51,13 +66,17 @@ impl KnownPort {
             (old.gids != new.gids).then_some(AsyncEventKind::GidsChanged),
         ];
         for kind in changes.into_iter().flatten() {
-            for events in contexts.iter().filter_map(Weak::upgrade) {
-                // A program that reads no events must not grow with a flapping link.
-                events.withdraw(|event| event.kind == kind);
-                events.push(AsyncEvent { kind, tag: 0 });
-            }
+            raise(&contexts, kind);
         }
         new
+    }
+}
+
+fn raise(contexts: &[Weak<EventQueue<AsyncEvent>>], kind: AsyncEventKind) {
+    for events in contexts.iter().filter_map(Weak::upgrade) {
+        // A program that reads no events must not grow with a flapping link.
+        events.withdraw(|event| event.kind == kind);
+        events.push(AsyncEvent { kind, tag: 0 });
     }
 }
 

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::env;
+use std::ffi::OsString;
 use std::num::NonZeroU16;
+use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::Error;
+use crate::limits::Limits;
+use crate::{Error, FaultSpec};
 
 const MOST_DEVICES: usize = 16;
 
@@ -28,7 +31,19 @@ pub enum LocalLink {
     Udp,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Which explanations are printed to stderr.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogLevel {
+    Off,
+    /// The first mistake of each kind.
+    #[default]
+    Warn,
+    /// Every one, and also probes for features and the flushes of a teardown.
+    Debug,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Settings {
     /// An interface for each device. With none, there is one on that of the default route.
@@ -40,6 +55,16 @@ pub struct Settings {
     pub socket_buffer: u32,
     /// Answers other hosts' queries about the node.
     pub discoverable: bool,
+    /// For the whole process, as is `strict`.
+    pub log: LogLevel,
+    /// Reports what works here and may break on hardware.
+    pub strict: bool,
+    pub(crate) findings: Option<PathBuf>,
+    pub limits: Limits,
+    /// A pcapng file to append every packet to.
+    pub capture: Option<PathBuf>,
+    pub faults: Vec<FaultSpec>,
+    pub seed: u64,
     /// Prints each CM message and state change to stderr.
     pub trace_cm: bool,
     /// A CM message is sent again after 4.096 µs times two to this power, at the latest.
@@ -55,6 +80,13 @@ impl Default for Settings {
             local_link: LocalLink::SharedMemory,
             udp_port: rxe_rs_packet::UDP_PORT,
             socket_buffer: 4 << 20,
+            log: LogLevel::Warn,
+            strict: false,
+            findings: None,
+            limits: Limits::default(),
+            capture: None,
+            faults: Vec::new(),
+            seed: 0,
             trace_cm: false,
             cm_response_timeout: 20,
         }
@@ -64,11 +96,11 @@ impl Default for Settings {
 impl Settings {
     /// Reads the `RXE_RS_*` variables. An empty one counts as unset.
     pub fn from_env() -> Result<Self, Error> {
-        Self::from_variables(|name| Some(env::var_os(name)?.to_string_lossy().into_owned()))
+        Self::from_variables(|name| env::var_os(name))
     }
 
     /// As [`Self::from_env`], with each variable's value from `lookup`.
-    pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
         let variables = Variables(lookup);
         let defaults = Self::default();
         let datapath = |text: &str| match text {
@@ -85,6 +117,13 @@ impl Settings {
         let port = |text: &str| number(text).map(NonZeroU16::get);
         let buffer = |text: &str| number(text).filter(|bytes| (1 << 16..=1 << 30).contains(bytes));
         let exponent = |text: &str| number(text).filter(|exponent| (8..=31).contains(exponent));
+        let (log, trace_cm) = variables
+            .read(
+                "RXE_RS_LOG",
+                "a list of off, warn, debug, cm=debug or cm=off",
+                log_levels,
+            )?
+            .unwrap_or_default();
         Ok(Self {
             netdevs: variables
                 .read("RXE_RS_NETDEV", "up to 16 different interfaces", interfaces)?
@@ -108,9 +147,25 @@ impl Settings {
                     buffer,
                 )?
                 .unwrap_or(defaults.socket_buffer),
-            trace_cm: variables
-                .read("RXE_RS_LOG", "debug, off, cm=debug or cm=off", traces_cm)?
-                .unwrap_or(defaults.trace_cm),
+            log,
+            trace_cm,
+            strict: variables
+                .read("RXE_RS_STRICT", "1 or 0", switch)?
+                .unwrap_or_default(),
+            findings: variables.raw("RXE_RS_FINDINGS").map(PathBuf::from),
+            limits: variables
+                .read("RXE_RS_LIMIT", Limits::SYNTAX, Limits::parse)?
+                .unwrap_or_default(),
+            capture: variables.raw("RXE_RS_CAPTURE").map(PathBuf::from),
+            faults: faults(
+                &variables
+                    .raw("RXE_RS_FAULT")
+                    .unwrap_or_default()
+                    .to_string_lossy(),
+            )?,
+            seed: variables
+                .read("RXE_RS_SEED", "a whole number", number)?
+                .unwrap_or_default(),
             cm_response_timeout: variables
                 .read(
                     "RXE_RS_CM_RESPONSE_TIMEOUT",
@@ -137,14 +192,26 @@ fn switch(text: &str) -> Option<bool> {
 }
 
 /// A list of `[topic=]level`, in which a later item wins.
-fn traces_cm(list: &str) -> Option<bool> {
-    list.split(',').try_fold(false, |_, item| {
-        match item.strip_prefix("cm=").unwrap_or(item) {
-            "debug" => Some(true),
-            "off" => Some(false),
-            _ => None,
-        }
-    })
+fn log_levels(list: &str) -> Option<(LogLevel, bool)> {
+    list.split(',')
+        .try_fold((LogLevel::Warn, false), |(level, _), item| match item {
+            "off" => Some((LogLevel::Off, false)),
+            "warn" => Some((LogLevel::Warn, false)),
+            "debug" => Some((LogLevel::Debug, true)),
+            _ => ["cm=off", "cm=debug"]
+                .contains(&item)
+                .then_some((level, item == "cm=debug")),
+        })
+}
+
+fn faults(list: &str) -> Result<Vec<FaultSpec>, Error> {
+    let specs = list.split(';').filter(|spec| !spec.trim().is_empty());
+    specs
+        .map(|spec| {
+            spec.parse()
+                .map_err(|error| Error::FaultSpec(spec.into(), error))
+        })
+        .collect()
 }
 
 fn number<T: FromStr>(text: &str) -> Option<T> {
@@ -153,14 +220,20 @@ fn number<T: FromStr>(text: &str) -> Option<T> {
 
 struct Variables<F>(F);
 
-impl<F: Fn(&str) -> Option<String>> Variables<F> {
+impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
+    fn raw(&self, variable: &str) -> Option<OsString> {
+        (self.0)(variable).filter(|value| !value.is_empty())
+    }
+
     fn read<T>(
         &self,
         variable: &'static str,
         expected: &'static str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        let value = (self.0)(variable).filter(|value| !value.is_empty());
+        let value = self
+            .raw(variable)
+            .map(|value| value.to_string_lossy().into_owned());
         value
             .map(|value| {
                 parse(&value).ok_or(Error::Setting {

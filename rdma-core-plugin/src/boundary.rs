@@ -3,45 +3,121 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::{io, ptr};
 
-use rxe_rs_provider::{Error, Uncancellable, tell_user};
+pub use rxe_rs_provider::Call;
+use rxe_rs_provider::{Error, Kind, Uncancellable, Weight, explain, note_success};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Errno(pub c_int);
+use crate::device;
+
+/// A refusal, and what to tell the user of it.
+#[derive(Clone, Debug)]
+pub struct Errno {
+    pub code: c_int,
+    reason: Option<Box<Reason>>,
+}
+
+#[derive(Clone, Debug)]
+struct Reason {
+    text: String,
+    weight: Weight,
+    variety: Kind,
+}
 
 pub type Result<T> = std::result::Result<T, Errno>;
 
-pub const INVALID: Errno = Errno(libc::EINVAL);
-pub const BUSY: Errno = Errno(libc::EBUSY);
-pub const UNSUPPORTED: Errno = Errno(libc::EOPNOTSUPP);
+pub const INVALID: Errno = Errno::new(libc::EINVAL);
+pub const BUSY: Errno = Errno::new(libc::EBUSY);
+pub const UNSUPPORTED: Errno = Errno::new(libc::EOPNOTSUPP);
+
+/// Gives the refusal with a reason, unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $errno:expr, $($reason:tt)+) => {
+        match $condition {
+            true => Ok(()),
+            false => Err($errno.because(format_args!($($reason)+))),
+        }
+    };
+}
 
 impl Errno {
-    pub fn set(self) {
+    pub const fn new(code: c_int) -> Self {
+        Self { code, reason: None }
+    }
+
+    #[cold]
+    #[track_caller]
+    pub fn because(self, text: impl Display) -> Self {
+        let reason = Reason {
+            text: text.to_string(),
+            weight: Weight::Mistake,
+            variety: Kind::new("", Location::caller()),
+        };
+        Self {
+            reason: Some(reason.into()),
+            ..self
+        }
+    }
+
+    /// Names the object of the call.
+    #[cold]
+    pub fn about(mut self, object: impl Display) -> Self {
+        if let Some(reason) = &mut self.reason {
+            reason.text = format!("{object}: {}", reason.text);
+        }
+        self
+    }
+
+    pub fn set(&self) {
         // SAFETY: libc gives each thread a valid errno.
-        unsafe { *libc::__errno_location() = self.0 };
+        unsafe { *libc::__errno_location() = self.code };
+    }
+
+    /// EOPNOTSUPP is how a program probes for a feature.
+    #[cold]
+    pub fn explain(&self, subject: &'static str) {
+        let reason = self.reason.as_deref();
+        let weight = match self.code {
+            libc::EOPNOTSUPP => Weight::Routine,
+            _ => reason.map_or(Weight::Mistake, |reason| reason.weight),
+        };
+        explain(
+            weight,
+            Kind::new(subject, (self.code, reason.map(|reason| reason.variety))),
+            || match reason {
+                Some(reason) => format!("{subject}: {}", reason.text),
+                None => format!("{subject}: {}", io::Error::from_raw_os_error(self.code)),
+            },
+        );
     }
 }
 
 impl From<Error> for Errno {
+    #[cold]
     fn from(error: Error) -> Self {
-        if error.has_remedy() {
-            tell_user(&error);
+        let reason = Reason {
+            text: error.to_string(),
+            weight: error.weight(),
+            variety: Kind::new("", error.variety()),
+        };
+        Self {
+            code: error.errno(),
+            reason: Some(reason.into()),
         }
-        Self(error.errno())
     }
 }
 
 impl From<io::Error> for Errno {
     fn from(error: io::Error) -> Self {
-        Self(error.raw_os_error().unwrap_or(libc::EIO))
+        Self::new(error.raw_os_error().unwrap_or(libc::EIO))
     }
 }
 
 impl From<rustix::io::Errno> for Errno {
     fn from(errno: rustix::io::Errno) -> Self {
-        Self(errno.raw_os_error())
+        Self::new(errno.raw_os_error())
     }
 }
 
@@ -52,7 +128,7 @@ pub fn require(condition: bool, otherwise: Errno) -> Result<()> {
 /// For the fast path, whose work reaches no cancellation point.
 #[inline]
 pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(Errno(libc::EIO)))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(Errno::new(libc::EIO)))
 }
 
 /// Sets errno on failure.
@@ -63,26 +139,49 @@ pub fn enter<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     result.inspect_err(|errno| errno.set())
 }
 
+/// Runs one of the program's calls, unless a fault fails it, and explains a refusal.
+#[inline]
+pub fn serve<T>(call: Call, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    contain(|| {
+        let result = device::before_call(call).and_then(|()| work());
+        result.inspect_err(|errno| errno.explain(call.name()))
+    })
+}
+
+/// As [`serve`], for a call that is not on the fast path.
+pub fn serve_slowly<T>(call: Call, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    enter(|| serve(call, work).inspect(|_| note_success(call.name())))
+}
+
 /// For calls that return 0 or an errno.
-pub fn status(work: impl FnOnce() -> Result<()>) -> c_int {
-    enter(work).err().map_or(0, |errno| errno.0)
+pub fn status(call: Call, work: impl FnOnce() -> Result<()>) -> c_int {
+    serve_slowly(call, work).err().map_or(0, |errno| errno.code)
 }
 
 /// For calls that return null and set errno.
-pub fn pointer<T>(work: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    enter(work).unwrap_or(ptr::null_mut())
+pub fn pointer<T>(call: Call, work: impl FnOnce() -> Result<*mut T>) -> *mut T {
+    serve_slowly(call, work).unwrap_or(ptr::null_mut())
+}
+
+#[cold]
+pub fn null<T>() -> Errno {
+    let name = std::any::type_name::<T>()
+        .rsplit("::")
+        .next()
+        .unwrap_or_default();
+    INVALID.because(format_args!("a pointer to {name} is NULL"))
 }
 
 /// # Safety
 /// `argument` must be null, or valid and the call's alone while the reference is used.
 pub unsafe fn argument<'a, T>(argument: *mut T) -> Result<&'a mut T> {
     // SAFETY: the caller's.
-    unsafe { argument.as_mut() }.ok_or(INVALID)
+    unsafe { argument.as_mut() }.ok_or_else(null::<T>)
 }
 
 /// # Safety
 /// `input` must be null or valid to read.
 pub unsafe fn input<T: Copy>(input: *const T) -> Result<T> {
     // SAFETY: the caller's.
-    unsafe { input.as_ref() }.copied().ok_or(INVALID)
+    unsafe { input.as_ref() }.copied().ok_or_else(null::<T>)
 }

@@ -1,8 +1,9 @@
 //! The devices of this process, and their names.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use rxe_rs_provider::{Device, Settings};
+use rxe_rs_provider::{Call, Device, Settings, tell_user};
 
 use crate::boundary::{Errno, Result};
 use crate::lock;
@@ -10,6 +11,7 @@ use crate::lock;
 pub const PORT: u8 = 1;
 
 static DEVICES: Mutex<Option<Result<Arc<[Device]>>>> = Mutex::new(None);
+static HAS_FAULTS: AtomicBool = AtomicBool::new(false);
 
 pub fn name(index: usize) -> String {
     match index {
@@ -35,15 +37,30 @@ pub fn all() -> Result<Arc<[Device]>> {
         all.as_ref()
             .is_ok_and(|all| all.iter().any(Device::is_inherited))
     });
-    let open = || Ok(Device::open_all(&Settings::from_env()?)?.into());
+    let open = || {
+        let opened = Settings::from_env().and_then(|settings| Device::open_all(&settings));
+        let devices = opened
+            .inspect_err(|error| tell_user(error))
+            .map_err(|error| Errno::new(error.errno()))?;
+        HAS_FAULTS.store(!devices[0].settings().faults.is_empty(), Relaxed);
+        Ok(devices.into())
+    };
     devices.get_or_insert_with(open).clone()
+}
+
+#[inline]
+pub fn before_call(call: Call) -> Result<()> {
+    match HAS_FAULTS.load(Relaxed) {
+        true => Ok(all()?[0].before_call(call)?),
+        false => Ok(()),
+    }
 }
 
 /// The device whose name of this kind is `wanted`.
 pub fn find(kind: fn(usize) -> String, wanted: &[u8]) -> Result<(usize, Device)> {
     let devices = all()?;
     let index = (0..devices.len()).find(|&index| kind(index).as_bytes() == wanted);
-    let index = index.ok_or(Errno(libc::ENODEV))?;
+    let index = index.ok_or(Errno::new(libc::ENODEV))?;
     Ok((index, devices[index].clone()))
 }
 

@@ -3,6 +3,7 @@
 //!
 //! It only translates, and holds no RDMA logic. The modules that face C allow `unsafe`.
 
+#[macro_use]
 mod boundary;
 mod device;
 mod shim;

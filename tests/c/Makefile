@@ -1,11 +1,11 @@
 # Builds the C programs into $(OUT)/bin. They use only stock libraries, not rxe-rs.
 OUT ?= ../../target/c-programs
-FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -Isupport -Icases \
+FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -I. -Isupport -Icases \
 	$(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
 PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse-io-uring \
-	cm-behaviour cm-peer rpma-session collectives)
+	cm-behaviour cm-peer mistakes rpma-session collectives)
 
 all: $(PROGRAMS)
 
@@ -17,7 +17,8 @@ $(OUT)/bin/dlopen-verbs: LIBS = -ldl
 $(OUT)/bin/refuse-io-uring: $(call objects,refuse_io_uring.c support/check.c)
 $(OUT)/bin/cm-behaviour: $(call objects,cm/*.c cases/*.c support/*.c)
 $(OUT)/bin/cm-peer: $(call objects,cm_peer.c cm/ids.c support/check.c)
-$(OUT)/bin/cm-behaviour $(OUT)/bin/cm-peer: LIBS = -lrdmacm -libumad -libverbs -pthread
+$(OUT)/bin/mistakes: $(call objects,mistakes/*.c behaviour/pair.c cm/ids.c cases/*.c support/*.c)
+$(addprefix $(OUT)/bin/,cm-behaviour cm-peer mistakes): LIBS = -lrdmacm -libumad -libverbs -pthread
 $(OUT)/bin/rpma-session: $(call objects,rpma_session.c support/check.c support/pattern.c)
 $(OUT)/bin/rpma-session: LIBS = -lrpma
 $(OUT)/bin/collectives: $(call objects,collectives.c support/check.c)

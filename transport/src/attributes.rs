@@ -20,6 +20,20 @@ pub enum State {
     Error = 6,
 }
 
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Reset => "RESET",
+            Self::Init => "INIT",
+            Self::ReadyToReceive => "RTR",
+            Self::ReadyToSend => "RTS",
+            Self::SendDrain => "SQD",
+            Self::SendError => "SQE",
+            Self::Error => "ERR",
+        })
+    }
+}
+
 /// The way to a peer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Path {
@@ -106,14 +120,14 @@ impl Default for Attributes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ModifyError {
-    #[error("a QP cannot go from {0:?} to {1:?}")]
+    #[error("{0}→{1} is no transition: a QP goes RESET→INIT→RTR→RTS, one step a call")]
     Transition(State, State),
-    #[error("the mask lacks {0:?}")]
-    Missing(AttributeMask),
-    #[error("this transition does not take {0:?}")]
-    Unexpected(AttributeMask),
-    #[error("{0:?} is out of range")]
-    OutOfRange(AttributeMask),
+    #[error("{0}→{1}: mask lacks {2}")]
+    Missing(State, State, AttributeMask),
+    #[error("{0}→{1}: mask has {2}, which this step of this QP type does not take")]
+    Unexpected(State, State, AttributeMask),
+    #[error("the value for {0} is {1}, but must be at most {2}")]
+    OutOfRange(AttributeMask, u8, u8),
 }
 
 impl Attributes {
@@ -131,7 +145,7 @@ impl Attributes {
             ($($bit:ident => $field:ident $(<= $most:expr)?),* $(,)?) => {$(
                 if mask.contains(AttributeMask::$bit) {
                     $(if new.$field > $most {
-                        return Err(ModifyError::OutOfRange(AttributeMask::$bit));
+                        return Err(ModifyError::OutOfRange(AttributeMask::$bit, new.$field, $most));
                     })?
                     self.$field = new.$field;
                 }
@@ -164,12 +178,21 @@ impl Attributes {
                 AttributeMask::empty()
             };
         if !mask.contains(required) {
-            Err(ModifyError::Missing(required - mask))
+            Err(ModifyError::Missing(from, self.state, required - mask))
         } else if !unexpected.is_empty() {
-            Err(ModifyError::Unexpected(unexpected))
+            Err(ModifyError::Unexpected(from, self.state, unexpected))
         } else {
             Ok(self)
         }
+    }
+}
+
+impl std::fmt::Display for AttributeMask {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let unknown = self.bits() & !Self::all().bits();
+        let names = self.iter_names().map(|(name, _)| format!("IBV_QP_{name}"));
+        let all = names.chain((unknown != 0).then(|| format!("{unknown:#x}")));
+        f.write_str(&all.collect::<Vec<_>>().join(" | "))
     }
 }
 

@@ -22,6 +22,26 @@ pub enum Status {
     RnrRetryExceeded = 13,
 }
 
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Success => "IBV_WC_SUCCESS",
+            Self::LocalLength => "IBV_WC_LOC_LEN_ERR",
+            Self::LocalOperation => "IBV_WC_LOC_QP_OP_ERR",
+            Self::LocalProtection => "IBV_WC_LOC_PROT_ERR",
+            Self::Flushed => "IBV_WC_WR_FLUSH_ERR",
+            Self::WindowBind => "IBV_WC_MW_BIND_ERR",
+            Self::BadResponse => "IBV_WC_BAD_RESP_ERR",
+            Self::LocalAccess => "IBV_WC_LOC_ACCESS_ERR",
+            Self::RemoteInvalidRequest => "IBV_WC_REM_INV_REQ_ERR",
+            Self::RemoteAccess => "IBV_WC_REM_ACCESS_ERR",
+            Self::RemoteOperation => "IBV_WC_REM_OP_ERR",
+            Self::RetryExceeded => "IBV_WC_RETRY_EXC_ERR",
+            Self::RnrRetryExceeded => "IBV_WC_RNR_RETRY_EXC_ERR",
+        })
+    }
+}
+
 /// The discriminants are those of `ibv_wc_opcode`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use rxe_rs_packet::{Headers, Qpn};
 
-use crate::{Completion, Fault, Memory, Path, ReceiveQueue, Window};
+use crate::{Completion, Fault, Incident, Memory, Path, ReceiveQueue, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CqId(pub usize);
@@ -71,11 +71,27 @@ pub enum Counter {
     LocalSent,
     /// Those that found it full.
     LocalOverflow,
+    InjectedDrop,
 }
 
 impl Counter {
+    /// Those that count an arriving packet that is not taken.
+    pub const DROPS: [Self; 11] = [
+        Self::Malformed,
+        Self::IcrcError,
+        Self::UnknownQp,
+        Self::Foreign,
+        Self::DuplicateRequest,
+        Self::OutOfSequenceRequest,
+        Self::RnrSent,
+        Self::Undeliverable,
+        Self::MalformedMad,
+        Self::UnexpectedMad,
+        Self::BacklogDrop,
+    ];
+
     /// Each counter's name, in the order of the discriminants. The kernel's rxe shares most.
-    pub const NAMES: [&str; 22] = [
+    pub const NAMES: [&str; 23] = [
         "sent_pkts",
         "rcvd_pkts",
         "malformed_pkts",
@@ -98,6 +114,7 @@ impl Counter {
         "rp_cnp_handled",
         "local_link_pkts",
         "local_link_drops",
+        "injected_drops",
     ];
 }
 
@@ -131,6 +148,8 @@ pub trait Host {
 
     /// An event of the QP that is running.
     fn raise(&mut self, event: QpEvent);
+    /// Likewise.
+    fn report(&mut self, incident: Incident);
     fn count(&mut self, counter: Counter);
 }
 

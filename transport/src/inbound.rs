@@ -1,24 +1,16 @@
 //! Places arriving SENDs, WRITEs and datagrams in memory, and completes their receive requests.
 
 use rxe_rs_packet::{
-    Envelope, GRH_LEN, Gid, Ieth, ImmDt, Key, Operation, Packet, Qpn, Reth, Service, XrcEth,
+    AtomicEth, Envelope, GRH_LEN, Gid, Ieth, ImmDt, Key, Operation, Packet, Qpn, Reth, Service,
+    XrcEth,
 };
 
+use crate::memory::Buffers;
 use crate::receive_queue::Receive;
 use crate::{
-    Access, Attributes, Completion, CompletionKind, CqId, Domain, Host, Memory, PostError, QpSpec,
-    ReceiveQueue, Sge, SrqId, Status, XrcQueue, limits,
+    Access, Attributes, Completion, CompletionKind, CqId, Domain, Flaw, Host, Incident, Memory,
+    PostError, QpSpec, ReceiveQueue, Refusal, Sge, SrqId, Status, XrcQueue, limits,
 };
-
-/// Why a request was not carried out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Refusal {
-    NoReceive,
-    InvalidRequest,
-    Access,
-    /// The receive request was at fault, and has completed with this status.
-    Receive(Status),
-}
 
 #[derive(Clone, Copy, Debug)]
 enum Message {
@@ -33,10 +25,18 @@ pub(crate) struct Inbound {
     cq: Option<CqId>,
     pub srq: Option<SrqId>,
     takes_posts: bool,
-    queue: ReceiveQueue,
+    pub queue: ReceiveQueue,
     receive: Receive,
     /// The message whose later packets are still to come.
     message: Option<Message>,
+}
+
+fn range_of(reth: &Reth) -> Sge {
+    Sge {
+        address: reth.address.get(),
+        len: reth.len.get(),
+        key: Key(reth.rkey.get()),
+    }
 }
 
 /// The remote range of a READ or WRITE, once the QP and the region both allow `access`.
@@ -47,14 +47,12 @@ pub(crate) fn admit(
     domain: Domain,
     memory: &impl Memory,
 ) -> Result<Sge, Refusal> {
-    let reth = packet.get::<Reth>().ok_or(Refusal::InvalidRequest)?;
-    let range = Sge {
-        address: reth.address.get(),
-        len: reth.len.get(),
-        key: Key(reth.rkey.get()),
-    };
+    let range = packet
+        .get()
+        .map(range_of)
+        .ok_or(Refusal::InvalidRequest(Flaw::Framing))?;
     if range.len > limits::MESSAGE_BYTES {
-        return Err(Refusal::InvalidRequest);
+        return Err(Refusal::InvalidRequest(Flaw::Framing));
     }
     if !attributes.access.contains(access) {
         return Err(Refusal::Access);
@@ -109,7 +107,9 @@ impl Inbound {
     ) -> Result<(), Refusal> {
         let queue = named_queue(packet, xrc_domain, host)
             .filter(|queue| !self.is_mid_message() || self.srq == Some(queue.srq))
-            .ok_or(Refusal::InvalidRequest)?;
+            .ok_or(Refusal::InvalidRequest(Flaw::NoSuchSrq(
+                packet.get::<XrcEth>().map_or(0, |eth| eth.srq.get()),
+            )))?;
         (self.srq, self.cq, self.domain.pd) = (Some(queue.srq), Some(queue.cq), queue.pd);
         Ok(())
     }
@@ -138,7 +138,7 @@ impl Inbound {
         let position = packet.opcode.position;
         let (size, mtu) = (packet.payload.len(), attributes.mtu.bytes());
         if size > mtu || size < mtu && !position.ends() {
-            return Err(Refusal::InvalidRequest);
+            return Err(Refusal::InvalidRequest(Flaw::PayloadLen(size)));
         }
         let message = match (packet.opcode.operation, position.starts(), self.message) {
             (Operation::Send, true, None) => Message::Send { len: 0 },
@@ -157,7 +157,7 @@ impl Inbound {
             }
             (Operation::Send, false, Some(message @ Message::Send { .. }))
             | (Operation::Write, false, Some(message @ Message::Write { .. })) => message,
-            _ => return Err(Refusal::InvalidRequest),
+            _ => return Err(Refusal::InvalidRequest(Flaw::Framing)),
         };
         let message = match message {
             Message::Send { len } => {
@@ -175,7 +175,7 @@ impl Inbound {
             Message::Write { mut rest, len } => {
                 let piece = rest.take(size as u32);
                 if piece.len as usize != size || position.ends() != (rest.len == 0) {
-                    return Err(Refusal::InvalidRequest);
+                    return Err(Refusal::InvalidRequest(Flaw::Framing));
                 }
                 let notifies = packet.get::<ImmDt>().is_some();
                 if notifies {
@@ -206,9 +206,35 @@ impl Inbound {
         Ok(())
     }
 
+    /// Gives the host the facts, unless a receive request has done so.
+    #[cold]
+    pub fn report(&self, refusal: Refusal, packet: &Packet, host: &mut impl Host) {
+        let of_atomic = |eth: &AtomicEth| Sge {
+            address: eth.address.get(),
+            len: size_of::<u64>() as u32,
+            key: Key(eth.rkey.get()),
+        };
+        if !matches!(refusal, Refusal::Receive(status) if status != Status::LocalAccess) {
+            host.report(Incident::Refused {
+                operation: packet.opcode.operation,
+                domain: self.domain,
+                remote: packet
+                    .get::<Reth>()
+                    .map(range_of)
+                    .or(packet.get().map(of_atomic)),
+                refusal,
+            });
+        }
+    }
+
     /// A WRITE with immediate data that has no access says so in the receive request that it
     /// would have taken, if there is one.
-    pub fn report(&mut self, refusal: Refusal, packet: &Packet, host: &mut impl Host) -> Refusal {
+    pub fn blame_receive(
+        &mut self,
+        refusal: Refusal,
+        packet: &Packet,
+        host: &mut impl Host,
+    ) -> Refusal {
         let notifies = packet.get::<ImmDt>().is_some();
         if refusal == Refusal::Access && notifies && self.claim_receive(host).is_ok() {
             self.fail(Status::LocalAccess, host)
@@ -225,8 +251,9 @@ impl Inbound {
         host: &mut impl Host,
     ) -> Result<(), Refusal> {
         self.claim_receive(host)?;
-        if self.receive.buffers().len() < (GRH_LEN + packet.payload.len()) as u64 {
-            return Err(self.fail(Status::LocalLength, host));
+        let needed = (GRH_LEN + packet.payload.len()) as u64;
+        if self.receive.buffers().len() < needed {
+            return Err(self.fail_for(Status::LocalLength, needed, host));
         }
         let len = self.fill(0, &envelope.grh(packet.wire_len()), host)?;
         let len = self.fill(len, packet.payload, host)?;
@@ -265,7 +292,7 @@ impl Inbound {
         let buffers = self.receive.buffers();
         let total = u64::from(len) + bytes.len() as u64;
         if total > buffers.len().min(limits::MESSAGE_BYTES.into()) {
-            return Err(self.fail(Status::LocalLength, host));
+            return Err(self.fail_for(Status::LocalLength, total, host));
         }
         match buffers.scatter(host.memory(), len, bytes) {
             Ok(()) => Ok(total as u32),
@@ -296,7 +323,22 @@ impl Inbound {
     }
 
     fn fail(&mut self, status: Status, host: &mut impl Host) -> Refusal {
+        self.fail_for(status, 0, host)
+    }
+
+    #[cold]
+    fn fail_for(&mut self, status: Status, needed: u64, host: &mut impl Host) -> Refusal {
         if let Some((id, cq)) = self.receive.id.take().zip(self.cq) {
+            if status != Status::Flushed {
+                let Buffers { domain, sges } = self.receive.buffers();
+                host.report(Incident::ReceiveFailed {
+                    id,
+                    domain,
+                    sges: sges.into(),
+                    status,
+                    needed,
+                });
+            }
             host.complete(
                 cq,
                 &Completion::new(id, self.domain.qpn, CompletionKind::Receive, status),

@@ -51,7 +51,7 @@ pub struct Sge {
 
 impl Sge {
     /// Splits `len` bytes off the front, or all that is left.
-    pub(crate) fn take(&mut self, len: u32) -> Self {
+    pub fn take(&mut self, len: u32) -> Self {
         let len = len.min(self.len);
         let front = Self { len, ..*self };
         self.address = self.address.wrapping_add(len.into());
@@ -69,7 +69,7 @@ pub enum Fault {
     OutOfRange,
     #[error("the region does not grant the access")]
     Forbidden,
-    #[error("the region's pages are no longer mapped")]
+    #[error("a page of the range is not mapped, or is read-only and write access is asked for")]
     Unmapped,
 }
 

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use rxe_rs_packet::{Envelope, Gid, Mtu, Operation, Packet, Psn, Qpn, Service};
+use rxe_rs_packet::{Envelope, Gid, Key, Mtu, Operation, Packet, Psn, Qpn, Service};
 
 use crate::flow::Congestion;
-use crate::inbound::{Inbound, Refusal};
+use crate::inbound::Inbound;
 use crate::rc::{Requester, Responder};
 use crate::send_queue::SendQueue;
 use crate::unreliable::Unreliable;
 use crate::{
-    AttributeMask, Attributes, Counter, CqId, Domain, Host, ModifyError, PostError, QpEvent, Route,
-    SendRequest, Sge, SrqId, State, Status,
+    AttributeMask, Attributes, Counter, CqId, Domain, Host, Incident, Mismatch, ModifyError,
+    PostError, QpEvent, Refusal, Route, SendRequest, Sge, SrqId, State, Status,
 };
 
 /// The most packets of one kind that a QP sends before others have their turn.
@@ -62,7 +62,7 @@ impl QpSpec {
         }
     }
 
-    pub(crate) fn domain(&self) -> Domain {
+    pub fn domain(&self) -> Domain {
         Domain {
             pd: self.pd,
             qpn: self.qpn,
@@ -89,7 +89,7 @@ pub struct QueuePair {
     requester: Requester,
     responder: Responder,
     unreliable: Unreliable,
-    heard_from_peer: bool,
+    requests_heard: u64,
     notice_sent_at: Option<Instant>,
 }
 
@@ -105,7 +105,7 @@ impl QueuePair {
             requester: Requester::default(),
             responder: Responder::default(),
             unreliable: Unreliable::default(),
-            heard_from_peer: false,
+            requests_heard: 0,
             notice_sent_at: None,
             spec,
         }
@@ -117,6 +117,25 @@ impl QueuePair {
 
     pub fn attributes(&self) -> &Attributes {
         &self.attributes
+    }
+
+    /// The sends and the receives of its own that have not completed.
+    pub fn pending(&self) -> (usize, usize) {
+        (self.send_queue.unfinished().len(), self.inbound.queue.len())
+    }
+
+    /// Whether one of those has a buffer with this key.
+    pub fn uses(&self, key: Key) -> bool {
+        let mut sges = self
+            .send_queue
+            .unfinished()
+            .flat_map(|wqe| self.send_queue.buffers(wqe).sges);
+        sges.any(|sge| sge.key == key) || self.inbound.queue.uses(key)
+    }
+
+    /// How many request packets have come from the peer.
+    pub fn requests_heard(&self) -> u64 {
+        self.requests_heard
     }
 
     /// An RC QP needs its route before it sends.
@@ -177,7 +196,7 @@ impl QueuePair {
         }
         self.send_queue.post(request, self.attributes.mtu, host)?;
         if matches!(state, State::SendError | State::Error) {
-            self.send_queue.flush(host);
+            self.flush(host);
         }
         Ok(())
     }
@@ -198,7 +217,7 @@ impl QueuePair {
         }
         self.inbound.post(id, sges)?;
         if self.attributes.state == State::Error {
-            self.inbound.flush(host);
+            self.flush(host);
         }
         Ok(())
     }
@@ -213,7 +232,32 @@ impl QueuePair {
         self.inbound.has_receive(host)
     }
 
+    #[inline]
+    fn mismatch(&self, packet: &Packet, source: Gid) -> Option<Mismatch> {
+        let Self {
+            spec, attributes, ..
+        } = self;
+        let is_for_other_end = spec.service == Service::Xrc
+            && packet.opcode.operation.is_response() == spec.xrc_domain.is_some();
+        Some(
+            if matches!(attributes.state, State::Reset | State::Init | State::Error) {
+                Mismatch::State(attributes.state)
+            } else if packet.opcode.service != spec.service || is_for_other_end {
+                Mismatch::Service
+            } else if !packet.bth.in_default_partition() {
+                Mismatch::Partition
+            } else if spec.service != Service::Ud && source != attributes.path.destination {
+                Mismatch::Source(source)
+            } else {
+                return None;
+            },
+        )
+    }
+
     pub fn handle_packet(&mut self, packet: &Packet, envelope: &Envelope, host: &mut impl Host) {
+        if let Some(cause) = self.mismatch(packet, envelope.source) {
+            return report_drop(packet, Counter::Foreign, cause, host);
+        }
         let Self {
             spec,
             attributes,
@@ -221,17 +265,11 @@ impl QueuePair {
             ..
         } = self;
         let connected = spec.service != Service::Ud;
-        if matches!(attributes.state, State::Reset | State::Init | State::Error)
-            || packet.opcode.service != spec.service
-            || spec.service == Service::Xrc
-                && packet.opcode.operation.is_response() == spec.xrc_domain.is_some()
-            || !packet.bth.in_default_partition()
-            || connected && envelope.source != attributes.path.destination
+        if connected
+            && attributes.state == State::ReadyToReceive
+            && self.requests_heard == 0
+            && !packet.opcode.operation.is_response()
         {
-            return host.count(Counter::Foreign);
-        }
-        if connected && attributes.state == State::ReadyToReceive && !self.heard_from_peer {
-            self.heard_from_peer = true;
             host.raise(QpEvent::Established);
         }
         if packet.opcode.operation.is_response() {
@@ -243,6 +281,7 @@ impl QueuePair {
             }
             return self.check_drained(host);
         }
+        self.requests_heard += 1;
         let outcome = match spec.service {
             Service::Rc | Service::Xrc => {
                 self.responder
@@ -253,6 +292,7 @@ impl QueuePair {
                 .receive(packet, envelope, attributes, inbound, host),
         };
         if let Err(refusal) = outcome {
+            self.inbound.report(refusal, packet, host);
             self.fail_receive(refusal, host);
         }
     }
@@ -309,6 +349,12 @@ impl QueuePair {
             .responder
             .transmit(self.spec.service, &self.attributes, host)
         {
+            host.report(Incident::Refused {
+                operation: Operation::ReadRequest,
+                domain: self.inbound.domain,
+                remote: None,
+                refusal,
+            });
             self.fail_receive(refusal, host);
         }
         let Self {
@@ -384,24 +430,48 @@ impl QueuePair {
         }
     }
 
+    #[cold]
     fn fail_send(&mut self, status: Status, host: &mut impl Host) {
+        if let Some(wqe) = self.send_queue.get(0) {
+            host.report(Incident::SendFailed {
+                id: wqe.id,
+                action: wqe.action,
+                len: wqe.len,
+                sges: self.send_queue.buffers(wqe).sges.into(),
+                status,
+                answers: self.requester.answers,
+            });
+        }
         self.send_queue.finish(status, host);
         if self.spec.service.is_reliable() {
             self.enter_error(host);
         } else {
             self.attributes.state = State::SendError;
-            self.send_queue.flush(host);
+            self.flush(host);
         }
     }
 
     fn fail_receive(&mut self, refusal: Refusal, host: &mut impl Host) {
         match refusal {
-            Refusal::InvalidRequest => host.raise(QpEvent::InvalidRequest),
+            Refusal::InvalidRequest(_) => host.raise(QpEvent::InvalidRequest),
             Refusal::Access => host.raise(QpEvent::AccessViolation),
             // A completion has told the program.
             Refusal::Receive(_) | Refusal::NoReceive => {}
         }
         self.enter_error(host);
+    }
+
+    /// In SQE, only the sends.
+    fn flush(&mut self, host: &mut impl Host) {
+        let (mut count, receives) = self.pending();
+        self.send_queue.flush(host);
+        if self.attributes.state == State::Error {
+            count += receives;
+            self.inbound.flush(host);
+        }
+        if count != 0 {
+            host.report(Incident::Flushed(count));
+        }
     }
 
     /// The responder keeps the answers that it owes.
@@ -411,10 +481,24 @@ impl QueuePair {
         }
         self.requester.stop(host);
         self.unreliable = Unreliable::default();
-        self.send_queue.flush(host);
-        self.inbound.flush(host);
+        self.flush(host);
         if self.spec.srq.is_some() {
             host.raise(QpEvent::LastWqeReached);
         }
     }
+}
+
+#[cold]
+pub(crate) fn report_drop(
+    packet: &Packet,
+    counter: Counter,
+    cause: Mismatch,
+    host: &mut impl Host,
+) {
+    host.count(counter);
+    host.report(Incident::Dropped {
+        service: packet.opcode.service,
+        operation: packet.opcode.operation,
+        cause,
+    });
 }

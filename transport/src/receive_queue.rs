@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use rxe_rs_packet::Key;
+
 use crate::memory::Buffers;
 use crate::{Domain, PostError, Sge};
 
@@ -60,6 +62,10 @@ impl ReceiveQueue {
         self.requests.is_empty()
     }
 
+    pub fn uses(&self, key: Key) -> bool {
+        self.sges.iter().any(|sge| sge.key == key)
+    }
+
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         if sges.len() > self.max_sges as usize {
             return Err(PostError::TooManySges {
@@ -68,7 +74,7 @@ impl ReceiveQueue {
             });
         }
         if self.len() == self.depth as usize {
-            return Err(PostError::Full(self.depth));
+            return Err(PostError::ReceivesFull(self.depth));
         }
         self.requests.push_back((id, sges.len()));
         sges.iter().for_each(|&sge| self.sges.push_back(sge));

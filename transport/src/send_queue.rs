@@ -20,7 +20,7 @@ pub(crate) fn psn(sequence: Sequence) -> Psn {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wqe {
-    id: u64,
+    pub id: u64,
     pub action: Action,
     pub flags: SendFlags,
     pub remote_srq: u32,
@@ -101,9 +101,7 @@ impl SendQueue {
         host: &impl Host,
     ) -> Result<(), PostError> {
         let (bytes, len, sge_count) = match request.payload {
-            _ if !request.action.sends_payload() && !request.action.fills_buffers() => {
-                (&[][..], 0, Some(0))
-            }
+            _ if !request.action.uses_buffers() => (&[][..], 0, Some(0)),
             Payload::Registered(sges) if sges.len() > self.max_sges as usize => {
                 return Err(PostError::TooManySges {
                     given: sges.len(),
@@ -198,6 +196,10 @@ impl SendQueue {
     /// The unfinished request that is `index` places after the oldest.
     pub fn get(&self, index: usize) -> Option<&Wqe> {
         self.wqes.get(self.finished + index)
+    }
+
+    pub fn unfinished(&self) -> impl ExactSizeIterator<Item = &Wqe> {
+        self.wqes.range(self.finished..)
     }
 
     /// Completes the oldest unfinished request. A failure is reported even if unsignalled.

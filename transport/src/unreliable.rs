@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use rxe_rs_packet::{Deth, Envelope, Packet, Psn, Qpn, Service};
 
-use crate::inbound::{Inbound, Refusal};
+use crate::inbound::Inbound;
 use crate::outbound::Outbound;
-use crate::qp::TURN_PACKETS;
+use crate::qp::{TURN_PACKETS, report_drop};
 use crate::send_queue::{SendQueue, Sequence};
-use crate::{Action, Attributes, Backlog, Counter, Host, QpSpec, State, Status};
+use crate::{Action, Attributes, Backlog, Counter, Host, Mismatch, QpSpec, Refusal, State, Status};
 
 #[derive(Debug, Default)]
 pub(crate) struct Unreliable {
@@ -85,7 +85,12 @@ impl Unreliable {
     ) -> Result<(), Refusal> {
         let placed = match packet.get::<Deth>() {
             Some(deth) if deth.qkey.get() != attributes.qkey => {
-                host.count(Counter::Foreign);
+                report_drop(
+                    packet,
+                    Counter::Foreign,
+                    Mismatch::Qkey(deth.qkey.get()),
+                    host,
+                );
                 return Ok(());
             }
             Some(deth) => {
@@ -99,7 +104,8 @@ impl Unreliable {
                 Ok(())
             }
             Ok(()) | Err(Refusal::Receive(_)) => placed,
-            Err(_) => {
+            Err(refusal) => {
+                inbound.report(refusal, packet, host);
                 inbound.abandon();
                 host.count(Counter::Undeliverable);
                 Ok(())
@@ -116,7 +122,15 @@ impl Unreliable {
     ) -> Result<(), Refusal> {
         let (psn, starts) = (packet.bth.psn(), packet.opcode.position.starts());
         if psn != self.expected {
-            host.count(Counter::OutOfSequenceRequest);
+            let cause = Mismatch::Psn {
+                expected: self.expected,
+                found: psn,
+            };
+            // A UC responder takes any PSN that starts a message.
+            match starts && !inbound.is_mid_message() {
+                true => host.count(Counter::OutOfSequenceRequest),
+                false => report_drop(packet, Counter::OutOfSequenceRequest, cause, host),
+            }
         }
         if psn != self.expected || starts {
             inbound.abandon();

@@ -77,13 +77,17 @@ impl Action {
         matches!(self, Self::Read { .. } | Self::Atomic { .. })
     }
 
+    pub fn uses_buffers(&self) -> bool {
+        self.sends_payload() || self.fills_buffers()
+    }
+
     /// Whether the request's payload is what it sends.
     pub fn sends_payload(&self) -> bool {
         !self.fetches() && self.operation().is_some()
     }
 
     /// `None` if it sends no packet.
-    pub(crate) fn operation(&self) -> Option<Operation> {
+    pub fn operation(&self) -> Option<Operation> {
         Some(match self.completion_kind() {
             CompletionKind::Send => Operation::Send,
             CompletionKind::Write => Operation::Write,
@@ -162,18 +166,24 @@ impl<'a> SendRequest<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PostError {
-    #[error("the queue is full at {0} work requests")]
+    #[error(
+        "the send queue is full at {0} work requests: a slot is free only once its completion, or a later one, is polled"
+    )]
     Full(u32),
-    #[error("a QP in state {0:?} does not take this work")]
+    #[error("the receive queue is full at {0} work requests: ask for a larger max_recv_wr")]
+    ReceivesFull(u32),
+    #[error("the QP is in {0}: sends need RTS, and receives at least INIT")]
     NotReady(State),
-    #[error("{given} SGEs are more than the queue's {most}")]
+    #[error("{given} SGEs are more than the queue's {most}: ask for more when you create it")]
     TooManySges { given: usize, most: u32 },
-    #[error("{given} bytes are more than the {most} that fit inline")]
+    #[error(
+        "{given} bytes are more than the {most} that fit inline: ask for a larger max_inline_data"
+    )]
     InlineTooLong { given: usize, most: u32 },
-    #[error("{0:?} QPs do not have this operation")]
+    #[error("{0} QPs do not have this operation, or a datagram has no address")]
     WrongService(Service),
     #[error("a READ or atomic cannot be inline")]
     InlineFetch,
-    #[error("the QP has no such queue of its own")]
+    #[error("the QP has no such queue of its own: post receives to its SRQ")]
     NoQueue,
 }

@@ -11,7 +11,7 @@ use rxe_rs_transport::cm::{CmError, ServiceRange};
 use super::{Cm, CmEventKind, HOP_LIMIT, Stage};
 use crate::port::is_link_local;
 use crate::sharing::{Claim, Member, Ports};
-use crate::{Error, Port, limits, link, system, tell_user};
+use crate::{Error, Kind, Port, Weight, explain, limits, link, system};
 
 /// Linux's default range.
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=60_999;
@@ -205,9 +205,11 @@ impl Cm {
                 self.raise(key, CmEventKind::AddressResolved, Vec::new());
             }
             Err(error) => {
-                if error.has_remedy() {
-                    tell_user(&error);
-                }
+                explain(
+                    Weight::Mistake,
+                    Kind::new("address", error.variety()),
+                    || format!("CM id {key}: RDMA_CM_EVENT_ADDR_ERROR for {peer}: {error}"),
+                );
                 self.raise(key, CmEventKind::AddressError(error.errno()), Vec::new());
             }
         }

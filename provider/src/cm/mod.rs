@@ -186,6 +186,7 @@ impl Cm {
     }
 
     fn raise(&mut self, key: u64, kind: CmEventKind, private_data: Vec<u8>) {
+        self.explain(key, kind);
         self.id(key).channel.push(CmEvent {
             id: key,
             kind,
@@ -212,10 +213,12 @@ impl Cm {
             .deadline()
             .into_iter()
             .chain(self.watch.deadline)
+            .chain(self.watch.again.as_ref().map(|(at, _)| *at))
             .min()
     }
 
     pub fn handle_timers(&mut self, now: Instant) {
+        self.probe_neighbours_again(now);
         self.manager.handle_timers(now);
         self.take_outputs(now);
     }

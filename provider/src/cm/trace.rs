@@ -1,4 +1,4 @@
-//! One line on stderr for each CM message and state change, when the user asks for it.
+//! What the CM tells the user: failures, the state of each id, and on request every message.
 
 use std::fmt::{Display, Write};
 
@@ -6,10 +6,50 @@ use rxe_rs_packet::mad::cm::{Message, reason};
 use rxe_rs_transport::Path;
 use rxe_rs_transport::cm::{CommId, Connection, Phase};
 
-use super::{Cm, Stage};
-use crate::tell_user;
+use super::{Cm, CmEventKind, Stage};
+use crate::{CmIdStatus, Kind, Weight, explain, tell_user};
 
 impl Cm {
+    pub(super) fn explain(&self, key: u64, kind: CmEventKind) {
+        let (weight, code, why) = match kind {
+            CmEventKind::Rejected(code) => {
+                let fix = match code {
+                    reason::INVALID_SERVICE_ID => ": start the server first, and check the port and its port space",
+                    reason::INVALID_MTU => ": give both interfaces the same MTU",
+                    reason::INVALID_GID => ": the server's --netdev must have that address",
+                    _ => "",
+                };
+                let weight = if code == reason::CONSUMER { Weight::Routine } else { Weight::Mistake };
+                (weight, code, format!("REJECTED with reason {code} ({}){fix}", reason::in_words(code)))
+            }
+            CmEventKind::ServiceRefused(status) => (Weight::Mistake, status.into(), format!("UNREACHABLE with status {status}: nothing listens on that UDP-space port, or it refused")),
+            CmEventKind::Unreachable => (Weight::Mistake, 0, "UNREACHABLE: no answer came: check that the peer runs, and that UDP reaches it (`rxe-rs doctor PEER`)".into()),
+            _ => return,
+        };
+        let peer = self.ids[&key]
+            .route
+            .peer
+            .map_or(String::new(), |peer| format!(" to {peer}"));
+        explain(weight, Kind::new("cm", code), || {
+            format!("CM id {key}{peer}: RDMA_CM_EVENT_{why}")
+        });
+    }
+
+    pub fn status(&self) -> Vec<CmIdStatus> {
+        let mut all = Vec::from_iter(self.ids.iter().map(|(&key, id)| CmIdStatus {
+            id: key,
+            state: match (id.stage, id.comm.and_then(|comm| self.manager.get(comm))) {
+                (_, Some(connection)) => format!("{:?}", connection.phase),
+                (Stage::Listening { .. }, _) => "Listening".into(),
+                (stage, _) => format!("{stage:?}"),
+            },
+            local: id.route.local,
+            peer: id.route.peer,
+        }));
+        all.sort_by_key(|id| id.id);
+        all
+    }
+
     pub(super) fn trace_stage(&self, key: u64) {
         if self.is_traced {
             let what = match self.ids[&key].stage {

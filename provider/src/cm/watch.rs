@@ -18,12 +18,15 @@ use crate::port::is_rxe_rs;
 use crate::sharing::Slot;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+const STEERING_TIME: Duration = Duration::from_millis(250);
 
 type Process = (Gid, Slot);
 
 #[derive(Default)]
 pub(super) struct Watch {
     pub deadline: Option<Instant>,
+    /// The slots of this host to ask about once more, and when.
+    pub again: Option<(Instant, Vec<Slot>)>,
     probed: Vec<CommId>,
     /// Each has lost one connection, so the next round asks about all of the others.
     suspects: HashSet<Process>,
@@ -55,7 +58,24 @@ impl Cm {
 
     /// A process on this host has ended, which needs no timer to notice. Asking through the
     /// socket puts the answer behind its last packets.
-    pub fn suspect_neighbour(&mut self, slot: Slot) {
+    pub fn suspect_neighbour(&mut self, slot: Slot, now: Instant) {
+        // The first question may yet be steered to its socket.
+        if self.probe_neighbour(slot) {
+            let (at, slots) = self.watch.again.get_or_insert((now, Vec::new()));
+            *at = now + STEERING_TIME;
+            slots.push(slot);
+        }
+    }
+
+    pub(super) fn probe_neighbours_again(&mut self, now: Instant) {
+        let due = self.watch.again.take_if(|(at, _)| *at <= now);
+        for slot in due.into_iter().flat_map(|(_, slots)| slots) {
+            self.probe_neighbour(slot);
+        }
+    }
+
+    /// Returns whether any connection depends on it.
+    fn probe_neighbour(&mut self, slot: Slot) -> bool {
         let ports = &self.ports;
         let is_affected = |connection: &&Connection| {
             peer_process(connection).is_some_and(|peer| peer.1 == slot && ports.have(peer.0.ip()))
@@ -67,8 +87,9 @@ impl Cm {
             .map(|connection| (connection.target.path, connection.rtu()))
             .collect();
         probes
-            .into_iter()
-            .for_each(|(path, probe)| self.send(path, 0, &probe));
+            .iter()
+            .for_each(|(path, probe)| self.send(*path, 0, probe));
+        !probes.is_empty()
     }
 
     pub(super) fn note_loss(&mut self, message: &Message, sender: Gid) {

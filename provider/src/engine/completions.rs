@@ -7,7 +7,7 @@ use rxe_rs_packet::Qpn;
 use rxe_rs_transport::{Completion, Status};
 
 use super::Owner;
-use crate::{AsyncEventKind, Device, Error, EventQueue, limits, lock};
+use crate::{AsyncEventKind, Device, Error, EventQueue, Kind, Weight, explain, limits, lock};
 
 /// Which completion raises the next event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,15 +45,15 @@ impl Completions {
     }
 
     /// Rounds up as NICs do, since programs have come to lean on the slack.
-    pub fn resize(&self, entries: u32) -> Result<(), Error> {
+    pub fn resize(&self, entries: u32, most: u32) -> Result<(), Error> {
         let mut contents = lock(&self.contents);
         limits::check(
             "CQ entries",
             entries,
             (contents.entries.len() as u32).max(1),
-            limits::CQ_ENTRIES,
+            most,
         )?;
-        contents.capacity = (entries + 1).next_power_of_two() - 1;
+        contents.capacity = ((entries + 1).next_power_of_two() - 1).min(most);
         Ok(())
     }
 
@@ -70,6 +70,12 @@ impl Completions {
         let mut contents = lock(&self.contents);
         if contents.has_overrun || contents.entries.len() == contents.capacity as usize {
             if !std::mem::replace(&mut contents.has_overrun, true) {
+                explain(Weight::Mistake, Kind::new("overrun", ()), || {
+                    format!(
+                        "a CQ of {} entries overruns with a completion of QP {}, so it raises IBV_EVENT_CQ_ERR and its QPs fail: poll sooner, or make it as large as its queues together",
+                        contents.capacity, completion.qpn
+                    )
+                });
                 self.owner.raise(AsyncEventKind::CqOverrun);
             }
             return None;

@@ -21,7 +21,7 @@ use crate::{Error, Port, Settings, lock};
 /// A program that waits for events polls a few times after each, and that is not busy polling.
 const POLLS_TO_TAKE_OVER: u32 = 32;
 /// The most posts that wait for the next poll.
-const BATCHED_POSTS: u32 = 32;
+const BATCHED_POSTS: u32 = 64;
 const LONGEST_LEAVE: Duration = Duration::from_millis(500);
 
 pub(super) struct Driven {
@@ -130,8 +130,15 @@ impl Driver {
     pub fn lock_to_post(&self) -> Result<Locked<'_>, Error> {
         let mut locked = self.lock_quietly()?;
         let earlier = locked.state.posts_since_poll;
+        // A burst of posts shows a thread that is at work on the device, as polling does.
+        if earlier != 0 {
+            self.note_poll(&locked.state);
+        }
         locked.state.posts_since_poll = earlier.wrapping_add(1);
-        locked.sends_on_drop = earlier.is_multiple_of(BATCHED_POSTS) || !self.standby.load(Relaxed);
+        locked.sends_on_drop = earlier == 0 || !self.standby.load(Relaxed);
+        if self.standby.load(Relaxed) && earlier != 0 && earlier.is_multiple_of(BATCHED_POSTS) {
+            self.take_turn(&mut locked.state);
+        }
         self.has_batched_posts.store(!locked.sends_on_drop, Relaxed);
         if locked.sends_on_drop {
             locked.resources.now = Instant::now();
@@ -217,24 +224,32 @@ impl Driver {
     pub fn poll(&self) -> u32 {
         let is_free = !self.is_inherited() && self.contenders.load(Relaxed) == 0;
         let state = is_free.then(|| self.try_state()).flatten();
-        state.map_or(u32::MAX, |mut state| self.take_turn(&mut state))
+        state.map_or(u32::MAX, |mut state| {
+            state.posts_since_poll = 0;
+            self.has_batched_posts.store(false, Relaxed);
+            self.take_turn(&mut state)
+        })
     }
 
-    fn take_turn(&self, state: &mut Driven) -> u32 {
-        let now = Instant::now();
+    #[inline]
+    fn note_poll(&self, state: &Driven) {
         let polls = self.polls.load(Relaxed).wrapping_add(1);
         self.polls.store(polls, Relaxed);
         let is_busy_polling =
             polls.wrapping_sub(self.polls_when_armed.load(Relaxed)) >= POLLS_TO_TAKE_OVER;
-        if !self.standby.load(Relaxed) && is_busy_polling && now >= state.watch_until {
+        if !self.standby.load(Relaxed)
+            && is_busy_polling
+            && state.engine.resources.now >= state.watch_until
+        {
             self.standby.store(state.thread.is_some(), Relaxed);
             self.ring();
         }
-        state.posts_since_poll = 0;
-        self.has_batched_posts.store(false, Relaxed);
+    }
 
+    fn take_turn(&self, state: &mut Driven) -> u32 {
+        state.engine.resources.now = Instant::now();
+        self.note_poll(state);
         let engine = &mut state.engine;
-        engine.resources.now = now;
         let had_output = engine.qps.is_ready();
         if had_output || engine.qps.owe_acks() {
             engine.transmit(true);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use rxe_rs_packet::{Envelope, ImmDt, Operation, Packet, Qpn, cnp};
-use rxe_rs_transport::{Counter, Host, QueuePair};
+use rxe_rs_transport::QueuePair;
 
 use super::{Qps, Resources};
 
@@ -123,7 +123,7 @@ impl Qps {
         });
         match delivered {
             Some(()) => resources.count_received(packet),
-            None => resources.count(Counter::UnknownQp),
+            None => resources.drop_stray(qpn, packet, envelope, self.has_had(qpn)),
         }
     }
 }

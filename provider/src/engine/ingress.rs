@@ -1,7 +1,7 @@
 //! Checks arriving packets, and brings each to its QP, its group, the CM or another process.
 
 use rxe_rs_packet::mad::QP1;
-use rxe_rs_packet::{Envelope, MULTICAST_QP, Packet, Service, cnp, icrc};
+use rxe_rs_packet::{Envelope, MULTICAST_QP, Packet, Qpn, Service, cnp, icrc};
 use rxe_rs_transport::{Counter, Host};
 
 use super::{Qps, Resources, Xrc};
@@ -9,6 +9,7 @@ use crate::cm::Cm;
 use crate::link::Datagram;
 use crate::mad::Agents;
 use crate::sharing::{Member, Slot};
+use crate::{Kind, Weight, explain};
 
 pub(super) struct Ingress<'a> {
     pub qps: &'a mut Qps,
@@ -41,7 +42,7 @@ impl Ingress<'_> {
             self.resources.count(Counter::Malformed);
         }
         for bytes in bytes.chunks(segment_len) {
-            self.handle_packet(&mut envelope, bytes, Way::Socket);
+            self.admit(&mut envelope, bytes, Way::Socket);
             // The packets of a batch most likely have consecutive IDs.
             envelope.id = envelope.id.wrapping_add(1);
         }
@@ -51,26 +52,67 @@ impl Ingress<'_> {
         self.handle_packet(&mut envelope, bytes, Way::Sound);
     }
 
-    pub fn handle_packet(&mut self, envelope: &mut Envelope, bytes: &[u8], way: Way) {
+    #[inline]
+    pub fn admit(&mut self, envelope: &mut Envelope, bytes: &[u8], way: Way) {
+        match self.resources.tap {
+            None => _ = self.handle_packet(envelope, bytes, way),
+            Some(_) => self.admit_tapped(envelope, bytes, way),
+        }
+    }
+
+    fn is_own(&self, qpn: Qpn) -> bool {
+        Slot::of(qpn) == self.member.slot() || qpn == QP1 || qpn == MULTICAST_QP
+    }
+
+    /// The packet's QP, unless that is another process's.
+    pub fn own_destination(&self, bytes: &[u8]) -> Option<Qpn> {
+        let packet = Packet::parse(bytes).ok();
+        let qpn = packet
+            .map(|packet| packet.bth.dest_qp())
+            .or_else(|| cnp::parse(bytes));
+        qpn.filter(|&qpn| self.is_own(qpn))
+    }
+
+    /// Returns false if the packet is not this process's to take or to drop.
+    pub fn handle_packet(&mut self, envelope: &mut Envelope, bytes: &[u8], way: Way) -> bool {
         let packet = Packet::parse(bytes).ok();
         let dest_qp = packet.map(|packet| packet.bth.dest_qp());
         let Some(qpn) = dest_qp.or_else(|| cnp::parse(bytes)) else {
-            return self.resources.count(Counter::Malformed);
+            return self.resources.drop_unread(
+                Counter::Malformed,
+                envelope,
+                "it is no RoCEv2 packet",
+            );
         };
         if (qpn == MULTICAST_QP) != envelope.destination.ip().is_multicast() {
-            return self.resources.count(Counter::Foreign);
+            return self.resources.drop_unread(
+                Counter::Foreign,
+                envelope,
+                "a multicast address and QP 0xffffff go only together",
+            );
         }
-        if Slot::of(qpn) != self.member.slot() && qpn != QP1 && qpn != MULTICAST_QP {
+        if !self.is_own(qpn) {
             let is_taken = packet.is_some_and(|packet| self.member.handle_probe(&packet))
                 || way == Way::Socket && self.member.pass_on(Slot::of(qpn), envelope, bytes);
-            if !is_taken {
-                self.resources.count(Counter::UnknownQp);
+            match packet {
+                _ if is_taken => {}
+                Some(packet) => self.resources.drop_stray(
+                    qpn,
+                    &packet,
+                    envelope,
+                    self.member.has_departed(Slot::of(qpn)),
+                ),
+                None => self.resources.count(Counter::UnknownQp),
             }
-            return;
+            return !is_taken;
         }
         if way != Way::Sound {
             let Some(id) = icrc::verify(envelope, bytes) else {
-                return self.resources.count(Counter::IcrcError);
+                return self.resources.drop_unread(
+                    Counter::IcrcError,
+                    envelope,
+                    "its ICRC is wrong: it was damaged, or NAT has changed its addresses",
+                );
             };
             envelope.id = id;
         }
@@ -78,10 +120,11 @@ impl Ingress<'_> {
             let taken = self.qps.with(qpn, self.resources, |qp, resources| {
                 qp.handle_notice(envelope.source, resources)
             });
-            return taken.unwrap_or_else(|| self.resources.count(Counter::UnknownQp));
+            taken.unwrap_or_else(|| self.resources.count(Counter::UnknownQp));
+            return true;
         };
         match qpn {
-            QP1 => self.handle_mad(packet, envelope, bytes, way != Way::Socket),
+            QP1 => return self.handle_mad(packet, envelope, bytes, way != Way::Socket),
             MULTICAST_QP => {
                 let mut index = 0;
                 while let Some(member) = self.qps.groups.member(envelope.destination, index) {
@@ -95,5 +138,40 @@ impl Ingress<'_> {
                 .qps
                 .deliver_or_hold(qpn, packet, bytes, envelope, self.resources),
         }
+        true
+    }
+}
+
+impl Resources {
+    #[cold]
+    fn drop_unread(&mut self, counter: Counter, envelope: &Envelope, why: &str) -> bool {
+        self.count(counter);
+        let text = || format!("a packet from {} is dropped: {why}", envelope.source.ip());
+        explain(Weight::Mistake, Kind::new("unread", counter as u8), text);
+        true
+    }
+
+    /// A packet for a QP that `has_gone` is the end of a teardown, and RC tells its own sender.
+    #[cold]
+    pub(super) fn drop_stray(
+        &mut self,
+        qpn: Qpn,
+        packet: &Packet,
+        envelope: &Envelope,
+        has_gone: bool,
+    ) {
+        self.count(Counter::UnknownQp);
+        let (service, operation) = (packet.opcode.service, packet.opcode.operation);
+        let weight = if has_gone || service.is_reliable() {
+            Weight::Routine
+        } else {
+            Weight::Mistake
+        };
+        explain(weight, Kind::new("stray", ()), || {
+            format!(
+                "a packet ({service} {operation}) from {} is dropped: this host has no QP {qpn}: check the QP number that the sender was given, and its byte order",
+                envelope.source.ip()
+            )
+        });
     }
 }

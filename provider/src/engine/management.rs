@@ -5,18 +5,19 @@ use std::time::Instant;
 use rxe_rs_packet::mad::cm::Message;
 use rxe_rs_packet::mad::{Mad, QKEY, QP1, class};
 use rxe_rs_packet::{
-    Deth, Envelope, Headers, Opcode, Operation, Packet, Position, Psn, Qpn, Service,
+    Bth, Deth, Envelope, Headers, Opcode, Operation, Packet, Position, Psn, Qpn, Service, icrc,
 };
-use rxe_rs_transport::{Counter, Host, Path};
+use rxe_rs_transport::{Counter, Fault, Host, Path};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Ingress, Resources};
 use crate::cm::{Cm, Recipient};
-use crate::link::{Link, Outbox, Prober};
+use crate::link::{Link, Prober};
 use crate::mad::{Agents, MadAddress};
 use crate::sharing::Slot;
 
 impl Ingress<'_> {
+    /// Returns false if it went to another process.
     #[cold]
     pub fn handle_mad(
         &mut self,
@@ -24,7 +25,7 @@ impl Ingress<'_> {
         envelope: &Envelope,
         bytes: &[u8],
         was_passed_on: bool,
-    ) {
+    ) -> bool {
         let deth = packet
             .get::<Deth>()
             .filter(|deth| deth.qkey.get() == QKEY && packet.bth.in_default_partition());
@@ -32,7 +33,8 @@ impl Ingress<'_> {
             .ok()
             .filter(|mad| mad.base_version == Mad::BASE_VERSION);
         let Some((mad, deth)) = mad.zip(deth) else {
-            return self.resources.count(Counter::MalformedMad);
+            self.resources.count(Counter::MalformedMad);
+            return true;
         };
         if mad.class != class::CM {
             let path = Path {
@@ -46,24 +48,28 @@ impl Ingress<'_> {
             };
             let recipient = match mad.is_response() {
                 _ if self.agents.receive(mad, path, peer) => {
-                    return self.resources.count_received(packet);
+                    self.resources.count_received(packet);
+                    return true;
                 }
                 _ if was_passed_on => Recipient::Us,
                 true => Recipient::Slot(Slot::of_comm_id((mad.transaction.get() >> 32) as u32)),
                 false => Recipient::Unknown,
             };
-            if !self.pass_on(recipient, envelope, bytes) {
+            let is_ours = !self.pass_on(recipient, envelope, bytes);
+            if is_ours {
                 self.resources.count(Counter::UnexpectedMad);
             }
-            return;
+            return is_ours;
         }
         let Some(message) = Message::parse(mad) else {
-            return self.resources.count(Counter::MalformedMad);
+            self.resources.count(Counter::MalformedMad);
+            return true;
         };
         let recipient = self
             .cm
             .recipient(&message, envelope.source, self.member, was_passed_on);
-        if !self.pass_on(recipient, envelope, bytes) {
+        let is_ours = !self.pass_on(recipient, envelope, bytes);
+        if is_ours {
             let counter = self.cm.handle_message(
                 &message,
                 mad.transaction.get(),
@@ -76,6 +82,7 @@ impl Ingress<'_> {
                 dropped => self.resources.count(dropped),
             }
         }
+        is_ours
     }
 
     /// Returns whether it went to another process.
@@ -89,16 +96,16 @@ impl Ingress<'_> {
     }
 }
 
-fn push(outbox: &mut Outbox, path: &Path, to: MadAddress, mad: &Mad) {
+const PACKET_LEN: usize = Bth::LEN + size_of::<Deth>() + size_of::<Mad>() + icrc::LEN;
+
+fn build(to: MadAddress, mad: &Mad, packet: &mut [u8]) -> Result<(), Fault> {
     let opcode = Opcode::new(Service::Ud, Operation::Send, Position::Only).expect("UD has SEND");
     let headers = Headers::new(opcode, to.qpn, Psn::default(), size_of::<Mad>()).with(Deth {
         qkey: to.qkey.into(),
         source_qp: QP1.get().into(),
     });
-    let _ = outbox.push(path, to.qpn, headers.packet_len(), |packet| {
-        headers.emit(packet).copy_from_slice(mad.as_bytes());
-        Ok(())
-    });
+    headers.emit(packet).copy_from_slice(mad.as_bytes());
+    Ok(())
 }
 
 #[inline]
@@ -108,8 +115,10 @@ pub(super) fn transmit(cm: &mut Cm, agents: &mut Agents, resources: &mut Resourc
             .next_mad()
             .map(|(path, mad)| (path, MadAddress::management(None), mad));
         if let Some((path, to, mad)) = of_cm.or_else(|| agents.outgoing.pop_front()) {
-            push(&mut resources.outbox, &path, to, &mad);
-            resources.count(Counter::Sent);
+            resources.running = QP1;
+            let _ = resources.push(&path, to.qpn, PACKET_LEN, |_, packet| {
+                build(to, &mad, packet)
+            });
         }
     }
 }
@@ -134,12 +143,10 @@ pub(super) fn handle_timers(
     let probes = cm.next_probes(&closed, now);
     let Some(prober) = prober else { return };
     for (path, mad) in probes {
-        push(
-            &mut prober.outbox,
-            &path,
-            MadAddress::management(None),
-            &mad,
-        );
+        let to = MadAddress::management(None);
+        let _ = prober
+            .outbox
+            .push(&path, QP1, PACKET_LEN, |packet| build(to, &mad, packet));
         prober.send();
     }
 }

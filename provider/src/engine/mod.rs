@@ -10,6 +10,7 @@ mod progress;
 mod qps;
 mod resources;
 mod schedule;
+mod tap;
 mod turn;
 mod xrc;
 
@@ -18,13 +19,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use rxe_rs_packet::{Qpn, Service};
-use rxe_rs_transport::{AttributeMask, Attributes, QpSpec, SrqId, State};
+use rxe_rs_transport::{AttributeMask, Attributes, Host, QpEvent, QpSpec, SrqId, State};
 
 use self::ingress::Ingress;
 use self::qps::Qps;
 use self::resources::Resources;
+use self::tap::Tap;
 use self::xrc::Xrc;
+use crate::capture::Capture;
 use crate::cm::Cm;
+use crate::faults::Faults;
 use crate::link::{Inlets, Link, Outbox, Prober, Receiver, Scope, Senders};
 use crate::mad::{Agents, Node};
 use crate::memory::Regions;
@@ -56,6 +60,7 @@ pub(crate) struct Engine {
     pub agents: Agents,
     pub xrc: Xrc,
     network: Option<Network>,
+    faults: Option<Arc<Faults>>,
     is_first_lane: bool,
     /// The last packet came by the same-host link.
     is_local: bool,
@@ -68,6 +73,7 @@ impl Engine {
         own: &Arc<KnownPort>,
         all: &KnownPorts,
         regions: Arc<Mutex<Regions>>,
+        faults: Option<Arc<Faults>>,
         lane: usize,
     ) -> Self {
         Self {
@@ -81,6 +87,7 @@ impl Engine {
             }),
             xrc: Xrc::default(),
             network: None,
+            faults,
             is_first_lane: lane == 0,
             is_local: false,
             socket_rest: 0,
@@ -109,6 +116,10 @@ impl Engine {
         member
             .ring_takers()
             .for_each(|(slot, peer)| self.resources.outlets.allow(slot, peer));
+        self.resources.tap = Tap::new(
+            self.faults.clone(),
+            settings.capture.as_deref().and_then(Capture::open),
+        );
         self.qps.slot = Some(member.slot());
         let news = Private::new(member.as_fd().try_clone_to_owned()?);
         let board = Board {
@@ -165,7 +176,19 @@ impl Engine {
         {
             network.link.serve_datagrams()?;
         }
-        Ok(self.qps.create(spec, owner))
+        let qpn = self.qps.create(spec, owner);
+        self.faults
+            .iter()
+            .for_each(|faults| faults.note_new_qp(qpn));
+        Ok(qpn)
+    }
+
+    pub fn fail_all(&mut self) {
+        for qpn in Vec::from_iter(self.qps.entries.keys().copied()) {
+            self.qps.with(qpn, &mut self.resources, |_, resources| {
+                resources.raise(QpEvent::Fatal)
+            });
+        }
     }
 
     /// An XRC target that is halfway through a message to it fails.

@@ -5,15 +5,17 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use rxe_rs_packet::{Gid, Qpn};
 use rxe_rs_transport::{
-    AttributeMask, Attributes, Backlog, Host, QpEvent, QpSpec, QueuePair, Route, State,
+    AttributeMask, Attributes, Backlog, Host, Incident, QpEvent, QpSpec, QueuePair, Route, State,
 };
 
 use super::groups::Groups;
 use super::held::Held;
+use super::resources::Raised;
 use super::schedule::{Listed, Schedule};
 use super::{Owner, Resources};
+use crate::explain::describe;
 use crate::sharing::Slot;
-use crate::{AsyncEventKind, Error, system};
+use crate::{AsyncEventKind, Error, QpStatus, explain, lock, system};
 
 pub(super) struct Entry {
     pub qp: QueuePair,
@@ -23,6 +25,8 @@ pub(super) struct Entry {
     /// The host that it is connected to.
     peer: Option<Gid>,
     listed: Listed,
+    /// What put it into the error state, unless the program did.
+    cause: Option<Box<str>>,
 }
 
 #[derive(Default)]
@@ -37,6 +41,7 @@ pub(crate) struct Qps {
     /// One of those has nothing in flight, so no ACK will bring its waiters a turn.
     has_idle_window: bool,
     last_number: Option<u16>,
+    numbers_used: u64,
 }
 
 impl Entry {
@@ -46,6 +51,7 @@ impl Entry {
         resources: &mut Resources,
         input: impl FnOnce(&mut QueuePair, &mut Resources) -> R,
     ) -> R {
+        resources.running = self.qp.spec().qpn;
         let result = input(&mut self.qp, resources);
         if !resources.raised.is_empty() {
             self.raise_events(resources);
@@ -56,17 +62,48 @@ impl Entry {
     #[cold]
     fn raise_events(&mut self, resources: &mut Resources) {
         while !resources.raised.is_empty() {
-            for event in std::mem::take(&mut resources.raised) {
+            for raised in std::mem::take(&mut resources.raised) {
+                let event = match raised {
+                    Raised::Event(event) => event,
+                    Raised::Incident(incident) => {
+                        self.explain(&incident, resources);
+                        continue;
+                    }
+                };
                 if event == QpEvent::Fatal {
                     if self.qp.attributes().state == State::Error {
                         continue;
                     }
+                    self.cause = Some("it raised IBV_EVENT_QP_FATAL".into());
                     self.qp.abort(resources);
                 }
                 self.owners
                     .iter()
                     .for_each(|owner| owner.raise(AsyncEventKind::Qp(event)));
             }
+        }
+    }
+
+    fn explain(&mut self, incident: &Incident, resources: &mut Resources) {
+        let description = describe(incident, &self.qp, self.cause.as_deref());
+        let text = || description.text(&lock(&resources.regions.table));
+        explain(description.weight(), description.kind(), text);
+        let is_of_packet = matches!(
+            incident,
+            Incident::Dropped { .. } | Incident::Refused { .. } | Incident::ReceiveFailed { .. }
+        );
+        if let Some(tap) = resources
+            .tap
+            .as_mut()
+            .filter(|tap| is_of_packet && tap.is_capturing())
+        {
+            tap.remark = Some(text());
+        }
+        if let Some(cause) = description.as_cause().filter(|_| {
+            self.cause.is_none()
+                && matches!(self.qp.attributes().state, State::Error | State::SendError)
+        }) {
+            self.cause = Some(cause.into());
         }
     }
 
@@ -98,6 +135,7 @@ impl Qps {
             .get_or_insert_with(|| system::random() as u16);
         let qpn = loop {
             *number = number.wrapping_add(1);
+            self.numbers_used += 1;
             if !self.entries.contains_key(&slot.qpn(*number)) {
                 break slot.qpn(*number);
             }
@@ -112,6 +150,7 @@ impl Qps {
             owners,
             route: None,
             peer: None,
+            cause: None,
             listed: Listed::default(),
         };
         self.entries.insert(spec.qpn, entry.into());
@@ -140,7 +179,7 @@ impl Qps {
             return;
         };
         self.groups.detach(None, qpn);
-        entry.qp.reset(resources);
+        entry.run(resources, |qp, resources| qp.reset(resources));
         entry.detach(resources);
     }
 
@@ -159,6 +198,7 @@ impl Qps {
             return Ok(());
         };
         let attributes = *entry.qp.attributes();
+        entry.cause.take_if(|_| attributes.state != State::Error);
         if attributes.state == State::Reset {
             entry.detach(resources);
         } else if mask.contains(AttributeMask::AV) {
@@ -186,8 +226,42 @@ impl Qps {
         Some(result)
     }
 
-    pub fn any(&self, is_wanted: impl Fn(&QueuePair) -> bool) -> bool {
-        self.entries.values().any(|entry| is_wanted(&entry.qp))
+    pub fn get(&self, qpn: Qpn) -> Option<&QueuePair> {
+        Some(&self.entries.get(&qpn)?.qp)
+    }
+
+    pub fn find(&self, is_wanted: impl Fn(&QueuePair) -> bool) -> Option<Qpn> {
+        let found = self.entries.iter().find(|(_, entry)| is_wanted(&entry.qp));
+        found.map(|(&qpn, _)| qpn)
+    }
+
+    /// Whether the number is one that we have given out.
+    pub(super) fn has_had(&self, qpn: Qpn) -> bool {
+        let age = self.last_number.unwrap_or(0).wrapping_sub(qpn.get() as u16);
+        self.slot == Some(Slot::of(qpn)) && u64::from(age) < self.numbers_used
+    }
+
+    pub(super) fn status(&self) -> Vec<QpStatus> {
+        let own = self
+            .entries
+            .values()
+            .filter(|entry| !entry.owners.is_empty());
+        let mut all = Vec::from_iter(own.map(|entry| {
+            let (spec, attributes, (sends, receives)) =
+                (entry.qp.spec(), entry.qp.attributes(), entry.qp.pending());
+            QpStatus {
+                qpn: spec.qpn.get(),
+                service: spec.service.to_string(),
+                state: attributes.state.to_string(),
+                peer: entry.peer.map(Gid::ip),
+                peer_qpn: entry.peer.map(|_| attributes.dest_qp.get()),
+                mtu: attributes.mtu.bytes(),
+                sends,
+                receives,
+            }
+        }));
+        all.sort_by_key(|qp| qp.qpn);
+        all
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -295,7 +369,7 @@ impl Qps {
             };
             if let Some(entry) = self.entries.get_mut(&qpn) {
                 entry.listed.owes_ack = false;
-                entry.qp.acknowledge(resources);
+                entry.run(resources, |qp, resources| qp.acknowledge(resources));
             }
         }
     }

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use rxe_rs_packet::{Gid, Headers, Packet, Qpn, cnp};
 use rxe_rs_transport::{
-    Attributes, Completion, Counter, CqId, Fault, Host, Pacer, Path, QpEvent, ReceiveQueue, Route,
-    SrqId, Window, XrcQueue,
+    Attributes, Completion, Counter, CqId, Fault, Host, Incident, Pacer, Path, QpEvent,
+    ReceiveQueue, Route, SrqId, Window, XrcQueue,
 };
 use slab::Slab;
 
 use super::Completions;
+use super::tap::Tap;
 use crate::link::{Outbox, Outlets};
 use crate::memory::{RegionCache, Regions};
 use crate::sharing::Slot;
@@ -78,6 +79,11 @@ pub(super) struct Peer {
     pub waiters: VecDeque<Qpn>,
 }
 
+pub(super) enum Raised {
+    Event(QpEvent),
+    Incident(Incident),
+}
+
 pub(crate) struct Resources {
     pub now: Instant,
 
@@ -96,7 +102,9 @@ pub(crate) struct Resources {
     pacer: Pacer,
     pub(super) socket_buffer: usize,
     /// Events of the QP that is running.
-    pub(super) raised: Vec<QpEvent>,
+    pub(super) raised: Vec<Raised>,
+    pub(super) running: Qpn,
+    pub(super) tap: Option<Box<Tap>>,
     /// How many completions there have been.
     pub(super) completed: u64,
 }
@@ -119,6 +127,8 @@ impl Resources {
             pacer: Pacer::new(socket_buffer, now),
             socket_buffer,
             raised: Vec::new(),
+            running: Qpn::default(),
+            tap: None,
             completed: 0,
         }
     }
@@ -158,15 +168,31 @@ impl Resources {
 
     /// Queues a packet on the link that reaches its QP. `build` writes all of it but the ICRC.
     #[inline]
-    fn push(
+    pub(super) fn push(
         &mut self,
         path: &Path,
         dest_qp: Qpn,
         len: usize,
         build: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
+        match self.tap {
+            None => self.push_untapped(path, dest_qp, len, None, build),
+            Some(_) => self.push_tapped(path, (self.running, dest_qp), len, build),
+        }
+    }
+
+    /// A packet that is to be damaged goes by UDP, where it has an ICRC.
+    #[inline]
+    pub(super) fn push_untapped(
+        &mut self,
+        path: &Path,
+        dest_qp: Qpn,
+        len: usize,
+        damage: Option<u32>,
+        build: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         let build = |packet: &mut [u8]| build(&self.regions, packet);
-        if self.outlets.reach(path.destination, dest_qp) {
+        if damage.is_none() && self.outlets.reach(path.destination, dest_qp) {
             let was_taken = self.outlets.push(path, dest_qp, len, build)?;
             self.counters[Counter::SentBytes as usize] += len as u64;
             self.count(if was_taken {
@@ -176,6 +202,7 @@ impl Resources {
             });
         } else {
             self.outbox.push(path, dest_qp, len, build)?;
+            damage.inspect(|&random| self.outbox.damage(len, random));
         }
         self.count(Counter::Sent);
         Ok(())
@@ -280,7 +307,7 @@ impl Host for Resources {
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {
         self.completed += 1;
         self.cq(cq).push(completion).unwrap_or_else(|| {
-            self.raised.push(QpEvent::Fatal);
+            self.raise(QpEvent::Fatal);
             u64::MAX
         })
     }
@@ -309,7 +336,11 @@ impl Host for Resources {
     }
 
     fn raise(&mut self, event: QpEvent) {
-        self.raised.push(event);
+        self.raised.push(Raised::Event(event));
+    }
+
+    fn report(&mut self, incident: Incident) {
+        self.raised.push(Raised::Incident(incident));
     }
 
     fn count(&mut self, counter: Counter) {

@@ -1,11 +1,13 @@
 //! One turn of an engine: what has arrived goes in, and what is ready goes out.
 
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rxe_rs_transport::Counter;
 
 use super::ingress::{Ingress, Way};
 use super::{Engine, Network, management};
+use crate::LaneStatus;
 use crate::link::{Inlets, Link};
 use crate::sharing::Tidings;
 
@@ -58,12 +60,17 @@ impl Engine {
             return Input::None;
         };
         ingress.qps.release_held(ingress.resources);
-        let local = inlets.receive(link.udp_port(), |envelope, bytes| {
-            ingress.handle_sound_packet(envelope, bytes)
+        let local = inlets.receive(link.udp_port(), |mut envelope, bytes| {
+            ingress.admit(&mut envelope, bytes, Way::Sound)
         });
         let datagrams = match rests {
             true => 0,
             false => link.receive(is_spinning, |datagram| ingress.handle_datagram(datagram)),
+        };
+        let late = if ingress.resources.tap.is_some() {
+            ingress.take_what_waited()
+        } else {
+            0
         };
         self.socket_rest = if rests {
             self.socket_rest - 1
@@ -71,7 +78,7 @@ impl Engine {
             SOCKET_REST
         };
         self.is_local = datagrams == 0 && (local != 0 || self.is_local);
-        if local + datagrams + self.handle_timers() == 0 {
+        if local + datagrams + late + self.handle_timers() == 0 {
             return Input::None;
         }
         self.show();
@@ -137,7 +144,7 @@ impl Engine {
             let outlets = &mut ingress.resources.outlets;
             match tidings {
                 Tidings::Packet(mut envelope, bytes) => {
-                    ingress.handle_packet(&mut envelope, bytes, Way::PassedOn)
+                    ingress.admit(&mut envelope, bytes, Way::PassedOn)
                 }
                 Tidings::Xrc(slot, note) => ingress.handle_xrc_note(slot, note),
                 Tidings::TakesRings(peer, slot) => outlets.allow(slot, Some(peer)),
@@ -146,11 +153,23 @@ impl Engine {
                         ingress.member.refuse_ring(peer);
                     }
                 }
+                Tidings::WantsStatus(peer) => {
+                    let counts = Counter::NAMES.iter().zip(ingress.resources.counters);
+                    let status = LaneStatus {
+                        netdev: ingress.agents.port().netdev.clone(),
+                        counters: counts.map(|(&name, count)| (name.into(), count)).collect(),
+                        qps: ingress.qps.status(),
+                        cm_ids: ingress.cm.status(),
+                    };
+                    let _ = status
+                        .to_file()
+                        .map(|file| ingress.member.send_status(peer, file.as_fd()));
+                }
                 Tidings::RingRefused(peer) => outlets.close(peer),
                 Tidings::Left(peer, slot) => {
                     outlets.close(peer);
                     inlets.abandon(peer);
-                    ingress.cm.suspect_neighbour(slot);
+                    ingress.cm.suspect_neighbour(slot, ingress.resources.now);
                     ingress.settle_loans_with(slot);
                 }
             }
@@ -166,6 +185,7 @@ impl Engine {
             || self.has_mads()
             || !self.resources.outbox.is_empty()
             || self.resources.outlets.need_flush()
+            || self.resources.tap.is_some()
     }
 
     #[inline]
@@ -196,6 +216,9 @@ impl Engine {
         for _ in 0..TURN_OUTBOXES {
             management::transmit(cm, agents, resources);
             qps.transmit(resources);
+            if resources.tap.is_some() {
+                resources.send_what_waited();
+            }
             if with_acks {
                 qps.acknowledge(resources);
             }
@@ -227,6 +250,7 @@ impl Engine {
             network.member.deadline(),
             self.cm.deadline(),
             self.agents.deadline(),
+            self.resources.tap.as_ref().and_then(|tap| tap.deadline()),
         ];
         deadlines.into_iter().flatten().min()
     }

@@ -9,7 +9,7 @@ use std::fs::File;
 
 use rustc_hash::FxHashMap;
 use rxe_rs_packet::{Envelope, Mtu, Packet, Psn, Qpn, RnrTimer, Service, XrcEth};
-use rxe_rs_transport::{Access, AttributeMask, Attributes, Path, QpEvent, QpSpec, State};
+use rxe_rs_transport::{Access, AttributeMask, Attributes, Host, Path, QpEvent, QpSpec, State};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -174,7 +174,7 @@ impl Ingress<'_> {
                 self.qps.with(qpn, self.resources, |qp, resources| {
                     qp.resume_responder(place);
                     if heard.step == step::GIVE_BACK_FAILED {
-                        resources.raised.push(QpEvent::Fatal);
+                        resources.raise(QpEvent::Fatal);
                     }
                 });
                 if is_latest == Some(true) {

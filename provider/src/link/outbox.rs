@@ -125,13 +125,25 @@ impl Outbox {
                 0
             }
         };
+        icrc::seal(&self.envelope(path, id), &mut self.bytes[self.len..][..len]);
+        self.len += len;
+    }
+
+    #[inline]
+    pub fn envelope(&self, path: &Path, id: u16) -> Envelope {
         let source_port = self.source_ports[usize::from(!path.source.is_ipv4())];
-        let envelope = Envelope {
+        Envelope {
             id,
             ..envelope_of(path, source_port, self.udp_port)
-        };
-        icrc::seal(&envelope, &mut self.bytes[self.len..][..len]);
-        self.len += len;
+        }
+    }
+
+    /// Spoils the packet that was pushed last, whose length is `len`.
+    pub fn damage(&mut self, len: usize, random: u32) {
+        if let Some(batch) = self.batches.last() {
+            let envelope = self.envelope(&batch.path, batch.segments - 1);
+            icrc::damage(&envelope, &mut self.bytes[self.len - len..self.len], random);
+        }
     }
 
     /// The batches of one send.

@@ -10,7 +10,7 @@ use rxe_rs_transport::Path;
 
 use super::{MadAddress, MadDelivery, MadError, MadFilter, Node};
 use crate::sharing::Slot;
-use crate::{Error, EventQueue, limits, system};
+use crate::{Error, EventQueue, Port, limits, system};
 
 /// Of one port, as with the kernel.
 const MOST_AGENTS: u32 = 32;
@@ -80,6 +80,10 @@ impl Agents {
             unanswered: Vec::new(),
             outgoing: VecDeque::new(),
         }
+    }
+
+    pub fn port(&self) -> Arc<Port> {
+        self.node.port()
     }
 
     fn has(&self, queue: &Queue, number: u32) -> bool {

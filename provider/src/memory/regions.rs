@@ -181,13 +181,17 @@ impl Regions {
             .ok_or(Fault::UnknownKey)
     }
 
+    /// Whatever has the key, and whether it is a window.
+    pub fn look_up(&self, key: Key) -> Option<(Region, bool)> {
+        let entry = self
+            .entries
+            .get(&index(key))
+            .filter(|entry| entry.key == key)?;
+        Some((entry.region, matches!(entry.role, Role::Window { .. })))
+    }
+
     /// What the key opens, and whether it is a window's.
-    pub(super) fn open(
-        &self,
-        domain: Domain,
-        key: Key,
-        access: Access,
-    ) -> Result<(Region, bool), Fault> {
+    pub fn open(&self, domain: Domain, key: Key, access: Access) -> Result<(Region, bool), Fault> {
         let Entry { region, role, .. } = self.find(domain, key)?;
         if let Role::Window { kind, bound } = *role {
             let is_open =

@@ -38,7 +38,8 @@ impl ProtectionDomain {
             .any(|engine| {
                 engine
                     .qps
-                    .any(|qp| qp.spec().pd == self.0.number && qp.attributes().qkey == UDP_QKEY)
+                    .find(|qp| qp.spec().pd == self.0.number && qp.attributes().qkey == UDP_QKEY)
+                    .is_some()
             });
         let own = port
             .gids

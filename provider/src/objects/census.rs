@@ -18,6 +18,8 @@ pub(crate) struct Census {
     pub(super) address_handles: usize,
     /// The bytes that are given out.
     pub(super) device_memory: usize,
+    /// The bytes that a NIC would have pinned.
+    pub(super) locked: u64,
     pub(super) xrc_domains: BTreeMap<FileId, Weak<Pd>>,
     groups: BTreeMap<Gid, BTreeSet<Qpn>>,
 }

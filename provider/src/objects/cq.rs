@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rxe_rs_transport::{Completion, CqId};
 
@@ -29,6 +30,9 @@ pub(super) struct Cq {
     pub id: CqId,
     completions: Arc<Completions>,
     pub lanes: LaneSet,
+    /// For strict mode: the size that was asked for, and the depths of its queues together.
+    pub asked: AtomicU32,
+    pub needed: AtomicU64,
 }
 
 impl Context {
@@ -43,7 +47,7 @@ impl Context {
             self.owner(tag),
             channel.map(|channel| channel.0.clone()),
         ));
-        completions.resize(entries)?;
+        completions.resize(entries, self.device().settings().limits.cq_entries)?;
         let cqs = &mut self.device().census()?.cqs;
         limits::check_room("CQs", cqs.len(), limits::CQS)?;
         let id = CqId(cqs.insert(()));
@@ -52,6 +56,8 @@ impl Context {
             id,
             completions,
             lanes: LaneSet::default(),
+            asked: entries.into(),
+            needed: 0.into(),
         })))
     }
 }
@@ -61,17 +67,12 @@ impl CompletionQueue {
     /// `take` runs under the CQ's lock, and so must not call the device.
     #[inline]
     pub fn poll(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
-        let Cq {
-            context,
-            completions,
-            lanes,
-            ..
-        } = &*self.0;
+        let Cq { context, lanes, .. } = &*self.0;
         let all = context.device().lanes();
-        let taken = completions.pop(most, &mut take)?;
+        let taken = self.take(most, &mut take)?;
         if taken == 0 {
             all.poll(lanes);
-            return completions.pop(most, take);
+            return self.take(most, take);
         }
         if taken < most && all.have_batched_posts(lanes) {
             all.poll(lanes);
@@ -80,8 +81,21 @@ impl CompletionQueue {
     }
 
     /// As [`Self::poll`], but takes only what is already there.
-    pub fn take(&self, most: usize, take: impl FnMut(&Completion)) -> Result<usize, Error> {
-        self.0.completions.pop(most, take)
+    #[inline]
+    pub fn take(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
+        let device = self.0.context.device();
+        let Some(strict) = device.strict() else {
+            return self.0.completions.pop(most, take);
+        };
+        let mut taken = Vec::new();
+        self.0
+            .completions
+            .pop(most, |completion| taken.push(*completion))?;
+        for completion in &taken {
+            strict.note_polled(device, completion);
+            take(completion);
+        }
+        Ok(taken.len())
     }
 
     /// Stamps later completions with [`Device::clock`](crate::Device::clock).
@@ -101,7 +115,10 @@ impl CompletionQueue {
     }
 
     pub fn resize(&self, entries: u32) -> Result<(), Error> {
-        self.0.completions.resize(entries)
+        let most = self.0.context.device().settings().limits.cq_entries;
+        self.0.completions.resize(entries, most)?;
+        self.0.asked.store(entries, Relaxed);
+        Ok(())
     }
 
     /// Whether any QP or XRC SRQ of it is left.

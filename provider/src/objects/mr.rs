@@ -10,7 +10,7 @@ use rxe_rs_transport::{Access, Fault, Memory, Remote, Sge};
 
 use super::pd::Pd;
 use crate::memory::{self, Region};
-use crate::{DeviceMemory, Error, ProtectionDomain};
+use crate::{Device, DeviceMemory, Error, ProtectionDomain};
 
 /// Memory of the program's to register.
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +84,26 @@ unsafe fn prepare(pd: &Pd, span: Span, access: Access) -> Result<Region, Error> 
     })
 }
 
+/// Keeps count of what a NIC would pin, as one region takes the place of another.
+fn relock(device: &Device, old: Option<&Region>, new: Option<&Region>) -> Result<(), Error> {
+    let (page, most) = (
+        rustix::param::page_size() as u64,
+        device.settings().limits.locked_bytes,
+    );
+    let bytes = |region: Option<&Region>| {
+        let pinned = region.filter(|region| !region.is_on_demand);
+        pinned.map_or(0, |region| {
+            (region.start as u64 % page + region.len).next_multiple_of(page)
+        })
+    };
+    let locked = &mut device.census()?.locked;
+    let total = *locked - bytes(old) + bytes(new);
+    *locked = (total <= most)
+        .then_some(total)
+        .ok_or(Error::LockedMemory(total, most))?;
+    Ok(())
+}
+
 impl ProtectionDomain {
     /// A zeroed region that owns its memory. Its addresses start at 0.
     pub fn alloc_mr(&self, len: usize, access: Access) -> Result<MemoryRegion, Error> {
@@ -139,7 +159,10 @@ impl ProtectionDomain {
         // SAFETY: the caller gives the span to the device until the region is dropped.
         unsafe {
             let region = prepare(&self.0, span, access)?;
-            let key = self.0.device().regions()?.insert(region)?;
+            let device = self.0.device();
+            relock(device, None, Some(&region))?;
+            let key = device.regions()?.insert(region);
+            let key = key.inspect_err(|_| _ = relock(device, Some(&region), None))?;
             Ok(MemoryRegion {
                 pd: self.0.clone(),
                 key,
@@ -254,7 +277,9 @@ impl MemoryRegion {
         // SAFETY: the caller's.
         unsafe {
             let region = prepare(&pd, span, access.unwrap_or(old.access))?;
-            pd.device().regions()?.replace(self.key, region)?;
+            relock(pd.device(), Some(&old), Some(&region))?;
+            let replaced = pd.device().regions()?.replace(self.key, region);
+            replaced.inspect_err(|_| _ = relock(pd.device(), Some(&region), Some(&old)))?;
             self.region = region;
         }
         self.pd = pd;
@@ -265,6 +290,10 @@ impl MemoryRegion {
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
         let device = self.pd.device();
+        device
+            .strict()
+            .inspect(|strict| strict.check_deregistration(device, self.key));
+        let _ = relock(device, Some(&self.region), None);
         if device
             .regions()
             .map(|mut regions| regions.remove(self.key))

@@ -1,15 +1,18 @@
 //! Queue pairs.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rxe_rs_packet::{Gid, Qpn, Service};
-use rxe_rs_transport::{AttributeMask, Attributes, Capacity, QpSpec, SendRequest, Sge};
+use rxe_rs_transport::{AttributeMask, Attributes, Capacity, QpSpec, SendRequest, Sge, State};
 
 use super::cq::Cq;
 use super::pd::Pd;
 use super::srq::Srq;
 use crate::engine::{Driver, Engine, Locked};
+use crate::limits::Limits;
 use crate::sharing::Slot;
+use crate::strict;
 use crate::{
     CompletionQueue, Device, Error, ProtectionDomain, SharedReceiveQueue, XrcDomain, limits,
 };
@@ -42,34 +45,24 @@ impl<'a> QpInit<'a> {
         }
     }
 
-    fn granted(&self) -> Result<Capacity, Error> {
+    fn granted(&self, most: &Limits) -> Result<Capacity, Error> {
         let asked = self.capacity;
-        let grant = |what, given, least: u32, most| {
-            limits::check(what, given, 0, most).map(|()| given.max(least))
+        let grant = |what, given, least: u32, most: u32| {
+            limits::check(what, given, 0, most).map(|()| given.max(least.min(most)))
         };
-        let own_receives = |granted| {
-            if self.srq.is_some() || self.service == Service::Xrc {
-                Ok(0)
-            } else {
-                granted
-            }
-        };
+        let has_receives = self.srq.is_none() && self.service != Service::Xrc;
+        let own = |granted| if has_receives { granted } else { Ok(0) };
         Ok(Capacity {
-            sends: grant("send work requests", asked.sends, 0, limits::WORK_REQUESTS)?,
-            send_sges: grant("send SGEs", asked.send_sges, 1, limits::SGES)?,
+            sends: grant("max_send_wr", asked.sends, 0, most.work_requests)?,
+            send_sges: grant("max_send_sge", asked.send_sges, 1, most.sges)?,
             inline: grant(
-                "inline bytes",
+                limits::INLINE_NAME,
                 asked.inline,
                 LEAST_INLINE,
-                limits::INLINE_BYTES,
+                most.inline_bytes,
             )?,
-            receives: own_receives(grant(
-                "receive work requests",
-                asked.receives,
-                0,
-                limits::WORK_REQUESTS,
-            ))?,
-            receive_sges: own_receives(grant("receive SGEs", asked.receive_sges, 1, limits::SGES))?,
+            receives: own(grant("max_recv_wr", asked.receives, 0, most.work_requests))?,
+            receive_sges: own(grant("max_recv_sge", asked.receive_sges, 1, most.sges))?,
         })
     }
 }
@@ -84,7 +77,9 @@ pub struct QueuePair {
     pd: Arc<Pd>,
     lane: usize,
     tag: u64,
-    _queues: Queues,
+    queues: Queues,
+    /// For strict mode: the depths of the send and the receive queue, once each has been used.
+    counted: [AtomicU32; 2],
 }
 
 impl ProtectionDomain {
@@ -110,7 +105,7 @@ impl ProtectionDomain {
             send_cq: Some(init.send_cq.0.id),
             receive_cq: Some(init.receive_cq.0.id),
             srq: srq.as_ref().map(|srq| srq.id),
-            capacity: init.granted()?,
+            capacity: init.granted(&device.settings().limits)?,
             signal_all: init.signal_all,
             port_mtu: device.port().active_mtu,
         };
@@ -144,7 +139,8 @@ impl XrcDomain {
             pd: self.0.clone(),
             lane: 0,
             tag,
-            _queues: (None, None),
+            queues: (None, None),
+            counted: Default::default(),
         })
     }
 }
@@ -165,14 +161,14 @@ fn choose_lane(device: &Device, queues: &Queues) -> Result<usize, Error> {
 /// Send requests that leave together when this is dropped. It holds the lock of the QP's lane.
 pub struct SendBatch<'a> {
     engine: Locked<'a>,
-    qpn: Qpn,
+    pair: &'a QueuePair,
 }
 
 impl SendBatch<'_> {
     /// Fails unless the queue has room for `count` more.
     pub fn reserve(&mut self, count: usize) -> Result<(), Error> {
         let Engine { qps, resources, .. } = &mut *self.engine;
-        qps.with(self.qpn, resources, |qp, host| {
+        qps.with(self.pair.qpn, resources, |qp, host| {
             qp.reserve_sends(count, host)
         })
         .transpose()?;
@@ -182,8 +178,14 @@ impl SendBatch<'_> {
     #[inline]
     pub fn post(&mut self, request: &SendRequest) -> Result<(), Error> {
         let Engine { qps, resources, .. } = &mut *self.engine;
-        qps.with(self.qpn, resources, |qp, host| qp.post_send(request, host))
-            .transpose()?;
+        qps.with(self.pair.qpn, resources, |qp, host| {
+            qp.post_send(request, host)
+        })
+        .transpose()?;
+        if let Some(strict) = self.pair.pd.device().strict() {
+            self.pair.note_use(0, self.pair.capacity.sends);
+            strict.note_post(&self.engine, self.pair.lane, self.pair.qpn, request);
+        }
         Ok(())
     }
 }
@@ -215,8 +217,18 @@ impl QueuePair {
             service: spec.service,
             capacity: spec.capacity,
             pd: pd.clone(),
-            _queues: queues,
+            queues,
+            counted: Default::default(),
         })
+    }
+
+    /// Programs ask for a queue that they never use, so one counts against its CQ only from here.
+    #[cold]
+    fn note_use(&self, queue: usize, depth: u32) {
+        if let (Some(cqs), 0) = (&self.queues.0, self.counted[queue].swap(depth, Relaxed)) {
+            let needed = cqs[queue].needed.fetch_add(depth.into(), Relaxed) + u64::from(depth);
+            strict::check_cq_size(cqs[queue].asked.load(Relaxed), needed);
+        }
     }
 
     pub fn qpn(&self) -> Qpn {
@@ -253,7 +265,34 @@ impl QueuePair {
                 active,
             });
         }
-        self.driver().lock()?.modify_qp(self.qpn, attributes, mask)
+        let device = self.pd.device();
+        let reads = [
+            (
+                AttributeMask::MAX_QP_RD_ATOMIC,
+                "max_rd_atomic",
+                attributes.max_rd_atomic,
+            ),
+            (
+                AttributeMask::MAX_DEST_RD_ATOMIC,
+                "max_dest_rd_atomic",
+                attributes.max_dest_rd_atomic,
+            ),
+        ];
+        for (_, name, given) in reads.into_iter().filter(|(bit, ..)| mask.contains(*bit)) {
+            limits::check(name, given.into(), 0, device.settings().limits.reads.into())?;
+        }
+        self.driver()
+            .lock()?
+            .modify_qp(self.qpn, attributes, mask)?;
+        if let Some(strict) = device.strict() {
+            let now = self.attributes()?;
+            if matches!(now.state, State::Reset | State::Error) {
+                strict.forget(self.qpn);
+            } else if mask.intersects(AttributeMask::RQ_PSN | AttributeMask::SQ_PSN) {
+                strict::compare_with_peer(device, self.qpn, &now);
+            }
+        }
+        Ok(())
     }
 
     /// Makes a UD QP receive a multicast group's datagrams. Attaching twice changes nothing.
@@ -296,7 +335,7 @@ impl QueuePair {
     pub fn send_batch(&self) -> Result<SendBatch<'_>, Error> {
         Ok(SendBatch {
             engine: self.driver().lock_to_post()?,
-            qpn: self.qpn,
+            pair: self,
         })
     }
 
@@ -313,12 +352,22 @@ impl QueuePair {
         })
         .transpose()?;
         engine.receive_was_posted();
+        if self.pd.device().strict().is_some() {
+            self.note_use(1, self.capacity.receives);
+        }
         Ok(())
     }
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
+        for (cq, counted) in self.queues.0.iter().flatten().zip(&self.counted) {
+            cq.needed.fetch_sub(counted.load(Relaxed).into(), Relaxed);
+        }
+        if let Some(strict) = self.pd.device().strict() {
+            strict.forget(self.qpn);
+            strict::withdraw(self.pd.device(), self.qpn);
+        }
         let owner = self.pd.context.owner(self.tag);
         let is_gone = self
             .driver()

@@ -54,8 +54,9 @@ impl ProtectionDomain {
         tag: u64,
         xrc: Option<(Arc<Pd>, Arc<Cq>)>,
     ) -> Result<SharedReceiveQueue, Error> {
-        limits::check("SRQ work requests", depth, 1, limits::WORK_REQUESTS)?;
-        limits::check("SRQ SGEs", max_sges, 0, limits::SGES)?;
+        let most = self.0.device().settings().limits;
+        limits::check("max_wr", depth, 1, most.work_requests)?;
+        limits::check("max_sge", max_sges, 0, most.sges)?;
         let max_sges = max_sges.max(1);
         let mut engine = self.0.lock()?;
         xrc.iter().for_each(|(_, cq)| cq.serve_from(0, &mut engine));
@@ -115,8 +116,13 @@ impl SharedReceiveQueue {
     pub fn resize(&self, depth: u32) -> Result<(), Error> {
         self.with(|srq| {
             let least = (srq.queue.len() as u32).max(srq.limit).max(1);
-            limits::check("SRQ work requests", depth, least, limits::WORK_REQUESTS)
-                .map(|()| srq.queue.resize(depth))
+            limits::check(
+                "max_wr",
+                depth,
+                least,
+                self.0.pd.device().settings().limits.work_requests,
+            )
+            .map(|()| srq.queue.resize(depth))
         })
     }
 

@@ -26,7 +26,7 @@ const SETTLING_TIME: Duration = Duration::from_millis(100);
 const UNKNOWN_INDEX: u8 = u8::MAX;
 
 /// Other releases may be members too, so these numbers never change meaning.
-mod kind {
+pub(super) mod kind {
     /// A newcomer names its slot.
     pub const HELLO: u8 = 1;
     /// Ends the answer to a hello, with the socket that the newcomer's slot had, if any.
@@ -41,6 +41,8 @@ mod kind {
     /// Only wakes the reader of a ring.
     pub const BELL: u8 = 7;
     pub const XRC: u8 = 8;
+    /// From a program that is no member, and back to it with a file.
+    pub const STATUS: u8 = 9;
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -76,6 +78,7 @@ pub(crate) enum Tidings<'a> {
     /// With no file if we had no descriptor left for it.
     Ring(PeerId, Option<File>),
     RingRefused(PeerId),
+    WantsStatus(PeerId),
     Left(PeerId, Slot),
 }
 
@@ -93,6 +96,7 @@ pub(crate) struct Member {
     peers: BTreeMap<PeerId, Peer>,
     /// Other slots' sockets, which we keep open so that ours keeps its index.
     held: BTreeMap<Slot, Private<OwnedFd>>,
+    departed: BTreeSet<Slot>,
     search: Search,
     is_searching: bool,
     search_at: Option<Instant>,
@@ -111,6 +115,7 @@ impl Member {
             index: None,
             peers: BTreeMap::new(),
             held: BTreeMap::new(),
+            departed: BTreeSet::new(),
             search: Search {
                 nonce: system::random(),
             },
@@ -214,30 +219,40 @@ impl Member {
         }
     }
 
-    /// Every member writes the whole program on each change, so the last to write knows the most.
+    /// Any member may write the group's program, so each makes sure that what it wrote still holds.
     fn steer(&self) {
+        const MOST_TRIES: usize = 4;
         let Some(socket) = &self.socket else { return };
-        let known = || {
-            let peers = self
+        self.ports
+            .iter()
+            .zip(self.index)
+            .for_each(|(ports, index)| ports.set_index(index));
+        let read = || {
+            let told = self
                 .peers
                 .values()
                 .filter_map(|peer| Some((peer.slot, peer.index?)));
-            self.index
-                .map(|index| (self.slot(), index))
-                .into_iter()
-                .chain(peers)
+            let indices: BTreeMap<_, _> = told
+                .chain(self.ports.iter().flat_map(Ports::indices))
+                .chain(self.index.map(|index| (self.slot(), index)))
+                .collect();
+            (
+                indices,
+                self.ports
+                    .as_ref()
+                    .map_or(Vec::new(), |ports| ports.listeners(MOST_LISTENERS)),
+            )
         };
-        let listeners = self
-            .ports
-            .as_ref()
-            .map_or(Vec::new(), |ports| ports.listeners(MOST_LISTENERS));
-        // Without a program, packets are passed on instead.
-        let _ = steer(
-            socket,
-            known(),
-            &listeners,
-            known().next().map(|(_, index)| index),
-        );
+        let mut known = read();
+        for _ in 0..MOST_TRIES {
+            let (indices, listeners) = &known;
+            let fallback = self.index.or(indices.values().next().copied());
+            // Without a program, packets are passed on instead.
+            let _ = steer(socket, indices.clone().into_iter(), listeners, fallback);
+            if std::mem::replace(&mut known, read()) == known {
+                return;
+            }
+        }
     }
 
     /// Takes a bounded amount of news.
@@ -247,10 +262,12 @@ impl Member {
             match self.mesh.next_news(&mut buffer) {
                 None => break,
                 Some(News::Left(peer)) => {
-                    let left = self.peers.remove(&peer);
+                    let Some(left) = self.peers.remove(&peer) else {
+                        continue;
+                    };
+                    self.departed.insert(left.slot);
                     self.steer();
-                    left.into_iter()
-                        .for_each(|left| deliver(self, Tidings::Left(peer, left.slot)));
+                    deliver(self, Tidings::Left(peer, left.slot));
                     self.doubt_index(now + SETTLING_TIME);
                 }
                 Some(News::Message { from, len, fd }) => {
@@ -265,6 +282,7 @@ impl Member {
                         (kind::XRC, _) => deliver(self, Tidings::Xrc(Slot(header.slot), body)),
                         (kind::RING, _) => deliver(self, Tidings::Ring(from, fd.map(File::from))),
                         (kind::RING_REFUSED, _) => deliver(self, Tidings::RingRefused(from)),
+                        (kind::STATUS, _) => deliver(self, Tidings::WantsStatus(from)),
                         (kind::BELL, _) => {}
                         _ => {
                             self.handle_message(from, &header, fd.map(Private::new), now);
@@ -320,7 +338,10 @@ impl Member {
                 if old.is_some_and(|old| Some(inode(&old)) != new) {
                     self.doubt_index(now + SETTLING_TIME);
                 }
-                self.steer();
+                // Otherwise the sender knew all that we do.
+                if self.ports.is_none() {
+                    self.steer();
+                }
             }
             _ => {}
         }
@@ -386,6 +407,14 @@ impl Member {
         self.tell(of, kind::BELL, None);
     }
 
+    pub fn has_departed(&self, slot: Slot) -> bool {
+        self.departed.contains(&slot)
+    }
+
+    pub fn send_status(&self, to: PeerId, status: BorrowedFd) {
+        self.tell(to, kind::STATUS, Some(status));
+    }
+
     pub fn other_slots(&self) -> BTreeSet<Slot> {
         self.peers.values().map(|peer| peer.slot).collect()
     }
@@ -411,6 +440,8 @@ impl Member {
         else {
             return;
         };
+        // The dead one's locks may have outlasted its connections.
+        self.steer();
         self.search.nonce = self.search.nonce.wrapping_add(1);
         self.is_searching = true;
         // An index only ever falls.

@@ -45,7 +45,7 @@ pub(super) struct Mesh {
     peers: Slab<Private<OwnedFd>>,
 }
 
-fn open() -> io::Result<Private<OwnedFd>> {
+pub(super) fn open() -> io::Result<Private<OwnedFd>> {
     Ok(Private::new(net::socket_with(
         AddressFamily::UNIX,
         SocketType::SEQPACKET,
@@ -54,10 +54,30 @@ fn open() -> io::Result<Private<OwnedFd>> {
     )?))
 }
 
-fn name(udp_port: u16, slot: u8) -> io::Result<SocketAddrUnix> {
+pub(super) fn name(udp_port: u16, slot: u8) -> io::Result<SocketAddrUnix> {
     Ok(SocketAddrUnix::new_abstract_name(
         format!("rxe-rs/{udp_port}/{slot}").as_bytes(),
     )?)
+}
+
+/// A message's length, and its descriptor if it has one.
+pub(super) fn receive(
+    socket: &OwnedFd,
+    buffer: &mut [u8],
+) -> Result<(usize, Option<OwnedFd>), Errno> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let message = net::recvmsg(
+        socket,
+        &mut [IoSliceMut::new(buffer)],
+        &mut control,
+        RecvFlags::CMSG_CLOEXEC,
+    )?;
+    let fd = control.drain().find_map(|item| match item {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    Ok((message.bytes, fd))
 }
 
 impl Mesh {
@@ -141,28 +161,11 @@ impl Mesh {
     }
 
     fn read(&mut self, from: PeerId, buffer: &mut [u8]) -> Option<News> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
         let peer = &**self.peers.get(from.0)?;
-        match net::recvmsg(
-            peer,
-            &mut [IoSliceMut::new(buffer)],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        ) {
+        match receive(peer, buffer) {
             // A reset comes once, before the messages that are still queued.
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNRESET) => None,
-            Ok(message) if message.bytes != 0 => {
-                let fd = control.drain().find_map(|item| match item {
-                    RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-                    _ => None,
-                });
-                Some(News::Message {
-                    from,
-                    len: message.bytes,
-                    fd,
-                })
-            }
+            Ok((len @ 1.., fd)) => Some(News::Message { from, len, fd }),
             _ => {
                 let _ = epoll::delete(&*self.epoll, peer);
                 self.peers.remove(from.0);

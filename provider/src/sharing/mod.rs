@@ -7,6 +7,7 @@
 //! the packet is passed on, and its owner finds its index again by probing.
 
 mod board;
+mod inquiry;
 mod member;
 mod mesh;
 mod ports;
@@ -15,6 +16,7 @@ mod steering;
 use rxe_rs_packet::Qpn;
 
 pub(crate) use board::{Board, OwnRow, Reading};
+pub(crate) use inquiry::ask_for_status;
 pub(crate) use member::{Member, Tidings};
 pub(crate) use mesh::PeerId;
 pub(crate) use ports::{Claim, Ports};

@@ -27,8 +27,9 @@ enum Region {
     Reusable,
     /// One byte for each listener, which says on what address and in which slot.
     Listeners,
-    /// One byte for each slot that listens by service ID.
-    Services,
+    /// One byte for each slot that listens by service ID, and after those one for each slot
+    /// that says its socket's index.
+    Slots,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -257,17 +258,41 @@ impl Ports {
     }
 
     pub fn set_listens_by_service_id(&self, listens: bool) -> io::Result<()> {
-        let byte = self.region(Region::Services).start + u64::from(self.slot.0);
+        let byte = self.region(Region::Slots).start + u64::from(self.slot.0);
         system::set_lock(&self.file, byte..byte + 1, listens)
     }
 
     /// The lowest other slot that listens by service ID, of all or of those above ours.
     pub fn next_service_slot(&self, only_above: bool) -> Option<Slot> {
+        let start = self.region(Region::Slots).start;
         let slots = self
-            .locked_bytes(self.region(Region::Services))
-            .take(256)
+            .locked_bytes(start..start + 256)
             .map(|byte| Slot(byte as u8));
         slots.filter(|&slot| !only_above || slot > self.slot).min()
+    }
+
+    fn seats(&self) -> Range<u64> {
+        let start = self.region(Region::Slots).start + (1 << 16);
+        start..start + (1 << 16)
+    }
+
+    pub(super) fn set_index(&self, index: u8) {
+        let own = self.seats().start + (u64::from(self.slot.0) << 8);
+        let (byte, end) = (own + u64::from(index), own + 256);
+        let _ = system::set_lock(&self.file, byte..byte + 1, true);
+        for other in [own..byte, byte + 1..end]
+            .into_iter()
+            .filter(|other| !other.is_empty())
+        {
+            let _ = system::set_lock(&self.file, other, false);
+        }
+    }
+
+    /// Each other slot's index, even if its news has not reached us.
+    pub(super) fn indices(&self) -> impl Iterator<Item = (Slot, u8)> {
+        self.locked_bytes(self.seats())
+            .take(512)
+            .map(|byte| (Slot((byte >> 8) as u8), byte as u8))
     }
 
     fn locked_bytes(&self, range: Range<u64>) -> impl Iterator<Item = u64> {

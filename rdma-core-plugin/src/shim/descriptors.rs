@@ -65,8 +65,8 @@ pub fn share(fd: BorrowedFd, descriptor: Descriptor) -> Result<OwnedFd> {
 
 pub fn list(fd: OwnedFd, descriptor: Descriptor) -> Result<OwnedFd> {
     let number = fd.as_raw_fd();
-    let (word, bit) = bit(number).ok_or(Errno(libc::EMFILE))?;
-    let identity = interpose::identity(number).ok_or(Errno(libc::EBADF))?;
+    let (word, bit) = bit(number).ok_or(Errno::new(libc::EMFILE))?;
+    let identity = interpose::identity(number).ok_or(Errno::new(libc::EBADF))?;
     if OWNER.swap(std::process::id(), Relaxed) == 0 {
         interpose::watch_forks(before_fork, in_parent, in_child);
     }

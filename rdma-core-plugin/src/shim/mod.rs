@@ -9,3 +9,5 @@ mod tree;
 mod ucma;
 mod umad;
 mod uverbs;
+
+pub use ucma::id_count as cm_id_count;

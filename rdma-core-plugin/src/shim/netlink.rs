@@ -48,7 +48,7 @@ unsafe fn libnl<F: Copy>(name: &CStr) -> Result<F> {
         }
         (!address.is_null())
             .then(|| mem::transmute_copy(&address))
-            .ok_or(Errno(libc::ENOSYS))
+            .ok_or(Errno::new(libc::ENOSYS))
     }
 }
 
@@ -102,7 +102,7 @@ unsafe fn announce(callback: Callback, argument: *mut c_void) -> Result<()> {
             let message = libnl::<unsafe extern "C" fn(*const u32) -> *mut c_void>(
                 c"nlmsg_convert",
             )?(words.as_ptr());
-            boundary::require(!message.is_null(), Errno(libc::ENOMEM))?;
+            boundary::require(!message.is_null(), Errno::new(libc::ENOMEM))?;
             callback(message, argument);
             libnl::<unsafe extern "C" fn(*mut c_void)>(c"nlmsg_free")?(message);
         }

@@ -73,7 +73,7 @@ pub fn redirect(path: &str, buffer: &mut PathBuffer) -> Result<Option<*const c_c
         Some(Place::Attribute(relative)) => tree::get()?.root.join(relative),
     };
     let (target, buffer) = (target.as_os_str().as_bytes(), buffer.write([0; _]));
-    require(target.len() < buffer.len(), Errno(libc::ENAMETOOLONG))?;
+    require(target.len() < buffer.len(), Errno::new(libc::ENAMETOOLONG))?;
     buffer[..target.len()].copy_from_slice(target);
     Ok(Some(buffer.as_ptr().cast()))
 }
@@ -91,7 +91,7 @@ pub fn open(path: &str, flags: c_int) -> Result<Option<OwnedFd>> {
         Some(Place::Attribute(relative)) => {
             require(
                 !flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE),
-                Errno(libc::EACCES),
+                Errno::new(libc::EACCES),
             )?;
             let attributes = sysfs::attributes(
                 &device::all()?,

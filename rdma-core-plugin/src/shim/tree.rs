@@ -43,10 +43,10 @@ pub fn get() -> Result<&'static Tree> {
             .find_map(|directory| plant(directory.join(&name), &devices).ok())
             .ok_or_else(|| {
                 tell_user("found no directory to write the device's files in: set TMPDIR to one");
-                Errno(libc::EROFS)
+                Errno::new(libc::EROFS)
             })
     });
-    tree.as_ref().map_err(|errno| *errno)
+    tree.as_ref().map_err(Errno::clone)
 }
 
 fn plant(root: PathBuf, devices: &[Device]) -> io::Result<Tree> {

@@ -33,7 +33,7 @@ impl From<MadError> for Errno {
     fn from(error: MadError) -> Self {
         match error {
             MadError::Device(error) => error.into(),
-            _ => INVALID,
+            _ => INVALID.because(error),
         }
     }
 }

@@ -8,7 +8,7 @@ use rxe_rs_verbs_abi::verbs::*;
 use super::domain::Pd;
 use super::handle;
 use super::object::Object;
-use crate::boundary::{INVALID, Result, input, pointer, require, status};
+use crate::boundary::{Call, INVALID, Result, input, pointer, status};
 use crate::device;
 
 pub type Ah = Object<ibv_ah, AddressHandle>;
@@ -17,7 +17,12 @@ pub fn path(device: &Device, address: &ibv_ah_attr) -> Result<Path> {
     if address.is_global == 0 {
         return Err(Error::NoGrh.into());
     }
-    require(address.port_num == device::PORT, INVALID)?;
+    ensure!(
+        address.port_num == device::PORT,
+        INVALID,
+        "port_num is {}, and the only port is 1",
+        address.port_num
+    )?;
     let ibv_global_route {
         dgid,
         sgid_index,
@@ -35,7 +40,7 @@ pub fn path(device: &Device, address: &ibv_ah_attr) -> Result<Path> {
 
 pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr) -> *mut ibv_ah {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
+    pointer(Call::ibv_create_ah, || unsafe {
         let (context, domain) = Pd::look_up_with_context(pd)?;
         let rust = match input(address)? {
             ibv_ah_attr {
@@ -61,8 +66,8 @@ pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr)
 
 pub unsafe extern "C" fn destroy_ah(ah: *mut ibv_ah) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
+    status(Call::ibv_destroy_ah, || unsafe {
         Ah::look_up(ah)?;
-        Ah::destroy(ah, drop)
+        Ah::destroy(ah)
     })
 }

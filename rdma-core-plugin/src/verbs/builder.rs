@@ -14,7 +14,7 @@ use super::address::Ah;
 use super::post::{remote, sges};
 use super::qp::Qp;
 use super::window::{binding, show_key};
-use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, contain, input, require};
+use crate::boundary::{Call, Errno, INVALID, Result, UNSUPPORTED, contain, input, require, serve};
 
 struct Staged {
     request: SendRequest<'static>,
@@ -60,11 +60,19 @@ pub fn send_ops(service: Service) -> u64 {
 
 impl Builder {
     fn last(&mut self) -> Result<&mut Staged> {
-        self.staged.last_mut().ok_or(INVALID)
+        self.staged
+            .last_mut()
+            .ok_or_else(|| INVALID.because("data or an address is set before any operation"))
     }
 
     fn set_sges(&mut self, sges: &[Sge], pair: &QueuePair) -> Result<()> {
-        require(sges.len() <= pair.capacity().send_sges as usize, INVALID)?;
+        ensure!(
+            sges.len() <= pair.capacity().send_sges as usize,
+            INVALID,
+            "{} SGEs are more than the queue's {}",
+            sges.len(),
+            pair.capacity().send_sges
+        )?;
         let start = self.sges.len();
         self.sges.extend_from_slice(sges);
         let last = self.last()?;
@@ -76,13 +84,15 @@ impl Builder {
         let total = buffers
             .iter()
             .fold(0usize, |total, buffer| total.saturating_add(buffer.length));
-        require(
+        ensure!(
             total <= pair.capacity().inline as usize && self.last()?.request.action.sends_payload(),
             INVALID,
+            "{total} bytes are more than the {} that fit inline, or the operation sends no data",
+            pair.capacity().inline
         )?;
         let start = self.inline.len();
         for buffer in buffers.iter().filter(|buffer| buffer.length != 0) {
-            require(!buffer.addr.is_null(), INVALID)?;
+            ensure!(!buffer.addr.is_null(), INVALID, "an inline buffer is NULL")?;
             // SAFETY: the verbs contract, by which inline data is readable.
             self.inline.extend_from_slice(unsafe {
                 slice::from_raw_parts(buffer.addr.cast(), buffer.length)
@@ -94,12 +104,14 @@ impl Builder {
     }
 
     unsafe fn post(&self, pair: &QueuePair) -> Result<()> {
-        self.error.map_or(Ok(()), Err)?;
-        require(
+        self.error.clone().map_or(Ok(()), Err)?;
+        ensure!(
             self.staged
                 .iter()
                 .all(|staged| staged.request.action.suits(pair.service())),
             INVALID,
+            "a {} QP lacks one of the operations, or a datagram has no address",
+            pair.service()
         )?;
         let mut batch = pair.send_batch()?;
         batch.reserve(self.staged.len())?;
@@ -133,9 +145,9 @@ unsafe fn build(c: *mut ibv_qp_ex, step: impl FnOnce(&mut Builder, &QueuePair) -
     unsafe {
         let Ok(qp) = Qp::get(c) else { return };
         qp.builder.with(|builder| {
-            builder.error = builder
-                .error
-                .or_else(|| contain(|| step(builder, &qp.pair)).err())
+            if builder.error.is_none() {
+                builder.error = contain(|| step(builder, &qp.pair)).err();
+            }
         });
     }
 }
@@ -145,9 +157,10 @@ unsafe fn begin(c: *mut ibv_qp_ex, action: impl FnOnce() -> Result<Action>) {
     // SAFETY: the verbs contract.
     unsafe {
         build(c, |builder, pair| {
-            require(
+            ensure!(
                 builder.staged.len() < pair.capacity().sends as usize,
-                Errno(libc::ENOMEM),
+                Errno::new(libc::ENOMEM),
+                "more requests are built than the send queue holds"
             )?;
             let flags = SendFlags::from_bits_truncate((*c).wr_flags as u8);
             let request = SendRequest::new((*c).wr_id, action()?, flags, Payload::Registered(&[]));
@@ -177,10 +190,13 @@ fn flush(from: Remote, len: usize, placement: u8, level: u8) -> Result<Action> {
     match level {
         IBV_FLUSH_RANGE => Ok(Action::Flush {
             from,
-            len: Some(len.try_into().map_err(|_| INVALID)?),
+            len: Some(
+                len.try_into()
+                    .map_err(|_| INVALID.because("a flush covers at most 4 GiB"))?,
+            ),
         }),
         IBV_FLUSH_MR => Ok(Action::Flush { from, len: None }),
-        _ => Err(INVALID),
+        _ => Err(INVALID.because("the flush level is unknown")),
     }
 }
 
@@ -190,7 +206,9 @@ unsafe fn finish(c: *mut ibv_qp_ex, posts: bool) -> Result<()> {
         let qp = Qp::get(c)?;
         let result = qp.builder.with(|builder| {
             let result = if posts {
-                contain(|| builder.post(&qp.pair))
+                serve(Call::ibv_wr_complete, || {
+                    builder.post(&qp.pair).map_err(|errno| qp.blame(errno))
+                })
             } else {
                 Ok(())
             };
@@ -236,7 +254,7 @@ pub fn functions() -> [usize; 22] {
         fn wr_send_tso() = begin(c, || Err(UNSUPPORTED));
         fn wr_set_ud_addr(ah: *mut ibv_ah, qpn: u32, qkey: u32) = build(c, |builder, _| {
             let action = &mut builder.last()?.request.action;
-            let Action::Send { immediate } = *action else { return Err(INVALID) };
+            let Action::Send { immediate } = *action else { return Err(INVALID.because("only a SEND takes an address")) };
             *action = Action::Datagram { to: Ah::get(ah)?.destination(Qpn::new(qpn), qkey), immediate };
             Ok(())
         });
@@ -245,7 +263,7 @@ pub fn functions() -> [usize; 22] {
         fn wr_set_inline_data(addr: *mut c_void, length: usize) =
             build(c, |builder, pair| builder.set_inline(&[ibv_data_buf { addr, length }], pair));
         fn wr_set_inline_data_list(count: usize, list: *const ibv_data_buf) = build(c, |builder, pair| {
-            require(count == 0 || !list.is_null(), INVALID)?;
+            ensure!(count == 0 || !list.is_null(), INVALID, "the list of buffers is NULL")?;
             builder.set_inline(if count == 0 { &[] } else { slice::from_raw_parts(list, count) }, pair)
         });
         fn wr_set_sge(lkey: u32, address: u64, len: u32) =
@@ -253,7 +271,7 @@ pub fn functions() -> [usize; 22] {
         fn wr_set_sge_list(count: usize, list: *const ibv_sge) =
             build(c, |builder, pair| builder.set_sges(sges(list, count.try_into().unwrap_or(-1))?, pair));
         fn wr_start() = Qp::get(c).map_or((), |qp| qp.builder.enter());
-        fn wr_complete() -> c_int = finish(c, true).err().map_or(0, |errno| errno.0);
+        fn wr_complete() -> c_int = finish(c, true).err().map_or(0, |errno| errno.code);
         fn wr_abort() = finish(c, false).unwrap_or(());
         fn wr_atomic_write(rkey: u32, address: u64, value: *const [u8; 8]) =
             begin(c, || Ok(Action::AtomicWrite { to: remote(rkey, address), value: input(value)? }));

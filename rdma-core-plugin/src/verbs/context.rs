@@ -1,20 +1,20 @@
 //! Opening and closing the device.
 
-use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
 use rustix::io::DupFlags;
 use rxe_rs_provider as provider;
 use rxe_rs_verbs_abi::verbs::*;
 
+use super::leaks;
 use super::library::Library;
-use super::object::Destructor;
+use super::object::Objects;
 use super::registration::ops_table;
-use crate::boundary::{Errno, INVALID, Result, enter, pointer, require};
+use crate::boundary::{Call, Errno, INVALID, Result, enter, pointer, require};
 use crate::shim::descriptors::{self, Descriptor};
 use crate::{device, lock};
 
@@ -27,8 +27,8 @@ pub struct Context {
     rust: Mutex<provider::Context>,
     device_index: usize,
     async_fd: RawFd,
-    /// By address. Closing the device destroys those that are left, as the kernel would.
-    pub objects: Mutex<BTreeMap<usize, Destructor>>,
+    /// Closing the device destroys those that are left, as the kernel would.
+    pub objects: Arc<Objects>,
     pub library: &'static Library,
     allocation: *mut c_void,
 }
@@ -54,7 +54,7 @@ impl Context {
     }
 
     pub unsafe fn of<'a>(context: *mut ibv_context) -> Result<&'a Self> {
-        require(!context.is_null(), INVALID)?;
+        ensure!(!context.is_null(), INVALID, "the context is NULL")?;
         // SAFETY: the verbs contract.
         Ok(unsafe { &*context.add(1).cast() })
     }
@@ -67,9 +67,9 @@ pub unsafe extern "C" fn alloc_context(
 ) -> *mut c_void {
     // SAFETY: libibverbs hands over `command`. The allocation is zeroed, and has room for our
     // state. The `ibv_context` in it starts with the only copy of `device`.
-    pointer(|| unsafe {
+    pointer(Call::ibv_open_device, || unsafe {
         let command = OwnedFd::from_raw_fd(command);
-        let library = Library::get().map_err(|_| Errno(libc::ENODEV))?;
+        let library = Library::get().map_err(|_| Errno::new(libc::ENODEV))?;
         let name = CStr::from_bytes_until_nul(&(*device).name).map_err(|_| INVALID)?;
         let (device_index, found) = device::find(device::name, name.to_bytes())?;
         let rust = found.create_context()?;
@@ -86,20 +86,22 @@ pub unsafe extern "C" fn alloc_context(
             0,
             DRIVER_ID_UNKNOWN,
         );
-        require(!allocation.is_null(), Errno(libc::ENOMEM))?;
+        require(!allocation.is_null(), Errno::new(libc::ENOMEM))?;
         let mut words = (0..VERBS_CONTEXT_ROOM / size_of::<usize>())
             .map(|index| allocation.cast::<*mut ibv_device>().add(index));
         let context = words
             .find(|word| word.read() == device)
-            .ok_or(Errno(libc::EIO))?
+            .ok_or(Errno::new(libc::EIO))?
             .cast::<ibv_context>();
         (*context).async_fd = events.into_raw_fd();
         (*context).num_comp_vectors = 1;
+        let objects = Arc::default();
+        leaks::watch(&objects);
         context.add(1).cast::<Context>().write(Context {
             rust: Mutex::new(rust),
             device_index,
             async_fd: (*context).async_fd,
-            objects: Mutex::default(),
+            objects,
             library,
             allocation,
         });
@@ -112,8 +114,9 @@ pub unsafe extern "C" fn free_context(context: *mut ibv_context) {
     // SAFETY: the verbs contract. Nothing uses the context or its objects after this.
     let _ = enter(|| unsafe {
         let state = ptr::read(Context::of(context)?);
-        for (address, destroy) in mem::take(&mut *lock(&state.objects)) {
-            destroy(address);
+        leaks::check_at_close(&state.objects);
+        for (address, class) in mem::take(&mut *lock(&state.objects)) {
+            (class.destroy)(address);
         }
         (state.library.uninit_context)(state.allocation);
         libc::free(state.allocation);

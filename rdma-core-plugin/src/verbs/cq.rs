@@ -8,9 +8,9 @@ use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
 
 use super::handle;
-use super::object::{Object, wait_until};
+use super::object::Object;
 use super::section::Section;
-use crate::boundary::{BUSY, Errno, INVALID, Result, contain, pointer, require, status};
+use crate::boundary::{BUSY, Call, Errno, INVALID, Result, pointer, serve, status};
 use crate::shim::descriptors::{self, Descriptor};
 
 /// Every CQ has the extended struct, which starts as the plain one does.
@@ -28,13 +28,21 @@ pub unsafe fn create(
     channel: *mut ibv_comp_channel,
     vector: c_int,
 ) -> Result<*mut ibv_cq_ex> {
-    require(vector == 0, INVALID)?;
+    ensure!(
+        vector == 0,
+        INVALID,
+        "comp_vector is {vector}, and num_comp_vectors is 1"
+    )?;
     // SAFETY: the verbs contract.
     unsafe {
         let channel = match channel.as_ref().map(|channel| descriptors::get(channel.fd)) {
             None => None,
             Some(Some(Descriptor::CompletionEvents(channel))) => Some(channel),
-            Some(_) => return Err(Errno(libc::EBADF)),
+            Some(_) => {
+                return Err(
+                    Errno::new(libc::EBADF).because("the channel is closed, or another device's")
+                );
+            }
         };
         Cq::create(context, |state, tag| {
             let queue = state.rust()?.create_cq(entries, channel.as_deref(), tag)?;
@@ -62,12 +70,15 @@ pub unsafe extern "C" fn create_cq(
     vector: c_int,
 ) -> *mut ibv_cq {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe { create(context, entries, channel, vector) }).cast()
+    pointer(Call::ibv_create_cq, || unsafe {
+        create(context, entries, channel, vector)
+    })
+    .cast()
 }
 
 pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, entries: u32) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
+    status(Call::ibv_resize_cq, || unsafe {
         let queue = &Cq::look_up(cq)?.queue;
         queue.resize(entries)?;
         (*cq).cqe = queue.capacity();
@@ -77,18 +88,13 @@ pub unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, entries: u32) -> c_int {
 
 pub unsafe extern "C" fn destroy_cq(cq: *mut ibv_cq) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
-        require(!Cq::look_up(cq)?.queue.is_in_use(), BUSY)?;
-        let acknowledged = || {
-            (*cq)
-                .comp_events_completed
-                .wrapping_add((*cq).async_events_completed)
-        };
-        Cq::destroy(cq, |read| {
-            wait_until(&raw mut (*cq).mutex, &raw mut (*cq).cond, || {
-                acknowledged() == read
-            })
-        })
+    status(Call::ibv_destroy_cq, || unsafe {
+        ensure!(
+            !Cq::look_up(cq)?.queue.is_in_use(),
+            BUSY,
+            "a QP or SRQ still uses the CQ: destroy that first"
+        )?;
+        Cq::destroy(cq)
     })
 }
 
@@ -99,20 +105,26 @@ pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -
         Notify::Solicited
     };
     // SAFETY: the verbs contract.
-    status(|| unsafe { Cq::get(cq).map(|cq| cq.queue.arm(notify)) })
+    status(Call::ibv_req_notify_cq, || unsafe {
+        Cq::get(cq).map(|cq| cq.queue.arm(notify))
+    })
 }
 
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut out: *mut ibv_wc) -> c_int {
     // SAFETY: the verbs contract. `out` has room for `most`.
-    let polled = contain(|| unsafe {
-        let most = usize::try_from(most).map_err(|_| INVALID)?;
-        require(most == 0 || !out.is_null(), INVALID)?;
+    let polled = serve(Call::ibv_poll_cq, || unsafe {
+        let most = usize::try_from(most).map_err(|_| INVALID.because("num_entries is negative"))?;
+        ensure!(
+            most == 0 || !out.is_null(),
+            INVALID,
+            "the array for completions is NULL"
+        )?;
         Ok(Cq::get(cq)?.queue.poll(most, |completion| {
             out.write(work_completion(completion));
             out = out.add(1);
         })?)
     });
-    polled.map_or_else(|errno| -errno.0, |count| count as c_int)
+    polled.map_or_else(|errno| -errno.code, |count| count as c_int)
 }
 
 #[inline]

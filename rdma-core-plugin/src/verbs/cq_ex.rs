@@ -8,7 +8,7 @@ use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::cq::{self, Cq, CqState, work_completion};
-use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, contain, pointer, require};
+use crate::boundary::{Call, Errno, INVALID, Result, UNSUPPORTED, null, pointer, require, serve};
 
 const TIMESTAMPS: u64 =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
@@ -18,11 +18,13 @@ pub unsafe extern "C" fn create_cq_ex(
     init: *const ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
-        let init = init.as_ref().ok_or(INVALID)?;
-        require(
+    pointer(Call::ibv_create_cq, || unsafe {
+        let init = init.as_ref().ok_or_else(null::<ibv_cq_init_attr_ex>)?;
+        ensure!(
             init.comp_mask & !(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) == 0,
             INVALID,
+            "comp_mask {:#x} has unknown bits",
+            init.comp_mask
         )?;
         let flags = if init.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS == 0 {
             0
@@ -89,12 +91,14 @@ fn wallclock(completion: &Completion) -> u64 {
 unsafe fn advance(c: *mut ibv_cq_ex, cq: &CqState, drives: bool) -> Result<()> {
     let mut next = None;
     let take = |completion: &Completion| next = Some(*completion);
-    if drives {
-        cq.queue.poll(1, take)?
-    } else {
-        cq.queue.take(1, take)?
-    };
-    let completion = next.ok_or(Errno(libc::ENOENT))?;
+    serve(Call::ibv_poll_cq, || {
+        Ok(if drives {
+            cq.queue.poll(1, take)?
+        } else {
+            cq.queue.take(1, take)?
+        })
+    })?;
+    let completion = next.ok_or(Errno::new(libc::ENOENT))?;
     // SAFETY: the caller's.
     unsafe {
         ((*c).status, (*c).wr_id) = (completion.status as u32, completion.id);
@@ -108,17 +112,17 @@ unsafe extern "C" fn start_poll(c: *mut ibv_cq_ex, _: *const c_void) -> c_int {
     let started = unsafe {
         Cq::get(c).and_then(|cq| {
             cq.current.enter();
-            contain(|| advance(c, cq, true)).inspect_err(|_| cq.current.leave())
+            advance(c, cq, true).inspect_err(|_| cq.current.leave())
         })
     };
-    started.err().map_or(0, |errno| errno.0)
+    started.err().map_or(0, |errno| errno.code)
 }
 
 unsafe extern "C" fn next_poll(c: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verbs contract, by which this thread has started a poll.
-    contain(|| unsafe { advance(c, Cq::get(c)?, false) })
+    unsafe { Cq::get(c).and_then(|cq| advance(c, cq, false)) }
         .err()
-        .map_or(0, |errno| errno.0)
+        .map_or(0, |errno| errno.code)
 }
 
 unsafe extern "C" fn end_poll(c: *mut ibv_cq_ex) {

@@ -39,6 +39,7 @@ pub fn claim_async_event(context: &Context) -> Option<ib_uverbs_async_event_desc
                 (IBV_EVENT_QP_LAST_WQE_REACHED, Qp::count_event)
             }
             AsyncEventKind::Qp(QpEvent::Drained) => (IBV_EVENT_SQ_DRAINED, Qp::count_event),
+            AsyncEventKind::DeviceFatal => return of_port(IBV_EVENT_DEVICE_FATAL),
             AsyncEventKind::PortUp => return of_port(IBV_EVENT_PORT_ACTIVE),
             AsyncEventKind::PortDown => return of_port(IBV_EVENT_PORT_ERR),
             AsyncEventKind::GidsChanged => return of_port(IBV_EVENT_GID_CHANGE),

@@ -3,8 +3,8 @@
 
 use rxe_rs_verbs_abi::verbs::*;
 
-use super::object::Object;
-use crate::boundary::{Errno, Result, require};
+use super::object::{Object, Verbs};
+use crate::boundary::{Errno, Result};
 
 /// The handle of the object that has this tag.
 pub fn of(tag: u64) -> u32 {
@@ -30,7 +30,7 @@ macro_rules! named {
 
 named!(ibv_ah, ibv_cq, ibv_mr, ibv_mw, ibv_pd, ibv_qp, ibv_srq);
 
-impl<C: 'static, R: 'static> Object<C, R> {
+impl<C: Verbs, R: 'static> Object<C, R> {
     /// As [`Self::get`], for a call that is not on the fast path.
     pub unsafe fn look_up<'a, P: Named>(pointer: *mut P) -> Result<&'a R> {
         // SAFETY: the verbs contract.
@@ -43,9 +43,10 @@ impl<C: 'static, R: 'static> Object<C, R> {
         // SAFETY: the verbs contract. A null pointer fails before it is read.
         unsafe {
             let (context, rust) = Self::with_context(pointer)?;
-            require(
+            ensure!(
                 P::name(pointer) == (context, of(pointer.addr() as u64)),
-                Errno(libc::ENOENT),
+                Errno::new(libc::ENOENT),
+                "the program has overwritten the object's handle or context"
             )?;
             Ok((context, rust))
         }

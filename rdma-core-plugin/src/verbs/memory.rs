@@ -13,7 +13,7 @@ use super::domain::Pd;
 use super::handle;
 use super::object::Object;
 use super::post::sges;
-use crate::boundary::{BUSY, INVALID, Result, UNSUPPORTED, input, pointer, require, status};
+use crate::boundary::{BUSY, Call, INVALID, Result, UNSUPPORTED, input, pointer, require, status};
 
 type Mr = Object<verbs_mr, MemoryRegion>;
 type Dm = Object<ibv_dm, DeviceMemory>;
@@ -24,7 +24,11 @@ fn region_access(flags: u32) -> Result<Access> {
         | IBV_ACCESS_HUGETLB
         | IBV_ACCESS_OPTIONAL_RANGE;
     require(flags & IBV_ACCESS_FLUSH_PERSISTENT == 0, UNSUPPORTED)?;
-    Access::from_bits(flags & !NOT_RIGHTS).ok_or(INVALID)
+    Access::from_bits(flags & !NOT_RIGHTS).ok_or_else(|| {
+        INVALID.because(format_args!(
+            "the access flags {flags:#x} have unknown bits"
+        ))
+    })
 }
 
 unsafe fn wrap(
@@ -59,11 +63,12 @@ pub unsafe extern "C" fn reg_mr(
     iova: u64,
     flags: u32,
 ) -> *mut ibv_mr {
-    pointer(|| {
+    pointer(Call::ibv_reg_mr, || {
         // A NIC maps whole pages.
-        require(
+        ensure!(
             (addr.addr() ^ iova as usize).is_multiple_of(rustix::param::page_size()),
             INVALID,
+            "the address {addr:p} and the iova {iova:#x} must have the same offset in a page"
         )?;
         let mut span = Span::new(
             addr.cast(),
@@ -98,9 +103,9 @@ pub unsafe extern "C" fn rereg_mr(
     flags: u32,
 ) -> c_int {
     // SAFETY: the verbs contract, by which the program gives the span to the device.
-    status(|| unsafe {
+    status(Call::ibv_rereg_mr, || unsafe {
         Mr::look_up(mr)?;
-        require(changes != 0, INVALID)?;
+        ensure!(changes != 0, INVALID, "the flags name no change")?;
         let pd = (changes & IBV_REREG_MR_CHANGE_PD != 0)
             .then(|| Pd::look_up(pd))
             .transpose()?;
@@ -115,9 +120,13 @@ pub unsafe extern "C" fn rereg_mr(
 
 pub unsafe extern "C" fn dereg_mr(mr: *mut ibv_mr) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
-        require(!Mr::look_up(mr)?.is_in_use(), BUSY)?;
-        Mr::destroy(mr, drop)
+    status(Call::ibv_dereg_mr, || unsafe {
+        ensure!(
+            !Mr::look_up(mr)?.is_in_use(),
+            BUSY,
+            "a memory window is bound to the MR: invalidate or free that first"
+        )?;
+        Mr::destroy(mr)
     })
 }
 
@@ -132,13 +141,14 @@ pub unsafe extern "C" fn advise_mr(
         IBV_ADVISE_MR_ADVICE_PREFETCH => (Access::empty(), true),
         IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => (Access::LOCAL_WRITE, true),
         IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => (Access::empty(), false),
-        _ => return UNSUPPORTED.0,
+        _ => return UNSUPPORTED.code,
     };
     // SAFETY: the verbs contract.
-    status(|| unsafe {
-        require(
+    status(Call::ibv_advise_mr, || unsafe {
+        ensure!(
             flags & !IBV_ADVISE_MR_FLAG_FLUSH == 0 && count != 0 && !list.is_null(),
             INVALID,
+            "the list is empty, or the flags are unknown"
         )?;
         (0..count as usize).try_for_each(|index| {
             Ok(Pd::look_up(pd)?.prefetch(sges(list.add(index), 1)?, access, faults_in)?)
@@ -151,11 +161,12 @@ pub unsafe extern "C" fn alloc_dm(
     wanted: *const ibv_alloc_dm_attr,
 ) -> *mut ibv_dm {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
+    pointer(Call::ibv_alloc_dm, || unsafe {
         let wanted = input(wanted)?;
-        require(
+        ensure!(
             wanted.comp_mask == 0 && wanted.log_align_req <= rustix::param::page_size().ilog2(),
             INVALID,
+            "comp_mask must be 0, and the alignment at most a page"
         )?;
         let (memcpy_to_dm, memcpy_from_dm) = (
             memcpy_to_dm as *const () as usize,
@@ -176,9 +187,10 @@ pub unsafe extern "C" fn alloc_dm(
 
 /// A NIC's memory is reached in words of four bytes.
 fn check_copy(host: *const c_void, offset: u64, len: usize) -> Result<()> {
-    require(
+    ensure!(
         !host.is_null() && (offset | len as u64).is_multiple_of(4) && len <= i32::MAX as usize,
         INVALID,
+        "offset {offset} and length {len} must be multiples of 4, and the buffer not NULL"
     )
 }
 
@@ -189,7 +201,7 @@ unsafe extern "C" fn memcpy_to_dm(
     len: usize,
 ) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
+    status(Call::ibv_memcpy_to_dm, || unsafe {
         check_copy(from, offset, len)?;
         Ok(Dm::get(dm)?.write(offset, slice::from_raw_parts(from.cast(), len))?)
     })
@@ -202,7 +214,7 @@ unsafe extern "C" fn memcpy_from_dm(
     len: usize,
 ) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
+    status(Call::ibv_memcpy_from_dm, || unsafe {
         check_copy(to, offset, len)?;
         Ok(Dm::get(dm)?.read(offset, slice::from_raw_parts_mut(to.cast(), len))?)
     })
@@ -216,10 +228,11 @@ pub unsafe extern "C" fn reg_dm_mr(
     flags: u32,
 ) -> *mut ibv_mr {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
-        require(
+    pointer(Call::ibv_reg_dm_mr, || unsafe {
+        ensure!(
             flags & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND) == IBV_ACCESS_ZERO_BASED,
             INVALID,
+            "the access must have IBV_ACCESS_ZERO_BASED, and not IBV_ACCESS_ON_DEMAND"
         )?;
         let region = Pd::look_up(pd)?.register_device_memory(
             Dm::get(dm)?,
@@ -233,8 +246,12 @@ pub unsafe extern "C" fn reg_dm_mr(
 
 pub unsafe extern "C" fn free_dm(dm: *mut ibv_dm) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
-        require(!Dm::get(dm)?.is_in_use(), BUSY)?;
-        Dm::destroy(dm, drop)
+    status(Call::ibv_free_dm, || unsafe {
+        ensure!(
+            !Dm::get(dm)?.is_in_use(),
+            BUSY,
+            "an MR of the device memory is left: deregister that first"
+        )?;
+        Dm::destroy(dm)
     })
 }

@@ -13,6 +13,7 @@ mod cq_ex;
 mod domain;
 pub mod events;
 mod handle;
+pub mod leaks;
 pub mod library;
 mod memory;
 mod object;

@@ -10,10 +10,10 @@ use rxe_rs_provider::{
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::address::Ah;
-use super::qp::Qp;
+use super::qp::{Qp, QpState};
 use super::srq::Srq;
 use super::window::{binding, show_key};
-use crate::boundary::{INVALID, Result, UNSUPPORTED, contain, require};
+use crate::boundary::{Call, INVALID, Result, UNSUPPORTED, serve};
 
 const _: () = assert!(
     size_of::<Sge>() == size_of::<ibv_sge>()
@@ -24,11 +24,12 @@ const _: () = assert!(
 /// Runs `post` with a cursor, and reports where that stands if it fails.
 #[inline]
 unsafe fn post_list<W>(
+    call: Call,
     mut cursor: *mut W,
     bad: *mut *mut W,
     post: impl FnOnce(&mut *mut W) -> Result<()>,
 ) -> c_int {
-    let Err(errno) = contain(|| post(&mut cursor)) else {
+    let Err(errno) = serve(call, || post(&mut cursor)) else {
         return 0;
     };
     // SAFETY: the verbs contract.
@@ -36,7 +37,7 @@ unsafe fn post_list<W>(
         *bad = cursor;
     }
     errno.set();
-    errno.0
+    errno.code
 }
 
 #[inline]
@@ -44,7 +45,12 @@ pub unsafe fn sges<'a>(list: *const ibv_sge, count: c_int) -> Result<&'a [Sge]> 
     if count == 0 {
         return Ok(&[]);
     }
-    require(!list.is_null() && count as u32 <= limits::SGES, INVALID)?;
+    ensure!(
+        !list.is_null() && count as u32 <= limits::SGES,
+        INVALID,
+        "num_sge is {count}: it must be from 0 to {}, with sg_list set",
+        limits::SGES
+    )?;
     // SAFETY: the verbs contract, and the layouts are the same.
     Ok(unsafe { slice::from_raw_parts(list.cast(), count as usize) })
 }
@@ -71,10 +77,10 @@ pub unsafe extern "C" fn post_recv(
 ) -> c_int {
     // SAFETY: the verbs contract.
     unsafe {
-        post_list(first, bad, |cursor| {
-            post_receives(cursor, |id, sges| {
-                Ok(Qp::get(qp)?.pair.post_receive(id, sges)?)
-            })
+        post_list(Call::ibv_post_recv, first, bad, |cursor| {
+            let qp = Qp::get(qp)?;
+            post_receives(cursor, |id, sges| Ok(qp.pair.post_receive(id, sges)?))
+                .map_err(|errno| qp.blame(errno))
         })
     }
 }
@@ -86,7 +92,7 @@ pub unsafe extern "C" fn post_srq_recv(
 ) -> c_int {
     // SAFETY: the verbs contract.
     unsafe {
-        post_list(first, bad, |cursor| {
+        post_list(Call::ibv_post_srq_recv, first, bad, |cursor| {
             post_receives(cursor, |id, sges| Ok(Srq::get(srq)?.post(id, sges)?))
         })
     }
@@ -98,8 +104,7 @@ pub unsafe extern "C" fn post_send(
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
     // SAFETY: the verbs contract, by which inline data is readable.
-    let post = |cursor: &mut *mut ibv_send_wr| unsafe {
-        let qp = Qp::get(qp)?;
+    let post = |qp: &QpState, cursor: &mut *mut ibv_send_wr| unsafe {
         let mut batch = qp.pair.send_batch()?;
         let mut gathered = Vec::new();
         while let Some(request) = cursor.as_ref() {
@@ -124,15 +129,22 @@ pub unsafe extern "C" fn post_send(
         Ok(())
     };
     // SAFETY: the verbs contract.
-    unsafe { post_list(first, bad, post) }
+    unsafe {
+        post_list(Call::ibv_post_send, first, bad, |cursor| {
+            let qp = Qp::get(qp)?;
+            post(qp, cursor).map_err(|errno| qp.blame(errno))
+        })
+    }
 }
 
 unsafe fn inline_data<'a>(sges: &[Sge], gathered: &'a mut Vec<u8>) -> Result<&'a [u8]> {
     let total: u64 = sges.iter().map(|sge| u64::from(sge.len)).sum();
-    require(
+    ensure!(
         total <= limits::INLINE_BYTES.into()
             && sges.iter().all(|sge| sge.len == 0 || sge.address != 0),
         INVALID,
+        "{total} bytes are inline: at most {} can be, and no address may be NULL",
+        limits::INLINE_BYTES
     )?;
     let bytes = |sge: &Sge| match sge.len {
         0 => &[][..],
@@ -207,7 +219,12 @@ unsafe fn action(request: &ibv_send_wr, service: Service) -> Result<Action> {
             }
             // Flush and atomic write are only for `ibv_wr_*`.
             IBV_WR_TSO..=IBV_WR_ATOMIC_WRITE => return Err(UNSUPPORTED),
-            _ => return Err(INVALID),
+            _ => {
+                return Err(INVALID.because(format_args!(
+                    "opcode {} is unknown: clear the request before filling it",
+                    request.opcode
+                )));
+            }
         })
     }
 }

@@ -13,12 +13,12 @@ use super::builder::{self, Builder};
 use super::cq::Cq;
 use super::domain::Pd;
 use super::handle;
-use super::object::{Object, wait_until};
+use super::object::Object;
 use super::section::Section;
 use super::srq::Srq;
 use super::xrc::Xrcd;
 use crate::boundary::{
-    BUSY, INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status,
+    BUSY, Call, Errno, INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status,
 };
 
 pub type Qp = Object<verbs_qp, QpState>;
@@ -30,6 +30,12 @@ pub struct QpState {
     /// These two are kept only to answer queries.
     pub init: ibv_qp_init_attr,
     pub address: Mutex<ibv_ah_attr>,
+}
+
+impl QpState {
+    pub fn blame(&self, errno: Errno) -> Errno {
+        errno.about(format_args!("QP {}", self.pair.qpn()))
+    }
 }
 
 pub fn service(qp_type: u32) -> Result<Service> {
@@ -135,7 +141,7 @@ unsafe fn create(
 
 pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> *mut ibv_qp {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
+    pointer(Call::ibv_create_qp, || unsafe {
         create(
             Pd::with_context(pd)?.0,
             (pd, std::ptr::null_mut()),
@@ -156,8 +162,8 @@ pub unsafe extern "C" fn create_qp_ex(
         | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     // SAFETY: the verbs contract. The struct starts as the plain one does, and has each later
     // field that its mask names.
-    pointer(|| unsafe {
-        require(!init.is_null(), INVALID)?;
+    pointer(Call::ibv_create_qp, || unsafe {
+        ensure!(!init.is_null(), INVALID, "the attributes are NULL")?;
         let (mask, service) = ((*init).comp_mask, service((*init).qp_type)?);
         let has = |bit| mask & bit != 0;
         require(
@@ -193,13 +199,14 @@ pub unsafe extern "C" fn open_qp(
 ) -> *mut ibv_qp {
     const REQUIRED: u32 = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
+    pointer(Call::ibv_open_qp, || unsafe {
         let wanted = input(wanted)?;
         let has_context = wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT != 0;
-        require(
+        ensure!(
             wanted.comp_mask & !IBV_QP_OPEN_ATTR_CONTEXT == REQUIRED
                 && wanted.qp_type == IBV_QPT_XRC_RECV,
             INVALID,
+            "comp_mask needs the number, the XRC domain and the type, which must be IBV_QPT_XRC_RECV"
         )?;
         let mut init = ibv_qp_init_attr {
             qp_context: if has_context {
@@ -222,22 +229,26 @@ pub unsafe extern "C" fn open_qp(
 
 pub unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
-        require(!Qp::look_up(qp)?.pair.is_attached(), BUSY)?;
-        Qp::destroy(qp, |read| {
-            wait_until(&raw mut (*qp).mutex, &raw mut (*qp).cond, || {
-                (*qp).events_completed == read
-            })
-        })
+    status(Call::ibv_destroy_qp, || unsafe {
+        ensure!(
+            !Qp::look_up(qp)?.pair.is_attached(),
+            BUSY,
+            "the QP is attached to a multicast group: detach it first"
+        )?;
+        Qp::destroy(qp)
     })
 }
 
 pub unsafe extern "C" fn attach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe { Ok(Qp::look_up(qp)?.pair.attach_multicast(Gid(input(group)?))?) })
+    status(Call::ibv_attach_mcast, || unsafe {
+        Ok(Qp::look_up(qp)?.pair.attach_multicast(Gid(input(group)?))?)
+    })
 }
 
 pub unsafe extern "C" fn detach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe { Ok(Qp::look_up(qp)?.pair.detach_multicast(Gid(input(group)?))?) })
+    status(Call::ibv_detach_mcast, || unsafe {
+        Ok(Qp::look_up(qp)?.pair.detach_multicast(Gid(input(group)?))?)
+    })
 }

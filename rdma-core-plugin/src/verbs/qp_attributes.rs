@@ -8,7 +8,7 @@ use zerocopy::FromZeros;
 
 use super::address;
 use super::qp::Qp;
-use crate::boundary::{INVALID, Result, UNSUPPORTED, argument, input, require, status};
+use crate::boundary::{Call, INVALID, Result, UNSUPPORTED, argument, input, require, status};
 use crate::{device, lock};
 
 pub unsafe extern "C" fn modify_qp(
@@ -16,7 +16,7 @@ pub unsafe extern "C" fn modify_qp(
     attributes: *const ibv_qp_attr,
     mask: u32,
 ) -> c_int {
-    status(|| {
+    status(Call::ibv_modify_qp, || {
         // SAFETY: the verbs contract.
         let (qp, given) = unsafe { (Qp::look_up(qp)?, input(attributes)?) };
         require(
@@ -24,8 +24,12 @@ pub unsafe extern "C" fn modify_qp(
             UNSUPPORTED,
         )?;
         let mask = AttributeMask::from_bits_retain(mask);
-        qp.pair
-            .modify(&translate(&given, mask, &qp.device)?, mask)?;
+        let modify = || {
+            Ok(qp
+                .pair
+                .modify(&translate(&given, mask, &qp.device)?, mask)?)
+        };
+        modify().map_err(|errno| qp.blame(errno))?;
         if mask.contains(AttributeMask::AV) {
             *lock(&qp.address) = given.ah_attr;
         }
@@ -39,12 +43,34 @@ fn translate(given: &ibv_qp_attr, mask: AttributeMask, device: &Device) -> Resul
     for attribute in mask {
         match attribute {
             AttributeMask::STATE => new.state = state(given.qp_state)?,
-            AttributeMask::PKEY_INDEX => require(given.pkey_index == 0, INVALID)?,
-            AttributeMask::PORT => require(given.port_num == device::PORT, INVALID)?,
+            AttributeMask::PKEY_INDEX => ensure!(
+                given.pkey_index == 0,
+                INVALID,
+                "pkey_index is {}, and the only one is 0",
+                given.pkey_index
+            )?,
+            AttributeMask::PORT => ensure!(
+                given.port_num == device::PORT,
+                INVALID,
+                "port_num is {}, and the only port is 1",
+                given.port_num
+            )?,
             AttributeMask::AV => new.path = address::path(device, &given.ah_attr)?,
-            AttributeMask::PATH_MTU => new.mtu = Mtu::from_code(given.path_mtu).ok_or(INVALID)?,
+            AttributeMask::PATH_MTU => {
+                new.mtu = Mtu::from_code(given.path_mtu).ok_or_else(|| {
+                    INVALID.because(format_args!(
+                        "path_mtu is {}: give an enum ibv_mtu such as IBV_MTU_1024, not bytes",
+                        given.path_mtu
+                    ))
+                })?
+            }
             AttributeMask::MIN_RNR_TIMER => {
-                new.rnr_timer = RnrTimer::new(given.min_rnr_timer).ok_or(INVALID)?
+                new.rnr_timer = RnrTimer::new(given.min_rnr_timer).ok_or_else(|| {
+                    INVALID.because(format_args!(
+                        "min_rnr_timer is {}, but must be a code from 0 to 31",
+                        given.min_rnr_timer
+                    ))
+                })?
             }
             _ => {}
         }
@@ -72,7 +98,7 @@ pub fn state(code: u32) -> Result<State> {
         IBV_QPS_SQD => State::SendDrain,
         IBV_QPS_SQE => State::SendError,
         IBV_QPS_ERR => State::Error,
-        _ => return Err(INVALID),
+        _ => return Err(INVALID.because(format_args!("{code} is no QP state"))),
     })
 }
 
@@ -82,7 +108,7 @@ pub unsafe extern "C" fn query_qp(
     _mask: c_int,
     init: *mut ibv_qp_init_attr,
 ) -> c_int {
-    status(|| {
+    status(Call::ibv_query_qp, || {
         // SAFETY: the verbs contract.
         let (qp, out, init) = unsafe { (Qp::look_up(qp)?, argument(out)?, argument(init)?) };
         let now = qp.pair.attributes()?;

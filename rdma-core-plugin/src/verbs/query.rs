@@ -9,7 +9,7 @@ use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
 
 use super::context::Context;
-use crate::boundary::{INVALID, argument, require, status};
+use crate::boundary::{Call, INVALID, argument, status};
 use crate::device;
 
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -24,16 +24,18 @@ pub unsafe extern "C" fn query_device_ex(
     const UNRELIABLE: u32 = DATAGRAMS | IBV_ODP_SUPPORT_WRITE;
     const RELIABLE: u32 = UNRELIABLE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
     // SAFETY: the verbs contract. `out` has `size` bytes, however old the program's headers are.
-    status(|| unsafe {
-        require(
+    status(Call::ibv_query_device, || unsafe {
+        ensure!(
             !out.is_null() && size >= size_of::<ibv_device_attr>(),
             INVALID,
+            "the result is NULL or too short"
         )?;
-        require(
+        ensure!(
             input.as_ref().is_none_or(|&comp_mask| comp_mask == 0),
             INVALID,
+            "comp_mask must be 0"
         )?;
-        let orig_attr = device_attributes(Context::of(context)?.rust()?.device().port().guid);
+        let orig_attr = device_attributes(Context::of(context)?.rust()?.device());
         let attributes = ibv_device_attr_ex {
             orig_attr,
             odp_caps: ibv_odp_caps {
@@ -59,21 +61,26 @@ pub unsafe extern "C" fn query_device_ex(
 }
 
 pub unsafe extern "C" fn query_rt_values(_: *mut ibv_context, values: *mut ibv_values_ex) -> c_int {
-    status(|| {
+    status(Call::ibv_query_rt_values_ex, || {
         // SAFETY: the verbs contract.
         let values = unsafe { argument(values)? };
-        require(values.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0, INVALID)?;
+        ensure!(
+            values.comp_mask & !IBV_VALUES_MASK_RAW_CLOCK == 0,
+            INVALID,
+            "comp_mask has bits other than the raw clock"
+        )?;
         // NICs give the whole count in the second field, and programs read it there.
         values.raw_clock = [0, Device::clock() as i64];
         Ok(())
     })
 }
 
-fn device_attributes(guid: u64) -> ibv_device_attr {
+fn device_attributes(device: &Device) -> ibv_device_attr {
+    let (guid, most) = (device.port().guid, device.settings().limits);
     let mut fw_ver = [0; 64];
     let version = env!("CARGO_PKG_VERSION").as_bytes();
     fw_ver[..version.len()].copy_from_slice(version);
-    let reads = u32::from(limits::READS);
+    let reads = u32::from(most.reads);
     ibv_device_attr {
         fw_ver,
         node_guid: guid.to_be(),
@@ -82,7 +89,7 @@ fn device_attributes(guid: u64) -> ibv_device_attr {
         page_size_cap: !0xfff,
         vendor_id: Device::VENDOR_ID,
         max_qp: limits::QPS,
-        max_qp_wr: limits::WORK_REQUESTS,
+        max_qp_wr: most.work_requests,
         device_cap_flags: IBV_DEVICE_SYS_IMAGE_GUID
             | IBV_DEVICE_RC_RNR_NAK_GEN
             | IBV_DEVICE_SRQ_RESIZE
@@ -90,10 +97,10 @@ fn device_attributes(guid: u64) -> ibv_device_attr {
             | IBV_DEVICE_MEM_WINDOW_TYPE_2B
             | IBV_DEVICE_XRC,
         max_mw: limits::WINDOWS,
-        max_sge: limits::SGES,
-        max_sge_rd: limits::SGES,
+        max_sge: most.sges,
+        max_sge_rd: most.sges,
         max_cq: limits::CQS,
-        max_cqe: limits::CQ_ENTRIES,
+        max_cqe: most.cq_entries,
         max_mr: limits::MRS,
         max_pd: limits::PDS,
         max_qp_rd_atom: reads,
@@ -105,8 +112,8 @@ fn device_attributes(guid: u64) -> ibv_device_attr {
         max_total_mcast_qp_attach: limits::MULTICAST_GROUPS * limits::QPS_IN_A_GROUP,
         max_ah: limits::AHS,
         max_srq: limits::SRQS,
-        max_srq_wr: limits::WORK_REQUESTS,
-        max_srq_sge: limits::SGES,
+        max_srq_wr: most.work_requests,
+        max_srq_sge: most.sges,
         max_pkeys: 1,
         local_ca_ack_delay: limits::ACK_DELAY,
         phys_port_cnt: 1,
@@ -122,8 +129,12 @@ pub unsafe extern "C" fn query_port(
     const WIDTH_4X: u8 = 2;
     const SPEED_10_GBPS: u8 = 4;
     // SAFETY: the verbs contract.
-    status(|| unsafe {
-        require(number == device::PORT && !out.is_null(), INVALID)?;
+    status(Call::ibv_query_port, || unsafe {
+        ensure!(
+            number == device::PORT && !out.is_null(),
+            INVALID,
+            "port {number} was asked for: the only port is 1, and the result must not be NULL"
+        )?;
         let port = Context::of(context)?.rust()?.device().refresh_port();
         let (state, phys_state) = port.states();
         let attributes = ibv_port_attr {

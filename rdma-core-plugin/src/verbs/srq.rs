@@ -10,10 +10,10 @@ use zerocopy::FromZeros;
 use super::cq::Cq;
 use super::domain::Pd;
 use super::handle;
-use super::object::{Object, wait_until};
+use super::object::Object;
 use super::xrc::Xrcd;
 use crate::boundary::{
-    BUSY, INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status,
+    BUSY, Call, INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status,
 };
 
 pub type Srq = Object<ibv_srq, SharedReceiveQueue>;
@@ -55,7 +55,7 @@ unsafe fn create(
 
 pub unsafe extern "C" fn create_srq(pd: *mut ibv_pd, init: *mut ibv_srq_init_attr) -> *mut ibv_srq {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
+    pointer(Call::ibv_create_srq, || unsafe {
         argument(init).and_then(|init| create(pd, init.srq_context, &mut init.attr, None))
     })
 }
@@ -66,7 +66,7 @@ pub unsafe extern "C" fn create_srq_ex(
 ) -> *mut ibv_srq {
     const FOR_XRC: u32 = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
+    pointer(Call::ibv_create_srq, || unsafe {
         let init = argument(init)?;
         let kind = if init.comp_mask & IBV_SRQ_INIT_ATTR_TYPE == 0 {
             IBV_SRQT_BASIC
@@ -75,7 +75,11 @@ pub unsafe extern "C" fn create_srq_ex(
         };
         require([IBV_SRQT_BASIC, IBV_SRQT_XRC].contains(&kind), UNSUPPORTED)?;
         let required = IBV_SRQ_INIT_ATTR_PD | if kind == IBV_SRQT_XRC { FOR_XRC } else { 0 };
-        require(init.comp_mask & required == required, INVALID)?;
+        ensure!(
+            init.comp_mask & required == required,
+            INVALID,
+            "comp_mask needs the PD, and for XRC the domain and the CQ"
+        )?;
         create(
             init.pd,
             init.srq_context,
@@ -87,7 +91,7 @@ pub unsafe extern "C" fn create_srq_ex(
 
 pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, out: *mut u32) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
+    status(Call::ibv_get_srq_num, || unsafe {
         *argument(out)? = Srq::look_up(srq)?.number().ok_or(UNSUPPORTED)?;
         Ok(())
     })
@@ -98,14 +102,19 @@ pub unsafe extern "C" fn modify_srq(
     attributes: *const ibv_srq_attr,
     mask: u32,
 ) -> c_int {
-    status(|| {
+    status(Call::ibv_modify_srq, || {
         // SAFETY: the verbs contract.
         let (queue, wanted) = unsafe { (Srq::look_up(srq)?, input(attributes)?) };
         let (resizes, arms) = (mask & IBV_SRQ_MAX_WR != 0, mask & IBV_SRQ_LIMIT != 0);
-        require(mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0, INVALID)?;
-        require(
+        ensure!(
+            mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0,
+            INVALID,
+            "the mask {mask:#x} has unknown bits"
+        )?;
+        ensure!(
             !(resizes && arms) || wanted.srq_limit <= wanted.max_wr,
             INVALID,
+            "srq_limit is above max_wr"
         )?;
         if resizes {
             queue.resize(wanted.max_wr)?;
@@ -119,7 +128,7 @@ pub unsafe extern "C" fn modify_srq(
 
 pub unsafe extern "C" fn query_srq(srq: *mut ibv_srq, out: *mut ibv_srq_attr) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
+    status(Call::ibv_query_srq, || unsafe {
         let queue = Srq::look_up(srq)?;
         *argument(out)? = ibv_srq_attr {
             max_wr: queue.depth()?,
@@ -132,12 +141,12 @@ pub unsafe extern "C" fn query_srq(srq: *mut ibv_srq, out: *mut ibv_srq_attr) ->
 
 pub unsafe extern "C" fn destroy_srq(srq: *mut ibv_srq) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
-        require(!Srq::look_up(srq)?.is_in_use(), BUSY)?;
-        Srq::destroy(srq, |read| {
-            wait_until(&raw mut (*srq).mutex, &raw mut (*srq).cond, || {
-                (*srq).events_completed == read
-            })
-        })
+    status(Call::ibv_destroy_srq, || unsafe {
+        ensure!(
+            !Srq::look_up(srq)?.is_in_use(),
+            BUSY,
+            "a QP still uses the SRQ: destroy that first"
+        )?;
+        Srq::destroy(srq)
     })
 }

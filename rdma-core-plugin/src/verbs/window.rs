@@ -11,18 +11,18 @@ use super::domain::Pd;
 use super::handle;
 use super::object::Object;
 use super::qp::Qp;
-use crate::boundary::{INVALID, Result, input, pointer, require, status};
+use crate::boundary::{Call, INVALID, Result, input, pointer, status};
 
 type Mw = Object<ibv_mw, MemoryWindow>;
 
 pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
+    pointer(Call::ibv_alloc_mw, || unsafe {
         let (context, domain) = Pd::look_up_with_context(pd)?;
         let window = domain.alloc_window(match r#type {
             IBV_MW_TYPE_1 => WindowKind::Type1,
             IBV_MW_TYPE_2 => WindowKind::Type2,
-            _ => return Err(INVALID),
+            _ => return Err(INVALID.because("the type must be 1 or 2")),
         })?;
         Mw::create(context, |_, tag| {
             Ok((
@@ -41,9 +41,9 @@ pub unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
 
 pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
+    status(Call::ibv_dealloc_mw, || unsafe {
         Mw::look_up(mw)?;
-        Mw::destroy(mw, drop)
+        Mw::destroy(mw)
     })
 }
 
@@ -56,7 +56,12 @@ pub unsafe fn binding(
 ) -> Result<Binding> {
     // SAFETY: the verbs contract.
     let (window, region) = unsafe { (input(mw)?, input(info.mr).ok()) };
-    require(window.r#type == of_type, INVALID)?;
+    ensure!(
+        window.r#type == of_type,
+        INVALID,
+        "the window has type {}: ibv_bind_mw binds type 1, and a work request type 2",
+        window.r#type
+    )?;
     Ok(Binding {
         key: Key(window.rkey & !0xff | rkey & 0xff),
         region: Key(region.map_or(0, |region| region.lkey)),
@@ -79,7 +84,7 @@ pub unsafe extern "C" fn bind_mw(
     bind: *const ibv_mw_bind,
 ) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
+    status(Call::ibv_bind_mw, || unsafe {
         let bind = input(bind)?;
         let binding = binding(
             mw,

@@ -8,7 +8,7 @@ use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::object::Object;
-use crate::boundary::{BUSY, INVALID, input, pointer, require, status};
+use crate::boundary::{BUSY, Call, INVALID, input, pointer, status};
 
 pub type Xrcd = Object<ibv_xrcd, XrcDomain>;
 
@@ -17,15 +17,16 @@ pub unsafe extern "C" fn open_xrcd(
     init: *const ibv_xrcd_init_attr,
 ) -> *mut ibv_xrcd {
     // SAFETY: the verbs contract.
-    pointer(|| unsafe {
+    pointer(Call::ibv_open_xrcd, || unsafe {
         let ibv_xrcd_init_attr {
             comp_mask,
             fd,
             oflags,
         } = input(init)?;
-        require(
+        ensure!(
             comp_mask == IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS && fd >= -1,
             INVALID,
+            "comp_mask needs both fd and oflags, and fd must be a file or -1"
         )?;
         let expected = match (oflags & libc::O_CREAT, oflags & libc::O_EXCL) {
             (0, _) => Existence::Existing,
@@ -46,8 +47,12 @@ pub unsafe extern "C" fn open_xrcd(
 
 pub unsafe extern "C" fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
     // SAFETY: the verbs contract.
-    status(|| unsafe {
-        require(!Xrcd::get(xrcd)?.is_in_use(), BUSY)?;
-        Xrcd::destroy(xrcd, drop)
+    status(Call::ibv_close_xrcd, || unsafe {
+        ensure!(
+            !Xrcd::get(xrcd)?.is_in_use(),
+            BUSY,
+            "a QP or SRQ of the domain is left: destroy those first"
+        )?;
+        Xrcd::destroy(xrcd)
     })
 }

@@ -3,7 +3,9 @@
 use std::fs;
 
 use rxe_rs_tests::perftest::reported_sizes;
-use rxe_rs_tests::{Machine, Network, Output, Pair, RdmaCore, Stack, Suite, Tally, Topology, cm};
+use rxe_rs_tests::{
+    Machine, Network, Output, Pair, RdmaCore, Stack, Suite, Topology, cm, counters,
+};
 
 const TOPOLOGIES: [Topology; 2] = [Topology::OneHost, Topology::ETHERNET];
 
@@ -162,7 +164,6 @@ fn rstream_and_riostream_verify_their_data(topology: Topology, stack: Stack) {
 fn udpong_echoes_over_roce(topology: Topology, stack: Stack) {
     let network = Network::new(topology);
     let (host, address) = (network.server(), network.server_address());
-    let tally = Tally::start(host);
     let mut server = host.spawn(&stack.line(&format!("udpong -T b -b {address}")));
     server.wait_until("it has its port", |_| {
         !host.administer("ss -Huln sport = :7174").is_empty()
@@ -171,7 +172,7 @@ fn udpong_echoes_over_roce(topology: Topology, stack: Stack) {
     let output = network.client().run(&client);
     output.assert_success().assert_prints("custom");
     // rsockets falls back on plain UDP without a word.
-    assert!(tally.packets() >= 100, "RoCE was not used\n{output}");
+    counters::assert_sent(host, 100 * 500);
 }
 
 fn rcopy_makes_an_identical_copy(topology: Topology, stack: Stack) {

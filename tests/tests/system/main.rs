@@ -10,12 +10,16 @@ mod congestion;
 mod datapaths;
 mod device;
 mod devices;
+mod doctor;
 mod extended;
 mod fabric;
+mod faults;
+mod inspection;
 mod local_link;
 mod loss;
 mod messages;
 mod middleware;
+mod mistakes;
 mod perftest;
 mod pingpong;
 mod rdma_core_suite;
@@ -51,5 +55,9 @@ fn main() -> ExitCode {
     cm_programs::register(&mut suite);
     cm_trace::register(&mut suite);
     cm_wire::register(&mut suite);
+    mistakes::register(&mut suite);
+    faults::register(&mut suite);
+    inspection::register(&mut suite);
+    doctor::register(&mut suite);
     suite.run()
 }

@@ -97,7 +97,9 @@ pub enum Output {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CmError {
-    #[error("the id is not in a state for this call")]
+    #[error(
+        "the id is not in a state for this call: a client resolves the address and the route, waiting for each event, and then connects; a server binds, listens and accepts"
+    )]
     WrongState,
     #[error("the id is already connected")]
     AlreadyConnected,

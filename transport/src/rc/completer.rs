@@ -6,7 +6,7 @@ use super::Requester;
 use super::retry::Retry;
 use crate::flow::Congestion;
 use crate::send_queue::{SendQueue, Sequence, psn};
-use crate::{Action, Attributes, Counter, Host, Status};
+use crate::{Action, Answers, Attributes, Counter, Host, Status};
 
 impl Requester {
     /// Fails with the status of the oldest request.
@@ -17,13 +17,17 @@ impl Requester {
         queue: &mut SendQueue,
         host: &mut impl Host,
     ) -> Result<(), Status> {
-        let Ok(ahead) = u64::try_from(packet.bth.psn().since(psn(self.acked))) else {
+        let ahead = u64::try_from(packet.bth.psn().since(psn(self.acked))).ok();
+        let Some(sequence) = ahead
+            .map(|ahead| self.acked + ahead)
+            .filter(|&sequence| sequence < self.sent)
+        else {
+            if self.answers != Answers::Some {
+                self.answers = Answers::Stray(packet.bth.psn());
+            }
             return Ok(());
         };
-        let sequence = self.acked + ahead;
-        if sequence >= self.sent {
-            return Ok(());
-        }
+        self.answers = Answers::Some;
         let syndrome = match packet.get::<Aeth>().map(Aeth::syndrome) {
             Some(None) => {
                 host.count(Counter::Malformed);

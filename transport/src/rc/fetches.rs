@@ -3,8 +3,8 @@
 use rxe_rs_packet::{AtomicEth, Feth, Key, Operation, Packet};
 
 use super::replies::Data;
-use crate::inbound::{Refusal, admit};
-use crate::{Access, Atomic, Attributes, Domain, Memory, Sge};
+use crate::inbound::admit;
+use crate::{Access, Atomic, Attributes, Domain, Flaw, Memory, Refusal, Sge};
 
 pub fn read(
     packet: &Packet,
@@ -26,7 +26,7 @@ pub fn atomic(
     let eth = packet
         .get::<AtomicEth>()
         .filter(|eth| eth.address.get() % u64::from(LEN) == 0);
-    let eth = eth.ok_or(Refusal::InvalidRequest)?;
+    let eth = eth.ok_or(Refusal::InvalidRequest(Flaw::Misaligned))?;
     if !attributes.access.contains(Access::REMOTE_ATOMIC) {
         return Err(Refusal::Access);
     }
@@ -56,7 +56,7 @@ pub fn atomic_write(
 ) -> Result<Data, Refusal> {
     let word = admit(packet, Access::REMOTE_WRITE, attributes, domain, memory)?;
     if (word.len, packet.payload.len(), word.address % 8) != (8, 8, 0) {
-        return Err(Refusal::InvalidRequest);
+        return Err(Refusal::InvalidRequest(Flaw::Misaligned));
     }
     memory
         .write(domain, word, Access::REMOTE_WRITE, packet.payload)

@@ -11,7 +11,8 @@ use crate::outbound::Outbound;
 use crate::qp::TURN_PACKETS;
 use crate::send_queue::{SendQueue, Sequence, Wqe};
 use crate::{
-    Action, Attributes, Backlog, Counter, Host, QpSpec, Route, SendFlags, State, Status, Window,
+    Action, Answers, Attributes, Backlog, Counter, Host, QpSpec, Route, SendFlags, State, Status,
+    Window,
 };
 
 /// An ACK is asked for this many times in each window, so that the window keeps moving.
@@ -24,6 +25,7 @@ const PARTS_PER_WINDOW: u64 = 3;
 #[derive(Debug, Default)]
 pub(crate) struct Requester {
     pub route: Route,
+    pub answers: Answers,
     /// Everything before this is answered.
     pub(super) acked: Sequence,
     /// The next to send, which is in the unfinished request at `cursor`.

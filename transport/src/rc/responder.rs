@@ -7,8 +7,8 @@ use rxe_rs_packet::{Aeth, NakCode, Operation, Packet, Psn, Service, Syndrome};
 
 use super::fetches::{atomic, atomic_write, flush, read};
 use super::replies::{Data, Replies, Reply};
-use crate::inbound::{Inbound, Refusal, named_queue};
-use crate::{Attributes, Counter, Domain, Host, Sge, Status, limits};
+use crate::inbound::{Inbound, named_queue};
+use crate::{Attributes, Counter, Domain, Flaw, Host, Refusal, Sge, Status, limits};
 
 #[derive(Clone, Copy, Debug, Default)]
 enum Sequencing {
@@ -93,7 +93,7 @@ impl Responder {
         if matches!(packet.opcode.operation, Operation::Send | Operation::Write) {
             inbound
                 .place(packet, attributes, host)
-                .map_err(|refusal| inbound.report(refusal, packet, host))?;
+                .map_err(|refusal| inbound.blame_receive(refusal, packet, host))?;
             self.msn = self.msn.wrapping_add(packet.opcode.position.ends().into());
             self.expected = psn + 1;
             // A NAK that has not left yet is out of date.
@@ -102,9 +102,13 @@ impl Responder {
             }
             return Ok(());
         }
-        if inbound.is_mid_message() || attributes.max_dest_rd_atomic == 0 || self.replies.is_full()
-        {
-            return Err(Refusal::InvalidRequest);
+        let flaws = [
+            (inbound.is_mid_message(), Flaw::Framing),
+            (attributes.max_dest_rd_atomic == 0, Flaw::NoReadDepth),
+            (self.replies.is_full(), Flaw::TooManyReads),
+        ];
+        if let Some((_, flaw)) = flaws.into_iter().find(|(applies, _)| *applies) {
+            return Err(Refusal::InvalidRequest(flaw));
         }
         let data = match packet.opcode.operation {
             Operation::ReadRequest => read(packet, domain, attributes, host.memory())?,

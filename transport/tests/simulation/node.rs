@@ -137,6 +137,8 @@ impl Host for VectorHost {
         self.events.push(event);
     }
 
+    fn report(&mut self, _: Incident) {}
+
     fn count(&mut self, counter: Counter) {
         self.counters[counter as usize] += 1;
     }

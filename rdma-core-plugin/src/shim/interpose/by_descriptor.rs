@@ -128,7 +128,10 @@ pub(super) unsafe extern "C-unwind" fn write(
         let is_done = match descriptor {
             Descriptor::Commands => uverbs::execute(command).map(|()| true)?,
             Descriptor::Cm(channel) => ucma::execute(channel, command, has_count)?,
-            Descriptor::Mad(port) => port.write(command).map(|()| true)?,
+            Descriptor::Mad(port) => port
+                .write(command)
+                .inspect_err(|errno| errno.explain("umad_send"))
+                .map(|()| true)?,
             _ => return Err(INVALID),
         };
         Ok(if is_done {

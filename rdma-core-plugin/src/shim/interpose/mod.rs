@@ -10,6 +10,7 @@ use std::ptr;
 
 use self::by_descriptor::{close, ioctl, read, write};
 use super::descriptors::Identity;
+use crate::verbs::leaks;
 use crate::{boundary, device};
 
 /// The definition that ours hides, looked up once.
@@ -54,7 +55,7 @@ static AT_LOAD: extern "C" fn() = {
             write(-1, ptr::null(), 0);
             close(-1);
             ioctl(-1, 0, ptr::null_mut());
-            boundary::Errno(errno).set();
+            boundary::Errno::new(errno).set();
         }
     }
     look_up_early
@@ -66,6 +67,8 @@ static AT_EXIT: extern "C" fn() = {
     extern "C" fn finish() {
         let _ = boundary::enter(|| {
             device::prepare_for_exit();
+            leaks::check_at_exit();
+            rxe_rs_provider::sum_up();
             Ok(())
         });
     }

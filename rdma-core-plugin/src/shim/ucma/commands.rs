@@ -7,7 +7,7 @@ use rxe_rs_verbs_abi::verbs::IBV_EVENT_COMM_EST;
 use super::request::Request;
 use super::table::{self, Id, Join, Table};
 use super::{Channel, encode};
-use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, require};
+use crate::boundary::{Call, Errno, INVALID, Result, UNSUPPORTED, require, serve_slowly};
 use crate::shim::descriptors::{self, Descriptor};
 use crate::verbs::{qp, qp_attributes};
 
@@ -15,6 +15,35 @@ const VENDOR_OPTION_NOT_SUPPORTED: u8 = 35;
 const CONSUMER_DEFINED: u8 = 28;
 
 pub fn run(channel: &Channel, request: &Request) -> Result<()> {
+    let accepts = || {
+        request
+            .body::<rdma_ucm_accept>()
+            .is_ok_and(|accept| accept.conn_param.valid != 0)
+    };
+    let call = match request.command {
+        RDMA_USER_CM_CMD_CREATE_ID => Call::rdma_create_id,
+        RDMA_USER_CM_CMD_DESTROY_ID => Call::rdma_destroy_id,
+        RDMA_USER_CM_CMD_BIND_IP => Call::rdma_bind_addr,
+        RDMA_USER_CM_CMD_RESOLVE_IP => Call::rdma_resolve_addr,
+        RDMA_USER_CM_CMD_RESOLVE_ROUTE => Call::rdma_resolve_route,
+        RDMA_USER_CM_CMD_LISTEN => Call::rdma_listen,
+        RDMA_USER_CM_CMD_CONNECT => Call::rdma_connect,
+        RDMA_USER_CM_CMD_REJECT => Call::rdma_reject,
+        RDMA_USER_CM_CMD_DISCONNECT => Call::rdma_disconnect,
+        RDMA_USER_CM_CMD_INIT_QP_ATTR => Call::rdma_init_qp_attr,
+        RDMA_USER_CM_CMD_SET_OPTION => Call::rdma_set_option,
+        RDMA_USER_CM_CMD_NOTIFY => Call::rdma_notify,
+        RDMA_USER_CM_CMD_JOIN_IP_MCAST => Call::rdma_join_multicast,
+        RDMA_USER_CM_CMD_LEAVE_MCAST => Call::rdma_leave_multicast,
+        RDMA_USER_CM_CMD_MIGRATE_ID => Call::rdma_migrate_id,
+        RDMA_USER_CM_CMD_ACCEPT if accepts() => Call::rdma_accept,
+        RDMA_USER_CM_CMD_ACCEPT => Call::rdma_establish,
+        _ => return carry_out(channel, request),
+    };
+    serve_slowly(call, || carry_out(channel, request))
+}
+
+fn carry_out(channel: &Channel, request: &Request) -> Result<()> {
     if request.command == RDMA_USER_CM_CMD_MIGRATE_ID {
         return migrate(channel, request);
     }
@@ -31,7 +60,7 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
             table
                 .get(channel, id)?
                 .rust
-                .bind(encode::parse_address(addr).ok_or(INVALID)?)?;
+                .bind(encode::parse_address(addr).ok_or_else(no_ip_address)?)?;
         }
         RDMA_USER_CM_CMD_RESOLVE_IP => {
             let rdma_ucm_resolve_ip {
@@ -40,7 +69,7 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
                 id,
                 ..
             } = request.body()?;
-            let peer = encode::parse_address(dst_addr).ok_or(INVALID)?;
+            let peer = encode::parse_address(dst_addr).ok_or_else(no_ip_address)?;
             table
                 .get(channel, id)?
                 .rust
@@ -92,9 +121,10 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
             } else {
                 reason
             };
-            require(
+            ensure!(
                 [CONSUMER_DEFINED, VENDOR_OPTION_NOT_SUPPORTED].contains(&reason),
                 INVALID,
+                "the reason {reason} is not one that a program may give"
             )?;
             table
                 .get(channel, id)?
@@ -128,7 +158,11 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
         }
         RDMA_USER_CM_CMD_NOTIFY => {
             let rdma_ucm_notify { id, event } = request.body()?;
-            require(event == IBV_EVENT_COMM_EST, INVALID)?;
+            ensure!(
+                event == IBV_EVENT_COMM_EST,
+                INVALID,
+                "the event must be IBV_EVENT_COMM_EST"
+            )?;
             table.get(channel, id)?.rust.notify()?;
         }
         RDMA_USER_CM_CMD_JOIN_IP_MCAST => join(table, channel, request)?,
@@ -143,7 +177,7 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
             } = table
                 .joins
                 .get(handle as usize)
-                .ok_or(Errno(libc::ENOENT))?;
+                .ok_or(Errno::new(libc::ENOENT))?;
             request.respond(response, &events_read)?;
             table
                 .get(channel, id)?
@@ -169,6 +203,10 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
         _ => return Err(UNSUPPORTED),
     }
     Ok(())
+}
+
+fn no_ip_address() -> Errno {
+    INVALID.because("the address family must be AF_INET or AF_INET6")
 }
 
 fn create(table: &mut Table, channel: &Channel, request: &Request) -> Result<()> {
@@ -208,7 +246,7 @@ fn join(table: &mut Table, channel: &Channel, request: &Request) -> Result<()> {
     } = request.body()?;
     request.check_response(response, size_of::<u32>())?;
     let (group, handle) = (
-        encode::parse_address(addr).ok_or(INVALID)?,
+        encode::parse_address(addr).ok_or_else(no_ip_address)?,
         table.joins.vacant_key(),
     );
     table

@@ -17,6 +17,7 @@ use super::descriptors::{self, Descriptor};
 use crate::boundary::Result;
 use crate::device;
 pub use request::execute;
+pub use table::id_count;
 
 /// The first device's CM serves them all. Closing a channel destroys its ids.
 pub struct Channel(pub CmChannel);

@@ -55,8 +55,8 @@ impl Request<'_> {
 
     /// For a command that must not be carried out if it cannot be answered.
     pub fn check_response(&self, address: u64, least: usize) -> Result<()> {
-        require(address != 0, Errno(libc::EFAULT))?;
-        require(self.response_len >= least, Errno(libc::ENOSPC))
+        require(address != 0, Errno::new(libc::EFAULT))?;
+        require(self.response_len >= least, Errno::new(libc::ENOSPC))
     }
 
     /// An older library has room for only the start of a response.

@@ -33,13 +33,19 @@ pub struct Table {
 }
 
 /// librdmacm needs handles to be unique across channels.
+static TABLE: Mutex<Table> = Mutex::new(Table {
+    ids: Slab::new(),
+    handles: BTreeMap::new(),
+    joins: Slab::new(),
+});
+
 pub fn lock() -> MutexGuard<'static, Table> {
-    static TABLE: Mutex<Table> = Mutex::new(Table {
-        ids: Slab::new(),
-        handles: BTreeMap::new(),
-        joins: Slab::new(),
-    });
     crate::lock(&TABLE)
+}
+
+/// 0 if another thread has the table, since this is for an exit.
+pub fn id_count() -> usize {
+    TABLE.try_lock().map_or(0, |table| table.ids.len())
 }
 
 impl Table {
@@ -54,7 +60,7 @@ impl Table {
         self.ids
             .get_mut(handle as usize)
             .filter(|id| id.channel == channel.address())
-            .ok_or(Errno(libc::ENOENT))
+            .ok_or(Errno::new(libc::ENOENT))
     }
 
     pub fn handle(&self, channel: &Channel, key: u64) -> Option<u32> {

@@ -1,0 +1,92 @@
+//! The checks of the interface, the sockets and the kernel.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::Result;
+use rustix::net::{AddressFamily, SocketType, sockopt};
+use rxe_rs_provider::{Device, Error, Mtu, Port, PortSpace, Service, Settings};
+
+use super::Verdict::{self, Bad, Good, Slow};
+
+pub fn check_interface(port: &Port) -> Verdict {
+    let (name, others) = (&port.netdev, "or choose another with --netdev");
+    let addresses = Vec::from_iter(port.gids.iter().map(|gid| gid.ip().to_string()));
+    match (port.is_up, addresses.is_empty()) {
+        (false, _) => Bad(
+            format!(
+                "{name} is down, has no link, or has an MTU below {}",
+                Mtu::M256.link_mtu()
+            ),
+            format!("`ip link set {name} up`, {others}"),
+        ),
+        (_, true) => Bad(
+            format!("{name} has no address, and so no GID"),
+            format!("`ip address add ADDRESS dev {name}`, {others}"),
+        ),
+        _ => Good(format!("{name}, with the GIDs {}", addresses.join(", "))),
+    }
+}
+
+pub fn check_mtu(port: &Port) -> Verdict {
+    let text = format!("the path MTU is {}", port.active_mtu);
+    if port.active_mtu == Mtu::M4096 {
+        return Good(text);
+    }
+    let (name, mtu) = (&port.netdev, Mtu::M4096.link_mtu());
+    Slow(
+        text,
+        format!("for 4096, `ip link set {name} mtu {mtu}` on every host and switch of the path"),
+    )
+}
+
+pub fn check_buffers(settings: &Settings) -> Result<Verdict> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    let wanted = settings.socket_buffer as usize;
+    sockopt::set_socket_recv_buffer_size(&socket, wanted)?;
+    sockopt::set_socket_send_buffer_size(&socket, wanted)?;
+    // The kernel reports twice what it grants.
+    let granted = sockopt::socket_recv_buffer_size(&socket)?
+        .min(sockopt::socket_send_buffer_size(&socket)?)
+        / 2;
+    Ok(match granted >= wanted {
+        true => Good(format!("{} KiB", granted >> 10)),
+        false => Slow(
+            format!(
+                "the kernel grants {} KiB of {} KiB",
+                granted >> 10,
+                wanted >> 10
+            ),
+            format!("`sysctl -w net.core.rmem_max={wanted} net.core.wmem_max={wanted}`"),
+        ),
+    })
+}
+
+/// Makes a device open its sockets.
+pub fn join(settings: Settings) -> Result<(), Error> {
+    let channel = Device::open(settings)?.create_cm_channel()?;
+    let id = channel.create_id(PortSpace::Tcp, Service::Rc)?;
+    id.bind(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)))
+}
+
+pub fn check_port(settings: &Settings, joined: Result<(), Error>) -> Verdict {
+    let port = settings.udp_port;
+    match joined {
+        Ok(()) => Good(format!("{port} can be used")),
+        Err(error) => Bad(
+            error.to_string(),
+            format!(
+                "`ss -ulpn sport = :{port}` shows its holder, and none there means the kernel's rxe"
+            ),
+        ),
+    }
+}
+
+pub fn check_uring(joined: Result<(), Error>) -> Verdict {
+    match joined {
+        Ok(()) => Good("works".into()),
+        Err(error) => Slow(
+            format!("refused ({}), so packets go by sendmmsg", std::io::Error::from_raw_os_error(error.errno())),
+            "it needs Linux 6.1, `sysctl kernel.io_uring_disabled=0`, and a seccomp profile that allows it".into(),
+        ),
+    }
+}

@@ -1,0 +1,72 @@
+//! Asks the installed libibverbs for its devices, in a process that has the plugin as a program would.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use libloading::Library;
+
+use super::Verdict::{self, Bad, Good};
+use crate::environment;
+use crate::options::Variables;
+
+const LIBRARY: &str = "libibverbs.so.1";
+
+/// Prints the library's file, and then a line for each device.
+pub fn list_devices() -> Result<()> {
+    type List = unsafe extern "C" fn(*mut c_int) -> *mut *mut c_void;
+    type Name = unsafe extern "C" fn(*mut c_void) -> *const c_char;
+    // SAFETY: these are the functions' types, and the list has `count` devices.
+    unsafe {
+        let library = Library::new(LIBRARY).context("libibverbs is not installed")?;
+        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+        let maps = String::from_utf8_lossy(&maps);
+        let file = maps
+            .lines()
+            .find_map(|line| Some(&line[line.find(LIBRARY)?..]));
+        println!("{}", file.unwrap_or(LIBRARY));
+        let mut count = 0;
+        let list = library.get::<List>(b"ibv_get_device_list")?(&mut count);
+        let name = library.get::<Name>(b"ibv_get_device_name")?;
+        for index in 0..count as usize {
+            println!(
+                "{}",
+                CStr::from_ptr(name(*list.add(index))).to_string_lossy()
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn check(options: &Variables) -> Verdict {
+    let list = || -> Result<_> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .arg("list-devices")
+            .envs(environment::loader_variables()?);
+        Ok(command.envs(options.clone()).output()?)
+    };
+    let output = match list() {
+        Ok(output) => output,
+        Err(error) => return Bad(format!("{error:#}"), "build or install rxe-rs again".into()),
+    };
+    let [listed, complaint] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    let file = listed.lines().next().unwrap_or_default();
+    match listed.lines().any(|name| name == "rxe-rs") {
+        // As in libibverbs.so.1.14.44.0.
+        true => Good(format!(
+            "release {} ({file}) lists rxe-rs",
+            file.split('.').nth(4).unwrap_or_default()
+        )),
+        false => Bad(
+            format!(
+                "the device is not listed: {}",
+                complaint.trim().trim_start_matches("rxe-rs: ")
+            ),
+            "install rdma-core 34 to 65, as with `apt install libibverbs1 librdmacm1`".into(),
+        ),
+    }
+}

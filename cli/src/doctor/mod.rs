@@ -1,0 +1,95 @@
+//! `rxe-rs doctor`: checks what the device needs, and gives the fix for each problem.
+
+mod host;
+mod library;
+mod transfer;
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use rxe_rs_provider::{Datapath, Device, LocalLink, LogLevel, Settings};
+
+use crate::options::{self, NetworkOptions};
+pub use library::list_devices;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    network: NetworkOptions,
+    /// Then serve other machines' `rxe-rs doctor PEER`, until interrupted
+    #[arg(long, conflicts_with = "peer")]
+    listen: bool,
+    /// Also check the path to this address, where `rxe-rs doctor --listen` runs
+    peer: Option<IpAddr>,
+}
+
+/// The outcome of one check.
+enum Verdict {
+    Good(String),
+    /// What is slower than it could be, and the fix.
+    Slow(String, String),
+    /// What does not work, and the fix.
+    Bad(String, String),
+}
+
+#[derive(Default)]
+struct Report {
+    has_failed: bool,
+}
+
+impl Report {
+    /// Returns whether the thing works.
+    fn add(&mut self, subject: &str, verdict: Verdict) -> io::Result<bool> {
+        let (mark, text, fix) = match &verdict {
+            Verdict::Good(text) => ("ok", text, None),
+            Verdict::Slow(text, fix) => ("slow", text, Some(fix)),
+            Verdict::Bad(text, fix) => ("FAIL", text, Some(fix)),
+        };
+        writeln!(io::stdout(), "{mark:5} {subject}: {text}")?;
+        (fix.iter()).try_for_each(|fix| writeln!(io::stdout(), "      fix: {fix}"))?;
+        let works = !matches!(verdict, Verdict::Bad(..));
+        self.has_failed |= !works;
+        Ok(works)
+    }
+}
+
+pub fn examine(arguments: &Arguments) -> Result<ExitCode> {
+    let variables = arguments.network.variables();
+    let mut settings = options::settings(&variables)?;
+    // The checks say it in their own words, and the transfer is to try the sockets.
+    (settings.log, settings.local_link) = (LogLevel::Off, LocalLink::Udp);
+    let device = Device::open(settings.clone())?;
+    let (port, mut report) = (device.port(), Report::default());
+
+    report.add("rdma-core", library::check(&variables))?;
+    let has_interface = report.add("interface", host::check_interface(&port))?;
+    report.add("MTU", host::check_mtu(&port))?;
+    report.add("socket buffers", host::check_buffers(&settings)?)?;
+    let with = |datapath| {
+        let mut settings: Settings = settings.clone();
+        settings.datapath = datapath;
+        host::join(settings)
+    };
+    let has_port = report.add(
+        "UDP port",
+        host::check_port(&settings, with(Datapath::Mmsg)),
+    )?;
+    if has_port {
+        report.add("io_uring", host::check_uring(with(Datapath::Uring)))?;
+    }
+    if has_port && has_interface {
+        report.add("transfer", transfer::check_locally(&device))?;
+        if let Some(peer) = arguments.peer {
+            report.add(
+                &format!("path to {peer}"),
+                transfer::check_path(&device, peer),
+            )?;
+        }
+        if arguments.listen {
+            transfer::listen(&device)?;
+        }
+    }
+    Ok(u8::from(report.has_failed).into())
+}

@@ -1,0 +1,199 @@
+//! `rxe-rs stats`: the processes on the port, with their QPs, CM ids and counters.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rxe_rs_provider::{CmIdStatus, Device, LaneStatus, QpStatus, Settings};
+use serde::Serialize;
+
+/// Rates are taken over this time, or over the time between two reports.
+const SAMPLE_TIME: Duration = Duration::from_millis(200);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const TRAFFIC: [&str; 4] = ["sent_pkts", "sent_bytes", "rcvd_pkts", "rcvd_bytes"];
+
+type Counters = BTreeMap<String, u64>;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Report again each second
+    #[arg(long)]
+    watch: bool,
+    /// Print each report as one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    /// The sums over all processes, ended ones too.
+    ports: Vec<Port>,
+    processes: Vec<Process>,
+    #[serde(skip)]
+    taken: Instant,
+}
+
+#[derive(Serialize)]
+struct Port {
+    netdev: String,
+    counters: Counters,
+}
+
+#[derive(Default, Serialize)]
+struct Process {
+    pid: u32,
+    command: String,
+    /// A stopped process does not.
+    answered: bool,
+    counters: Counters,
+    /// For each second, by the name of the counter.
+    rates: BTreeMap<&'static str, f64>,
+    qps: Vec<QpStatus>,
+    cm_ids: Vec<CmIdStatus>,
+}
+
+pub fn show(arguments: &Arguments, settings: &Settings) -> Result<()> {
+    let (mut earlier, mut pause) = (Report::take(settings, None)?, SAMPLE_TIME);
+    loop {
+        std::thread::sleep(pause);
+        let report = Report::take(settings, Some(&earlier))?;
+        if arguments.watch && !arguments.json {
+            let clear_screen = if io::stdout().is_terminal() {
+                "\x1b[H\x1b[2J"
+            } else {
+                "\n"
+            };
+            crate::print(&clear_screen, false)?;
+        }
+        crate::print(&report, arguments.json)?;
+        if !arguments.watch {
+            return Ok(());
+        }
+        (earlier, pause) = (report, WATCH_INTERVAL);
+    }
+}
+
+impl Report {
+    fn take(settings: &Settings, earlier: Option<&Self>) -> Result<Self> {
+        let (taken, mut processes) = (Instant::now(), BTreeMap::<u32, Process>::new());
+        let first_ports = Device::open_all(settings)?;
+        let mut netdevs: Vec<_> = first_ports
+            .iter()
+            .map(|device| device.port().netdev.clone())
+            .collect();
+        for (pid, lane) in LaneStatus::gather(settings.udp_port)? {
+            let process = processes.entry(pid).or_default();
+            let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+            (process.pid, process.command) =
+                (pid, String::from_utf8_lossy(&name).trim_end().into());
+            let Some(lane) = lane else { continue };
+            process.answered = true;
+            netdevs.extend((!netdevs.contains(&lane.netdev)).then_some(lane.netdev));
+            process.qps.extend(lane.qps);
+            process.cm_ids.extend(lane.cm_ids);
+            for (name, count) in lane.counters {
+                *process.counters.entry(name).or_default() += count;
+            }
+        }
+        for (before, since) in earlier.iter().flat_map(|report| {
+            report
+                .processes
+                .iter()
+                .map(|process| (process, report.taken))
+        }) {
+            if let Some(process) = processes.get_mut(&before.pid) {
+                let rate = |name| {
+                    let gain = process
+                        .counters
+                        .get(name)?
+                        .saturating_sub(*before.counters.get(name)?);
+                    Some((name, gain as f64 / (taken - since).as_secs_f64()))
+                };
+                process.rates = TRAFFIC.into_iter().filter_map(rate).collect();
+            }
+        }
+        let port = |netdev: String| {
+            let mut settings = settings.clone();
+            settings.netdevs = vec![netdev.clone()];
+            let names = Device::COUNTERS.iter().map(|&name| name.to_owned());
+            Some(Port {
+                netdev,
+                counters: names.zip(Device::open(settings).ok()?.counters()).collect(),
+            })
+        };
+        Ok(Self {
+            ports: netdevs.into_iter().filter_map(port).collect(),
+            processes: processes.into_values().collect(),
+            taken,
+        })
+    }
+}
+
+fn write_counters(f: &mut fmt::Formatter, counters: &Counters) -> fmt::Result {
+    let [sent, sent_bytes, received, received_bytes] =
+        TRAFFIC.map(|name| counters.get(name).unwrap_or(&0));
+    writeln!(
+        f,
+        "  sent {sent} packets ({sent_bytes} bytes), received {received} ({received_bytes} bytes)"
+    )?;
+    let mut others = counters
+        .iter()
+        .filter(|(name, count)| **count != 0 && !TRAFFIC.contains(&name.as_str()));
+    others.try_for_each(|(name, count)| writeln!(f, "  {name} {count}"))
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for port in &self.ports {
+            writeln!(
+                f,
+                "port {}, all processes so far",
+                port.netdev.escape_debug()
+            )?;
+            write_counters(f, &port.counters)?;
+        }
+        self.processes.iter().try_for_each(|process| process.fmt(f))
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "process {} {}", self.pid, self.command.escape_debug())?;
+        if !self.answered {
+            return writeln!(f, ": does not answer, as when it is stopped");
+        }
+        let [sent, sent_bytes, received, received_bytes] =
+            TRAFFIC.map(|name| self.rates.get(name).unwrap_or(&0.0));
+        let [sent_mib, received_mib] =
+            [sent_bytes, received_bytes].map(|bytes| bytes / f64::from(1 << 20));
+        writeln!(
+            f,
+            ": sends {sent:.0} packets/s ({sent_mib:.1} MiB/s), receives {received:.0} ({received_mib:.1} MiB/s)"
+        )?;
+        write_counters(f, &self.counters)?;
+        for qp in &self.qps {
+            write!(f, "  QP {:#x} {} {}", qp.qpn, qp.service, qp.state)?;
+            if let Some((peer, qpn)) = qp.peer.zip(qp.peer_qpn) {
+                write!(f, ", peer QP {qpn:#x} at {peer}")?;
+            }
+            writeln!(
+                f,
+                ", MTU {}, {} sends and {} receives pending",
+                qp.mtu, qp.sends, qp.receives
+            )?;
+        }
+        for id in &self.cm_ids {
+            write!(f, "  CM id {} {}", id.id, id.state)?;
+            id.local
+                .iter()
+                .try_for_each(|local| write!(f, ", local {local}"))?;
+            id.peer
+                .iter()
+                .try_for_each(|peer| write!(f, ", peer {peer}"))?;
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}

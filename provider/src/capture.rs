@@ -1,0 +1,143 @@
+//! Appends packets to a pcapng file that many processes share.
+//!
+//! Each packet is one `write` to a file opened for appending. So blocks never mix, and a process
+//! that is killed leaves none half written.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption,
+};
+use pcap_file::pcapng::blocks::section_header::SectionHeaderBlock;
+use pcap_file::pcapng::{Block, PcapNgWriter};
+use pcap_file::{DataLink, Endianness};
+use rxe_rs_packet::Envelope;
+
+use crate::faults::Direction;
+use crate::system::Private;
+use crate::tell_user;
+
+/// For the whole process, so that its lanes say so once.
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+
+pub(crate) struct Capture {
+    path: PathBuf,
+    file: Private<File>,
+    /// Its bytes are those of the next write.
+    encoder: PcapNgWriter<Vec<u8>>,
+}
+
+/// An encoder that has made the file's header.
+fn encoder() -> io::Result<PcapNgWriter<Vec<u8>>> {
+    const NANOSECONDS: u8 = 9;
+    let section = SectionHeaderBlock {
+        endianness: Endianness::Little,
+        ..Default::default()
+    };
+    let mut encoder =
+        PcapNgWriter::with_section_header(Vec::new(), section).map_err(io::Error::other)?;
+    let interface = InterfaceDescriptionBlock {
+        linktype: DataLink::RAW,
+        snaplen: 0,
+        options: vec![
+            InterfaceDescriptionOption::IfName("rxe-rs".into()),
+            InterfaceDescriptionOption::IfTsResol(NANOSECONDS),
+        ],
+    };
+    encoder
+        .write_pcapng_block(interface)
+        .map_err(io::Error::other)?;
+    Ok(encoder)
+}
+
+/// Makes `path` a capture with no packets, which only its owner can read.
+pub fn start_capture(path: &Path) -> io::Result<()> {
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    options.open(path)?.write_all(encoder()?.get_ref())
+}
+
+impl Capture {
+    /// The program goes on with no capture if this fails.
+    pub fn open(path: &Path) -> Option<Self> {
+        let open = || {
+            let mut file = File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(path)?;
+            let mut encoder = encoder()?;
+            // Should two processes both find it empty, the file has two sections, which is valid.
+            if file.metadata()?.len() == 0 {
+                file.write_all(encoder.get_ref())?;
+            }
+            encoder.get_mut().clear();
+            Ok(Self {
+                path: path.into(),
+                file: Private::new(file),
+                encoder,
+            })
+        };
+        open().inspect_err(|error| end(path, error)).ok()
+    }
+
+    pub fn record(
+        &mut self,
+        direction: Direction,
+        envelope: &Envelope,
+        packet: &[u8],
+        comment: Option<&str>,
+    ) {
+        if !HAS_ENDED.load(Relaxed)
+            && let Err(error) = self.append(direction, envelope, packet, comment)
+        {
+            end(&self.path, &error);
+        }
+    }
+
+    fn append(
+        &mut self,
+        direction: Direction,
+        envelope: &Envelope,
+        packet: &[u8],
+        comment: Option<&str>,
+    ) -> io::Result<()> {
+        let (headers, start) = envelope.ip_and_udp_headers(packet.len());
+        let data = [&headers[start..], packet].concat();
+        let flags = EnhancedPacketOption::Flags(if direction == Direction::In { 1 } else { 2 });
+        let comment = comment.map(|text| EnhancedPacketOption::Comment(text.into()));
+        let block = Block::EnhancedPacket(EnhancedPacketBlock {
+            interface_id: 0,
+            timestamp: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            original_len: data.len() as u32,
+            data: Cow::Owned(data),
+            options: comment.into_iter().chain([flags]).collect(),
+        });
+        self.encoder.get_mut().clear();
+        self.encoder.write_block(&block).map_err(io::Error::other)?;
+        let bytes = self.encoder.get_ref();
+        // Not libc's `write`, which is a cancellation point.
+        let written = rustix::io::write(&*self.file, bytes)?;
+        if written == bytes.len() {
+            return Ok(());
+        }
+        // Half a block would spoil the file.
+        let end = rustix::fs::tell(&*self.file)?;
+        rustix::fs::ftruncate(&*self.file, end - written as u64)?;
+        Err(io::ErrorKind::StorageFull.into())
+    }
+}
+
+fn end(path: &Path, error: &io::Error) {
+    if !HAS_ENDED.swap(true, Relaxed) {
+        tell_user(format_args!("the capture {path:?} ends here: {error}"));
+    }
+}

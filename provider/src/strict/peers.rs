@@ -1,0 +1,92 @@
+//! Compares the two ends of a connection on one host. Each QP leaves its attributes in a file and
+//! then reads its peer's, so whichever comes second sees both.
+
+use std::fs;
+use std::path::PathBuf;
+
+use rxe_rs_packet::Qpn;
+use rxe_rs_transport::{Attributes, State};
+use serde::{Deserialize, Serialize};
+
+use crate::explain::{Kind, report_finding};
+use crate::{Device, system};
+
+#[derive(Serialize, Deserialize)]
+struct End {
+    qpn: u32,
+    peer: u32,
+    mtu: usize,
+    receive_psn: u32,
+    reads_taken: u8,
+    /// From RTS on: the first PSN, and the READs in flight.
+    sending: Option<(u32, u8)>,
+}
+
+fn file(device: &Device, qpn: Qpn) -> Option<PathBuf> {
+    let name = format!(
+        "qp-{}-{}-{qpn}",
+        system::namespace_name(),
+        device.settings().udp_port
+    );
+    Some(system::private_directories().next()?.join(name))
+}
+
+pub(crate) fn withdraw(device: &Device, qpn: Qpn) {
+    let _ = file(device, qpn).map(fs::remove_file);
+}
+
+pub(crate) fn compare_with_peer(device: &Device, qpn: Qpn, attributes: &Attributes) -> Option<()> {
+    device
+        .is_own_address(attributes.path.destination)
+        .then_some(())?;
+    let ours = End {
+        qpn: qpn.get(),
+        peer: attributes.dest_qp.get(),
+        mtu: attributes.mtu.bytes(),
+        receive_psn: attributes.receive_psn.get(),
+        reads_taken: attributes.max_dest_rd_atomic,
+        sending: (attributes.state == State::ReadyToSend)
+            .then_some((attributes.send_psn.get(), attributes.max_rd_atomic)),
+    };
+    fs::write(file(device, qpn)?, serde_json::to_vec(&ours).ok()?).ok()?;
+    let theirs: End =
+        serde_json::from_slice(&fs::read(file(device, attributes.dest_qp)?).ok()?).ok()?;
+    (theirs.peer == ours.qpn).then_some(())?;
+    let mismatch = |what, is_found: bool, text: String| {
+        if is_found {
+            report_finding(Kind::new("mismatch", what), || text.clone());
+        }
+    };
+    for (from, to) in [(&ours, &theirs), (&theirs, &ours)] {
+        let (sender, receiver) = (Qpn::new(from.qpn), Qpn::new(to.qpn));
+        mismatch(
+            "MTU",
+            from.mtu < to.mtu,
+            format!(
+                "QP {sender} has path_mtu {}, and its peer QP {receiver} has {}: they must be equal",
+                from.mtu, to.mtu
+            ),
+        );
+        let Some((psn, reads)) = from.sending else {
+            continue;
+        };
+        mismatch(
+            "PSN",
+            psn != to.receive_psn,
+            format!(
+                "QP {sender} has sq_psn {psn:#x}, and its peer QP {receiver} has rq_psn {:#x}: they must be equal",
+                to.receive_psn
+            ),
+        );
+        mismatch(
+            "reads",
+            reads > to.reads_taken,
+            format!(
+                "QP {sender} has max_rd_atomic {reads}, above the max_dest_rd_atomic {} of its peer QP \
+             {receiver}: a NIC refuses the excess",
+                to.reads_taken
+            ),
+        );
+    }
+    Some(())
+}

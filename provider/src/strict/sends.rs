@@ -1,0 +1,161 @@
+//! Follows each send request until the program has seen a completion that covers it.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use rxe_rs_packet::{Key, Qpn};
+use rxe_rs_transport::{
+    Access, Completion, CompletionKind, Domain, Memory, Payload, SendFlags, SendRequest, Sge,
+    Status,
+};
+
+use super::Strict;
+use crate::engine::Engine;
+use crate::explain::{Kind, report_finding};
+use crate::memory::RegionCache;
+use crate::{Device, lock};
+
+struct Request {
+    id: u64,
+    is_signalled: bool,
+    sges: Vec<Sge>,
+    /// Of the bytes that it sends, as they were when it was posted.
+    checksum: Option<u32>,
+    /// How many requests the QP had taken from its peer by then.
+    heard: u64,
+}
+
+struct Queue {
+    lane: usize,
+    domain: Domain,
+    requests: VecDeque<Request>,
+}
+
+#[derive(Default)]
+pub(super) struct Unconfirmed(FxHashMap<Qpn, Queue>);
+
+fn checksum(memory: &RegionCache, domain: Domain, sges: &[Sge]) -> Option<u32> {
+    let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), [0; 4096]);
+    for mut rest in sges.iter().copied() {
+        while rest.len != 0 {
+            let piece = rest.take(buffer.len() as u32);
+            memory
+                .read(domain, piece, Access::empty(), &mut buffer)
+                .ok()?;
+            hasher.update(&buffer[..piece.len as usize]);
+        }
+    }
+    Some(hasher.finalize())
+}
+
+impl Strict {
+    pub fn note_post(&self, engine: &Engine, lane: usize, qpn: Qpn, request: &SendRequest) {
+        let Some(qp) = engine.qps.get(qpn) else {
+            return;
+        };
+        let (spec, domain) = (qp.spec(), qp.spec().domain());
+        let sges = match request.payload {
+            Payload::Registered(sges) if request.action.uses_buffers() => sges.to_vec(),
+            _ => Vec::new(),
+        };
+        let sends = request.action.sends_payload();
+        let request = Request {
+            id: request.id,
+            is_signalled: spec.signal_all || request.flags.contains(SendFlags::SIGNALED),
+            checksum: sends
+                .then(|| checksum(&engine.resources.regions, domain, &sges))
+                .flatten(),
+            sges,
+            heard: qp.requests_heard(),
+        };
+        let queues = &mut lock(&self.sends).0;
+        let new = || Queue {
+            lane,
+            domain,
+            requests: VecDeque::new(),
+        };
+        let requests = &mut queues.entry(qpn).or_insert_with(new).requests;
+        requests.push_back(request);
+        let depth = spec.capacity.sends as usize;
+        requests.drain(..requests.len().saturating_sub(depth));
+        if requests.len() == depth && requests.iter().all(|request| !request.is_signalled) {
+            report_finding(Kind::new("unsignalled", ()), || {
+                format!(
+                    "QP {qpn}: all {depth} slots of the send queue hold unsignalled requests, so none \
+                 can ever be freed: set IBV_SEND_SIGNALED on at least one in every {depth}"
+                )
+            });
+        }
+    }
+
+    pub fn note_polled(&self, device: &Device, completion: &Completion) {
+        let qpn = completion.qpn;
+        if matches!(
+            completion.kind,
+            CompletionKind::Receive | CompletionKind::ReceiveWriteImmediate
+        ) {
+            return;
+        }
+        if completion.status != Status::Success {
+            return self.forget(qpn);
+        }
+        let covered = lock(&self.sends).0.get_mut(&qpn).and_then(|queue| {
+            let last = queue
+                .requests
+                .iter()
+                .position(|request| request.is_signalled)?;
+            Some((
+                queue.lane,
+                queue.domain,
+                Vec::from_iter(queue.requests.drain(..=last)),
+            ))
+        });
+        let Some((lane, domain, requests)) = covered else {
+            return;
+        };
+        let Ok(engine) = device.lanes().drivers[lane].lock_quietly() else {
+            return;
+        };
+        // What the peer has sent since may be its answer, which shows that the buffer was read.
+        let heard = engine.qps.get(qpn).map(|qp| qp.requests_heard());
+        let unanswered = requests
+            .iter()
+            .filter(|request| request.checksum.is_some() && Some(request.heard) == heard);
+        for Request {
+            id,
+            sges,
+            checksum: posted,
+            ..
+        } in unanswered
+        {
+            let change = match checksum(&engine.resources.regions, domain, sges) {
+                now if now == *posted => continue,
+                Some(_) => "changed",
+                None => "was unmapped or deregistered",
+            };
+            report_finding(Kind::new("send buffer", change), || {
+                format!(
+                    "QP {qpn}: the buffer of wr_id {id} at {:#x} {change} before its completion was \
+                 polled, and a NIC may read it at any time until then: wait, or use IBV_SEND_INLINE",
+                    sges[0].address
+                )
+            });
+        }
+    }
+
+    pub fn forget(&self, qpn: Qpn) {
+        lock(&self.sends).0.remove(&qpn);
+    }
+
+    /// A QP with an unpolled completion for a request that has this key.
+    pub(super) fn sender_of(&self, key: Key) -> Option<Qpn> {
+        let uses = |request: &Request| {
+            request.is_signalled && request.sges.iter().any(|sge| sge.key == key)
+        };
+        let queues = &lock(&self.sends).0;
+        let user = queues
+            .iter()
+            .find(|(_, queue)| queue.requests.iter().any(uses));
+        user.map(|(&qpn, _)| qpn)
+    }
+}

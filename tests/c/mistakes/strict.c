@@ -1,0 +1,124 @@
+/* Code that works here and breaks on hardware. The `strict_` cases run in strict mode. */
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "mistake.h"
+
+static void close_pair(struct pair *pair)
+{
+    CHECK_EQ(ibv_dereg_mr(pair->source), 0);
+    CHECK_EQ(ibv_dereg_mr(pair->target), 0);
+    close_endpoint(&pair->requester);
+    close_endpoint(&pair->responder);
+}
+
+/* Returns once the WRITE has landed, with its completion unpolled. */
+static struct pair pair_with_a_write_in_flight(void)
+{
+    struct pair pair = connect_pair(defaults);
+    struct request write = request_for(&pair, IBV_WR_RDMA_WRITE, 64);
+    write.wr.wr_id = 5;
+    post(&pair, write);
+    WAIT_UNTIL(memcmp(pair.source->addr, pair.target->addr, 64) == 0);
+    return pair;
+}
+
+CASE(strict_buffer_reused_before_its_completion)
+{
+    struct pair pair = pair_with_a_write_in_flight();
+    memset(pair.source->addr, 0, 64);
+    EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_SUCCESS);
+    EXPLAINS("strict: QP %#x|wr_id 5 at %p changed", pair.requester.qp->qp_num, pair.source->addr);
+    close_pair(&pair);
+}
+
+CASE(strict_buffer_unmapped_before_its_completion)
+{
+    struct pair pair = pair_with_a_write_in_flight();
+    munmap(pair.source->addr, REGION_BYTES);
+    EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_SUCCESS);
+    EXPLAINS("strict|wr_id 5|unmapped");
+    close_pair(&pair);
+}
+
+CASE(strict_region_deregistered_under_a_receive)
+{
+    struct pair pair = connect_pair(defaults);
+    post_receive(&pair.responder, pair.target, 64, 0);
+    EXPLAINS("strict: MR lkey %#x|QP %#x", pair.target->lkey, pair.responder.qp->qp_num);
+    close_pair(&pair);
+}
+
+CASE(strict_region_deregistered_under_a_send)
+{
+    struct pair pair = pair_with_a_write_in_flight();
+    EXPLAINS("strict: MR lkey %#x|QP %#x", pair.source->lkey, pair.requester.qp->qp_num);
+    close_pair(&pair);
+}
+
+CASE(strict_nothing_is_ever_signalled)
+{
+    struct pair pair = connect_pair(defaults);
+    struct request write = request_for(&pair, IBV_WR_RDMA_WRITE, 8);
+    write.wr.send_flags = IBV_SEND_INLINE;
+    for (uint32_t i = 0; i < defaults.depth; i++)
+        post(&pair, write);
+    EXPLAINS("strict|all %u slots|IBV_SEND_SIGNALED", defaults.depth);
+}
+
+CASE(strict_cq_smaller_than_its_queues)
+{
+    struct pair pair = connect_pair(defaults);
+    CHECK_EQ(ibv_resize_cq(pair.requester.send_cq, 16), 0);
+    fails_with(&pair, request_for(&pair, IBV_WR_RDMA_WRITE, 8), IBV_WC_SUCCESS);
+    EXPLAINS("strict|CQ of 16 entries|%u work requests", defaults.depth);
+}
+
+CASE(strict_peers_that_disagree)
+{
+    struct settings other = defaults;
+    other.mtu = 512;
+    other.reads_in_flight = 1;
+    struct endpoint one = open_endpoint(defaults), two = open_endpoint(other);
+    connect_endpoint(&one, two.local);
+    one.local.first_psn = 7;
+    connect_endpoint(&two, one.local);
+    EXPLAINS("strict: QP %#x has path_mtu 512|%u", two.local.qpn, one.settings.mtu);
+    EXPLAINS("strict: QP %#x has sq_psn %#x|rq_psn 0x7", one.local.qpn, defaults.first_psn);
+    EXPLAINS("strict: QP %#x has max_rd_atomic 4|max_dest_rd_atomic 1", one.local.qpn);
+}
+
+static struct pair pair_with_an_unacknowledged_event(void)
+{
+    struct pair pair = connect_pair(defaults);
+    struct ibv_cq *cq;
+    void *context;
+    CHECK_EQ(ibv_req_notify_cq(pair.requester.send_cq, 0), 0);
+    fails_with(&pair, request_for(&pair, IBV_WR_RDMA_WRITE, 8), IBV_WC_SUCCESS);
+    CHECK_EQ(ibv_get_cq_event(pair.requester.channel, &cq, &context), 0);
+    return pair;
+}
+
+CASE(strict_events_and_objects_left_at_exit)
+{
+    pair_with_an_unacknowledged_event();
+    EXPLAINS("strict: 1 events were never acknowledged");
+    EXPLAINS("strict|leaked at exit|4 CQ, 2 MR, 2 PD, 2 QP");
+}
+
+static void *acknowledge_once_told(void *cq)
+{
+    WAIT_UNTIL(lseek(STDERR_FILENO, 0, SEEK_CUR) != 0);
+    ibv_ack_cq_events(cq, 1);
+    return NULL;
+}
+
+CASE(destroying_a_cq_with_an_unacknowledged_event)
+{
+    struct pair pair = pair_with_an_unacknowledged_event();
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, acknowledge_once_told, pair.requester.send_cq), 0);
+    close_pair(&pair);
+    EXPLAINS("destroying a CQ waits for 1 events|ibv_ack_cq_events");
+}

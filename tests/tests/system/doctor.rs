@@ -1,0 +1,67 @@
+//! `rxe-rs doctor`.
+
+use rxe_rs_tests::{Host, Machine, Network, RdmaCore, Suite, Topology};
+
+pub fn register(suite: &mut Suite) {
+    suite.add_each(RdmaCore::ALL, passes_a_sound_host);
+    suite.add(gives_the_fix_for_each_problem_of_the_host);
+    suite.add(checks_the_path_to_a_listener);
+    suite.add(finds_a_hop_with_a_small_mtu);
+}
+
+fn passes_a_sound_host(rdma_core: RdmaCore) {
+    let report = Host::offline().run(&rdma_core.select("rxe-rs doctor"));
+    for subject in [
+        "rdma-core: release",
+        "interface: lo",
+        "MTU",
+        "UDP port",
+        "io_uring",
+        "transfer: 1 MiB",
+    ] {
+        report
+            .assert_success()
+            .assert_prints(&format!("ok    {subject}"));
+    }
+}
+
+fn gives_the_fix_for_each_problem_of_the_host() {
+    let network = Network::new(Topology::OneHost);
+    let host = network.server();
+    host.run("env RXE_RS_SOCKET_BUFFER=1073741824 refuse-io-uring rxe-rs doctor")
+        .assert_success()
+        .assert_prints("ip link set net0 mtu 4192")
+        .assert_prints("net.core.rmem_max=1073741824")
+        .assert_prints("slow  io_uring: refused");
+    let mut holder = host.spawn_as_root("rxe-rs run -- cm-peer listen 0.0.0.0 7000");
+    holder.wait_for_stdout("listening");
+    host.administer("ip link set net0 down");
+    host.run("rxe-rs doctor --netdev net0")
+        .assert_exit_code(1)
+        .assert_prints("ip link set net0 up")
+        .assert_prints("FAIL  UDP port: UDP port 4791 is held");
+}
+
+fn checks_the_path_to_a_listener() {
+    let network = Network::new(Topology::ETHERNET);
+    let check = || network.client().run("rxe-rs doctor 192.0.2.1");
+    check()
+        .assert_exit_code(1)
+        .assert_prints("FAIL  path to 192.0.2.1: no answer");
+    let mut listener = network.server().spawn("rxe-rs doctor --listen");
+    listener.wait_for_stdout("listening");
+    check()
+        .assert_success()
+        .assert_prints("ok    path to 192.0.2.1: 1 MiB");
+    listener.wait_for_stdout("192.0.2.2 has connected");
+}
+
+fn finds_a_hop_with_a_small_mtu() {
+    let [near, router, far] = Network::routed_hosts();
+    router.administer("ip route change 198.51.100.0/24 dev net1 mtu lock 800");
+    let mut listener = far.spawn("rxe-rs doctor --listen");
+    listener.wait_for_stdout("listening");
+    near.run("rxe-rs doctor 198.51.100.3")
+        .assert_exit_code(1)
+        .assert_prints("small packets pass, but those of 1024 bytes to it are lost");
+}
