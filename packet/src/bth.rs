@@ -48,6 +48,11 @@ impl Bth {
         }
     }
 
+    #[inline]
+    pub(crate) fn set_psn(&mut self, psn: Psn) {
+        self.psn = psn.get().into();
+    }
+
     pub(crate) fn set_solicited(&mut self) {
         self.flags |= Self::SOLICITED;
     }

@@ -53,6 +53,12 @@ impl Headers {
         self
     }
 
+    /// It then asks for no ACK.
+    #[inline]
+    pub fn set_psn(&mut self, psn: Psn) {
+        self.bth.set_psn(psn);
+    }
+
     pub fn opcode(&self) -> Opcode {
         self.opcode
     }

@@ -7,7 +7,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 pub const GRH_LEN: usize = 40;
 
 pub(crate) const UDP_HEADER_LEN: usize = 8;
-const IPV4_HEADER_LEN: usize = 20;
+pub(crate) const IPV4_HEADER_LEN: usize = 20;
 const PROTOCOL_UDP: u8 = 17;
 const DONT_FRAGMENT: u8 = 0x40;
 
@@ -98,8 +98,7 @@ impl Envelope {
     }
 
     /// With a zero checksum.
-    #[inline]
-    pub(crate) fn ipv4_header(&self, packet_len: usize) -> [u8; IPV4_HEADER_LEN] {
+    fn ipv4_header(&self, packet_len: usize) -> [u8; IPV4_HEADER_LEN] {
         let total_len = (IPV4_HEADER_LEN + UDP_HEADER_LEN + packet_len) as u16;
         let mut header = [0; IPV4_HEADER_LEN];
         header[..2].copy_from_slice(&[0x45, self.traffic_class]);
@@ -113,8 +112,7 @@ impl Envelope {
     }
 
     /// With a zero flow label.
-    #[inline]
-    pub(crate) fn ipv6_header(&self, packet_len: usize) -> [u8; GRH_LEN] {
+    fn ipv6_header(&self, packet_len: usize) -> [u8; GRH_LEN] {
         let first_word = 6 << 28 | u32::from(self.traffic_class) << 20;
         let mut header = [0; GRH_LEN];
         header[..4].copy_from_slice(&first_word.to_be_bytes());

@@ -4,87 +4,118 @@
 //! It covers the IPv4 identification, which a UDP socket does not show. The CRC is linear, so
 //! [`verify`] solves for that field, and the other 16 bits of the ICRC remain as the check.
 
-use crate::grh::UDP_HEADER_LEN;
-use crate::{Bth, Envelope, GRH_LEN, MAX_PACKET_LEN};
+use crate::grh::{IPV4_HEADER_LEN, UDP_HEADER_LEN};
+use crate::{Bth, Envelope, GRH_LEN, Gid, MAX_PACKET_LEN};
 
 pub const LEN: usize = 4;
 
 /// Ones stand where InfiniBand has its local route header.
 const LRH_LEN: usize = 8;
-/// Up to here, copying a packet costs less than a second run of the CRC.
-const SHORT_PACKET_LEN: usize = 128;
-
-/// The ICRC of `packet`, which runs from the BTH to the end of the ICRC field.
-///
-/// # Panics
-/// If `packet` has no room for a BTH and an ICRC.
-#[inline]
-pub fn compute(envelope: &Envelope, packet: &[u8]) -> u32 {
-    let mut prefix = [0xff; LRH_LEN + GRH_LEN + UDP_HEADER_LEN + SHORT_PACKET_LEN];
-    let ip = &mut prefix[LRH_LEN..];
-    let masked = Envelope {
-        traffic_class: 0xff,
-        hop_limit: 0xff,
-        ..*envelope
-    };
-    let ip_len = if envelope.source.is_ipv4() {
-        let header = masked.ipv4_header(packet.len());
-        ip[..header.len()].copy_from_slice(&header);
-        ip[10..12].fill(0xff);
-        header.len()
-    } else {
-        ip[..GRH_LEN].copy_from_slice(&masked.ipv6_header(packet.len()));
-        ip[1..4].fill(0xff);
-        GRH_LEN
-    };
-    let (udp, bth) = ip[ip_len..].split_at_mut(UDP_HEADER_LEN);
-    udp[..2].copy_from_slice(&envelope.source_port.to_be_bytes());
-    udp[2..4].copy_from_slice(&envelope.destination_port.to_be_bytes());
-    udp[4..6].copy_from_slice(&((UDP_HEADER_LEN + packet.len()) as u16).to_be_bytes());
-    let covered = &packet[..packet.len() - LEN];
-    let (head, rest) = covered.split_at(if covered.len() <= SHORT_PACKET_LEN {
-        covered.len()
-    } else {
-        Bth::LEN
-    });
-    bth[..head.len()].copy_from_slice(head);
-    bth[Bth::DEST_QP_OFFSET] = 0xff;
-
-    let mut crc = crc32fast::Hasher::new();
-    crc.update(&prefix[..LRH_LEN + ip_len + UDP_HEADER_LEN + head.len()]);
-    if !rest.is_empty() {
-        crc.update(rest);
-    }
-    crc.finalize()
+/// The ICRC of the packets between two sockets. What they share is summed once, and since the CRC
+/// is linear, what differs is added from tables. So each packet costs one pass over its own bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flow {
+    ends: (Gid, Gid, [u16; 2]),
+    /// Of the headers before the BTH, with zero for the lengths and the ID.
+    headers_crc: Option<u32>,
 }
 
-/// Writes the ICRC into the end of `packet`. Panics as [`compute`] does.
-#[inline]
+impl Flow {
+    #[cold]
+    fn sum_headers(envelope: &Envelope) -> u32 {
+        let masked = Envelope {
+            traffic_class: 0xff,
+            hop_limit: 0xff,
+            id: 0,
+            ..*envelope
+        };
+        let (mut headers, start) = masked.ip_and_udp_headers(0);
+        let ip = &mut headers[start..];
+        let (ones, len) = if envelope.source.is_ipv4() {
+            (10..12, 2..4)
+        } else {
+            (1..4, 4..6)
+        };
+        ip[ones].fill(0xff);
+        ip[len].fill(0);
+        headers[GRH_LEN + 4..].copy_from_slice(&[0, 0, 0xff, 0xff]);
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(&[0xff; LRH_LEN]);
+        crc.update(&headers[start..]);
+        crc.finalize()
+    }
+
+    /// The ICRC of `packet`, which runs from the BTH to the end of the ICRC field.
+    ///
+    /// # Panics
+    /// If `packet` has no room for a BTH and an ICRC.
+    #[inline]
+    pub fn compute(&mut self, envelope: &Envelope, packet: &[u8]) -> u32 {
+        let ends = (
+            envelope.source,
+            envelope.destination,
+            [envelope.source_port, envelope.destination_port],
+        );
+        if self.ends != ends {
+            *self = Self {
+                ends,
+                headers_crc: None,
+            };
+        }
+        let shared = *self
+            .headers_crc
+            .get_or_insert_with(|| Self::sum_headers(envelope));
+        let udp_len = (UDP_HEADER_LEN + packet.len()) as u16;
+        let ip_fields = match envelope.source.is_ipv4() {
+            true => IPV4_LEN.of(udp_len + IPV4_HEADER_LEN as u16) ^ IPV4_ID.of(envelope.id),
+            false => IPV6_LEN.of(udp_len),
+        };
+        let masked_byte = CONGESTION_BYTE[usize::from(!packet[Bth::DEST_QP_OFFSET])];
+        let mut crc = crc32fast::Hasher::new_with_initial(
+            shared ^ ip_fields ^ UDP_LEN.of(udp_len) ^ masked_byte,
+        );
+        crc.update(&packet[..packet.len() - LEN]);
+        crc.finalize()
+    }
+
+    /// Writes the ICRC into the end of `packet`. Panics as [`Self::compute`] does.
+    #[inline]
+    pub fn seal(&mut self, envelope: &Envelope, packet: &mut [u8]) {
+        let icrc = self.compute(envelope, packet);
+        let end = packet.len() - LEN;
+        packet[end..].copy_from_slice(&icrc.to_le_bytes());
+    }
+
+    /// Checks the ICRC, and returns the IPv4 identification that it holds for.
+    /// This is quickest when that is `envelope.id`.
+    #[inline]
+    pub fn verify(&mut self, envelope: &Envelope, packet: &[u8]) -> Option<u16> {
+        if !(Bth::LEN + LEN..=MAX_PACKET_LEN).contains(&packet.len()) {
+            return None;
+        }
+        let difference = self.compute(envelope, packet) ^ u32::from_le_bytes(*packet.last_chunk()?);
+        if difference == 0 {
+            return Some(envelope.id);
+        }
+        if !envelope.source.is_ipv4() {
+            return None;
+        }
+        // Running the difference back through the CRC gives the change in the ID and the flags.
+        match multiply(difference, REWIND_TO_ID[packet.len()]).to_le_bytes() {
+            [high, low, 0, 0] => Some(envelope.id ^ u16::from_be_bytes([high, low])),
+            _ => None,
+        }
+    }
+}
+
+/// [`Flow::seal`], for a lone packet.
 pub fn seal(envelope: &Envelope, packet: &mut [u8]) {
-    let icrc = compute(envelope, packet);
-    let end = packet.len() - LEN;
-    packet[end..].copy_from_slice(&icrc.to_le_bytes());
+    Flow::default().seal(envelope, packet);
 }
 
-/// Checks the ICRC, and returns the IPv4 identification that it holds for.
-/// This is quickest when that is `envelope.id`.
-#[inline]
+/// [`Flow::verify`], for a lone packet.
 pub fn verify(envelope: &Envelope, packet: &[u8]) -> Option<u16> {
-    if !(Bth::LEN + LEN..=MAX_PACKET_LEN).contains(&packet.len()) {
-        return None;
-    }
-    let difference = compute(envelope, packet) ^ u32::from_le_bytes(*packet.last_chunk()?);
-    if difference == 0 {
-        return Some(envelope.id);
-    }
-    if !envelope.source.is_ipv4() {
-        return None;
-    }
-    // Running the difference back through the CRC gives the change in the ID and the flags.
-    match multiply(difference, REWIND_TO_ID[packet.len()]).to_le_bytes() {
-        [high, low, 0, 0] => Some(envelope.id ^ u16::from_be_bytes([high, low])),
-        _ => None,
-    }
+    Flow::default().verify(envelope, packet)
 }
 
 /// Flips a bit after the BTH of a sealed packet, chosen by `random`, such that [`verify`] fails.
@@ -103,21 +134,60 @@ pub fn damage(envelope: &Envelope, packet: &mut [u8], random: u32) {
 const POLYNOMIAL: u32 = 0xedb8_8320;
 const ONE: u32 = 1 << 31;
 
+/// Multiplies by x to the power of `bits`.
+const fn shift(mut value: u32, mut bits: isize) -> u32 {
+    while bits > 0 {
+        value = value >> 1 ^ (POLYNOMIAL * (value & 1));
+        bits -= 1;
+    }
+    while bits < 0 {
+        value = if value & ONE == 0 {
+            value << 1
+        } else {
+            (value ^ POLYNOMIAL) << 1 | 1
+        };
+        bits += 1;
+    }
+    value
+}
+
+/// What each value of the byte that lies `before` bytes before the BTH adds to the CRC there.
+const fn byte_table(before: isize) -> [u32; 256] {
+    let (mut table, mut byte) = ([0; 256], 0);
+    while byte < table.len() {
+        table[byte] = shift(byte as u32, 8 * before);
+        byte += 1;
+    }
+    table
+}
+
+/// A 16-bit field of the headers.
+struct Field([[u32; 256]; 2]);
+
+impl Field {
+    const fn new(before: usize) -> Self {
+        Self([byte_table(before as isize), byte_table(before as isize - 1)])
+    }
+
+    #[inline]
+    fn of(&self, value: u16) -> u32 {
+        let [high, low] = value.to_be_bytes().map(usize::from);
+        self.0[0][high] ^ self.0[1][low]
+    }
+}
+
+const ID_TO_BTH: usize = IPV4_HEADER_LEN - 4 + UDP_HEADER_LEN;
+static IPV4_LEN: Field = Field::new(ID_TO_BTH + 2);
+static IPV4_ID: Field = Field::new(ID_TO_BTH);
+static IPV6_LEN: Field = Field::new(GRH_LEN - 4 + UDP_HEADER_LEN);
+static UDP_LEN: Field = Field::new(UDP_HEADER_LEN - 4);
+static CONGESTION_BYTE: [u32; 256] = byte_table(-(Bth::DEST_QP_OFFSET as isize));
+
 /// For each packet length, x to the power of minus the bits from the ID field to the ICRC.
 static REWIND_TO_ID: [u32; MAX_PACKET_LEN + 1] = {
-    const ID_TO_BTH: usize = 16 + UDP_HEADER_LEN;
-    let mut table = [0; MAX_PACKET_LEN + 1];
-    let (mut power, mut bits) = (ONE, 0);
-    let mut len = 0;
-    while len < table.len() {
-        while bits < 8 * (ID_TO_BTH + len - LEN) {
-            power = match power & ONE {
-                0 => power << 1,
-                _ => (power ^ POLYNOMIAL) << 1 | 1,
-            };
-            bits += 1;
-        }
-        table[len] = power;
+    let (mut table, mut len) = ([shift(ONE, -8 * (ID_TO_BTH - LEN) as isize); _], 1);
+    while len <= MAX_PACKET_LEN {
+        table[len] = shift(table[len - 1], -8);
         len += 1;
     }
     table
@@ -127,7 +197,7 @@ fn multiply(a: u32, mut b: u32) -> u32 {
     let mut product = 0;
     for bit in (0..32).rev() {
         product ^= b * (a >> bit & 1);
-        b = b >> 1 ^ (POLYNOMIAL * (b & 1));
+        b = shift(b, 1);
     }
     product
 }

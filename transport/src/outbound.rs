@@ -124,3 +124,42 @@ impl Outbound<'_> {
         .map_err(|_| Status::LocalProtection)
     }
 }
+
+/// Packets from the middle of a SEND or WRITE, which differ only in their PSN and payload.
+pub(crate) struct Middles<'a> {
+    pub wqe: &'a Wqe,
+    pub first: Sequence,
+    pub count: u64,
+}
+
+impl Middles<'_> {
+    /// Returns how many went. It leaves the last place, and any failure, to [`Outbound`].
+    #[inline]
+    pub fn send(
+        &self,
+        spec: &QpSpec,
+        attributes: &Attributes,
+        queue: &SendQueue,
+        host: &mut impl Host,
+    ) -> u64 {
+        let Self { wqe, first, count } = *self;
+        let operation = wqe.action.operation();
+        let Some(opcode) = operation.and_then(|it| Opcode::new(spec.service, it, Position::Middle))
+        else {
+            return 0;
+        };
+        let (mtu, mut offset) = (attributes.mtu.bytes(), wqe.offset(first, attributes.mtu));
+        let mut headers = Headers::new(opcode, attributes.dest_qp, psn(first), mtu).with(XrcEth {
+            srq: wqe.remote_srq.into(),
+        });
+        for sent in 0..count {
+            headers.set_psn(psn(first + sent));
+            let fill = |memory: &_, payload: &mut _| queue.gather(wqe, memory, offset, payload);
+            if host.room() <= 1 || host.send(&attributes.path, &headers, fill).is_err() {
+                return sent;
+            }
+            offset += mtu as u32;
+        }
+        count
+    }
+}

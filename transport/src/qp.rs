@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The most packets of one kind that a QP sends before others have their turn.
-pub(crate) const TURN_PACKETS: usize = 64;
+pub(crate) const TURN_PACKETS: usize = 128;
 /// The least time between two CNPs of one QP.
 const NOTICE_INTERVAL: Duration = Duration::from_micros(50);
 

@@ -1,7 +1,7 @@
 //! Checks arriving packets, and brings each to its QP, its group, the CM or another process.
 
 use rxe_rs_packet::mad::QP1;
-use rxe_rs_packet::{Envelope, MULTICAST_QP, Packet, Qpn, Service, cnp, icrc};
+use rxe_rs_packet::{Envelope, MULTICAST_QP, Packet, Qpn, Service, cnp};
 use rxe_rs_transport::{Counter, Host};
 
 use super::{Qps, Resources, Xrc};
@@ -107,7 +107,7 @@ impl Ingress<'_> {
             return !is_taken;
         }
         if way != Way::Sound {
-            let Some(id) = icrc::verify(envelope, bytes) else {
+            let Some(id) = self.resources.inbound_flow.verify(envelope, bytes) else {
                 return self.resources.drop_unread(
                     Counter::IcrcError,
                     envelope,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use rxe_rs_packet::{Gid, Headers, Packet, Qpn, cnp};
+use rxe_rs_packet::{Gid, Headers, Packet, Qpn, cnp, icrc};
 use rxe_rs_transport::{
     Attributes, Completion, Counter, CqId, Fault, Host, Incident, Pacer, Path, QpEvent,
     ReceiveQueue, Route, SrqId, Window, XrcQueue,
@@ -103,6 +103,7 @@ pub(crate) struct Resources {
     pub(super) socket_buffer: usize,
     /// Events of the QP that is running.
     pub(super) raised: Vec<Raised>,
+    pub(super) inbound_flow: icrc::Flow,
     pub(super) running: Qpn,
     pub(super) tap: Option<Box<Tap>>,
     /// How many completions there have been.
@@ -127,6 +128,7 @@ impl Resources {
             pacer: Pacer::new(socket_buffer, now),
             socket_buffer,
             raised: Vec::new(),
+            inbound_flow: icrc::Flow::default(),
             running: Qpn::default(),
             tap: None,
             completed: 0,

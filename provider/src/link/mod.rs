@@ -13,7 +13,7 @@ use std::io;
 use std::sync::Arc;
 
 use memmap2::MmapMut;
-use rxe_rs_packet::Envelope;
+use rxe_rs_packet::{Envelope, MAX_PACKET_LEN};
 use rxe_rs_transport::Path;
 use socket2::Socket;
 
@@ -126,11 +126,12 @@ impl Link {
     /// Sends without waiting. What the socket has no room for stays in `outbox`.
     /// Returns the bytes that left.
     pub fn send(&mut self, outbox: &mut Outbox) -> usize {
-        let Some((first, _)) = outbox.batches().next() else {
+        let Some((first, bytes)) = outbox.batches().next() else {
             return 0;
         };
         self.senders
             .adopt(hop_limit(&first.path), first.path.traffic_class);
+        let is_long = bytes.len() > MAX_PACKET_LEN;
         self.outgoing.clear();
         let batches = outbox
             .batches()
@@ -142,8 +143,8 @@ impl Link {
             // No route, or no such address any more: lost, as on a wire.
             _ => {}
         };
-        // For one datagram, a ring's bookkeeping only adds to the latency.
-        let is_batch = self.outgoing.len() > 1;
+        // For one short datagram, a ring's bookkeeping only adds to the latency.
+        let is_batch = self.outgoing.len() > 1 || is_long;
         match is_batch
             .then(|| self.rings.for_this_thread(&mut self.buffers))
             .flatten()

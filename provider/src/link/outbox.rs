@@ -48,6 +48,7 @@ pub(crate) struct Outbox {
     udp_port: u16,
     has_gso: bool,
     has_enough: bool,
+    flow: icrc::Flow,
 }
 
 impl Outbox {
@@ -125,7 +126,9 @@ impl Outbox {
                 0
             }
         };
-        icrc::seal(&self.envelope(path, id), &mut self.bytes[self.len..][..len]);
+        let envelope = self.envelope(path, id);
+        self.flow
+            .seal(&envelope, &mut self.bytes[self.len..][..len]);
         self.len += len;
     }
 

@@ -3,7 +3,6 @@
 use rxe_rs_packet::{Aeth, AtomicAckEth, NakCode, Operation, Packet, Syndrome};
 
 use super::Requester;
-use super::retry::Retry;
 use crate::flow::Congestion;
 use crate::send_queue::{SendQueue, Sequence, psn};
 use crate::{Action, Answers, Attributes, Counter, Host, Status};
@@ -134,7 +133,8 @@ impl Requester {
 
         self.acked = end;
         self.next = self.next.max(end);
-        (self.probing, self.beyond_gap, self.retry) = (false, None, Retry::default());
+        (self.probing, self.beyond_gap) = (false, None);
+        self.retry.note_progress(self.next == end, now);
         if self.fetches.front().is_some_and(|&fetch| fetch <= end) {
             self.fetches.pop_front();
         }

@@ -7,7 +7,7 @@ use rxe_rs_packet::Mtu;
 
 use super::retry::{Expiry, Retry};
 use crate::flow::{self, Congestion};
-use crate::outbound::Outbound;
+use crate::outbound::{Middles, Outbound};
 use crate::qp::TURN_PACKETS;
 use crate::send_queue::{SendQueue, Sequence, Wqe};
 use crate::{
@@ -21,6 +21,10 @@ const ACKS_PER_WINDOW: u64 = 4;
 const MOST_UNASKED: u64 = 256 << 10;
 /// A responder answers a READ at full speed, so a long one is asked for in parts.
 const PARTS_PER_WINDOW: u64 = 3;
+
+fn most_unasked(window: &Window) -> u64 {
+    (window.size() / ACKS_PER_WINDOW).min(MOST_UNASKED)
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Requester {
@@ -83,7 +87,9 @@ impl Requester {
     ) -> Result<Backlog, Status> {
         let before = self.next;
         let mut backlog = Backlog::Ready;
-        for turn in 1..=TURN_PACKETS {
+        let mut turn = 0;
+        while turn < TURN_PACKETS {
+            turn += 1;
             if self.cursor == 0
                 && attributes.state == State::ReadyToSend
                 && queue.run_local(host)?
@@ -123,7 +129,7 @@ impl Requester {
                 || self.probing
                 || wqe.action.fetches()
                 || !window.admits(2 * cost)
-                || self.unasked + cost >= (window.size() / ACKS_PER_WINDOW).min(MOST_UNASKED);
+                || self.unasked + cost >= most_unasked(window);
             if let Err(status) = (Outbound {
                 wqe,
                 sequence,
@@ -149,6 +155,20 @@ impl Requester {
             }
             self.next = end;
             self.cursor += usize::from(end == wqe.end);
+            if end + 1 < wqe.end && !wqe.action.fetches() && !self.probing {
+                let most = (wqe.end - end - 1).min((TURN_PACKETS - turn).saturating_sub(1) as u64);
+                let sent = Middles {
+                    wqe,
+                    first: end,
+                    count: self.unremarkable(most, cost, host),
+                }
+                .send(spec, attributes, queue, host);
+                host.window(self.route).charge(sent * cost);
+                self.charged += sent * cost;
+                self.unasked += sent * cost;
+                self.next += sent;
+                turn += sent as usize;
+            }
         }
         if backlog == Backlog::None && std::mem::take(&mut self.unasked) != 0 {
             self.repeats = self.repeats.max(1);
@@ -170,6 +190,15 @@ impl Requester {
         let now = host.now();
         self.retry
             .await_answer(attributes, host.window(self.route), now);
+    }
+
+    /// How many packets of this cost can go before one needs to ask for an ACK or to wait.
+    fn unremarkable(&self, most: u64, cost: u64, host: &mut impl Host) -> u64 {
+        let window = host.window(self.route);
+        let free = window.size().saturating_sub(window.in_flight());
+        (free.min(most_unasked(window).saturating_sub(self.unasked)) / cost)
+            .saturating_sub(1)
+            .min(most)
     }
 
     fn part_end(&self, wqe: &Wqe, window: &Window, mtu: Mtu) -> Sequence {

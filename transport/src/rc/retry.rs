@@ -30,6 +30,8 @@ pub(super) enum Expiry {
 pub(super) struct Retry {
     timeouts: u8,
     rnr_naks: u8,
+    /// When the timers were started, if none has expired since.
+    started: Option<Instant>,
     probes: u8,
     probe_at: Option<Instant>,
     stall_at: Option<Instant>,
@@ -54,8 +56,25 @@ impl Retry {
         self.rnr_until.is_some()
     }
 
+    /// The peer has answered. Within one turn the timers would start from the same time again.
+    #[inline]
+    pub fn note_progress(&mut self, is_all_answered: bool, now: Instant) {
+        if is_all_answered || self.started != Some(now) {
+            *self = Self::default();
+        }
+    }
+
     /// Starts the timers that are not running.
+    #[inline]
     pub fn await_answer(&mut self, attributes: &Attributes, window: &Window, now: Instant) {
+        if self.started.is_none() {
+            self.start(attributes, window, now);
+        }
+    }
+
+    fn start(&mut self, attributes: &Attributes, window: &Window, now: Instant) {
+        self.started =
+            (self.timeouts == 0 && self.probes == 0 && self.rnr_naks == 0).then_some(now);
         if self.probe_at.is_none() && self.probes < MOST_PROBES && self.timeouts == 0 {
             self.probe_at = window
                 .probe_delay(now)
@@ -95,6 +114,8 @@ impl Retry {
         attributes: &Attributes,
         now: Instant,
     ) -> Result<Option<Expiry>, Status> {
+        let is_due = self.deadline().is_some_and(|at| at <= now);
+        self.started.take_if(|_| is_due);
         let due = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= now).is_some();
         if due(&mut self.timeout_at) {
             if attributes.timeout != 0 && self.timeouts >= attributes.retries {
