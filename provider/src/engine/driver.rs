@@ -22,6 +22,8 @@ use crate::{Error, Port, Settings, lock};
 const POLLS_TO_TAKE_OVER: u32 = 32;
 /// The most posts that wait for the next poll.
 const BATCHED_POSTS: u32 = 64;
+/// This many posts between two polls show a program that is after rate, not latency.
+const BURST: u32 = 8;
 const LONGEST_LEAVE: Duration = Duration::from_millis(500);
 
 pub(super) struct Driven {
@@ -33,6 +35,7 @@ pub(super) struct Driven {
     pub watch_until: Instant,
     idle_polls: u32,
     posts_since_poll: u32,
+    posts_in_bursts: bool,
 }
 
 /// Aligned, so that two lanes share no cache line.
@@ -71,6 +74,7 @@ impl Driver {
                 watch_until,
                 idle_polls: 0,
                 posts_since_poll: 0,
+                posts_in_bursts: false,
             }),
             contenders: AtomicU32::new(0),
             joined_in: AtomicU32::new(0),
@@ -125,7 +129,8 @@ impl Driver {
         Ok(locked)
     }
 
-    /// The first post after a poll leaves at once, for latency. Later ones go together.
+    /// The first post after a poll leaves at once, for latency, unless the last ones were a burst.
+    /// Later ones go together.
     #[inline]
     pub fn lock_to_post(&self) -> Result<Locked<'_>, Error> {
         let mut locked = self.lock_quietly()?;
@@ -135,7 +140,7 @@ impl Driver {
             self.note_poll(&locked.state);
         }
         locked.state.posts_since_poll = earlier.wrapping_add(1);
-        locked.sends_on_drop = earlier == 0 || !self.standby.load(Relaxed);
+        locked.sends_on_drop = earlier == 0 && !locked.state.posts_in_bursts || !self.standby.load(Relaxed);
         if self.standby.load(Relaxed) && earlier != 0 && earlier.is_multiple_of(BATCHED_POSTS) {
             self.take_turn(&mut locked.state);
         }
@@ -225,7 +230,10 @@ impl Driver {
         let is_free = !self.is_inherited() && self.contenders.load(Relaxed) == 0;
         let state = is_free.then(|| self.try_state()).flatten();
         state.map_or(u32::MAX, |mut state| {
-            state.posts_since_poll = 0;
+            match std::mem::take(&mut state.posts_since_poll) {
+                0 => {}
+                posts => state.posts_in_bursts = posts >= BURST,
+            }
             self.has_batched_posts.store(false, Relaxed);
             self.take_turn(&mut state)
         })
