@@ -57,6 +57,13 @@ impl<T> EventQueue<T> {
         lock(&self.events).len()
     }
 
+    /// Whether there are events, and all are of this sort.
+    #[doc(hidden)]
+    pub fn holds_only(&self, is_of_sort: impl FnMut(&T) -> bool) -> bool {
+        let events = lock(&self.events);
+        !events.is_empty() && events.iter().all(is_of_sort)
+    }
+
     /// Takes back the events of an object that is going away.
     pub(crate) fn withdraw(&self, unwanted: impl FnMut(&T) -> bool) -> VecDeque<T> {
         let mut events = lock(&self.events);

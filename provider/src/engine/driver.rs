@@ -140,7 +140,8 @@ impl Driver {
             self.note_poll(&locked.state);
         }
         locked.state.posts_since_poll = earlier.wrapping_add(1);
-        locked.sends_on_drop = earlier == 0 && !locked.state.posts_in_bursts || !self.standby.load(Relaxed);
+        locked.sends_on_drop =
+            earlier == 0 && !locked.state.posts_in_bursts || !self.standby.load(Relaxed);
         if self.standby.load(Relaxed) && earlier != 0 && earlier.is_multiple_of(BATCHED_POSTS) {
             self.take_turn(&mut locked.state);
         }

@@ -8,7 +8,7 @@ use super::{Senders, envelope_of};
 use crate::sharing::Slot;
 
 /// An outbox is sent at the end of the first batch past this, while its bytes are still in the cache.
-const ENOUGH: usize = 48 << 10;
+const ENOUGH: usize = 192 << 10;
 const CAPACITY: usize = ENOUGH + MAX_BATCH_LEN + 4 * MAX_PACKET_LEN;
 /// Longer than any ACK.
 const SHORT_LEN: usize = 32;

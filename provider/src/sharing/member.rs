@@ -29,7 +29,8 @@ const UNKNOWN_INDEX: u8 = u8::MAX;
 pub(super) mod kind {
     /// A newcomer names its slot.
     pub const HELLO: u8 = 1;
-    /// Ends the answer to a hello, with the socket that the newcomer's slot had, if any.
+    /// Ends the answer to a hello, with the socket that the newcomer's slot had, if any. It lists
+    /// the slots whose sockets the sender holds.
     pub const WELCOME: u8 = 2;
     /// The sender's index, and the first time also its socket.
     pub const SEAT: u8 = 3;
@@ -43,6 +44,9 @@ pub(super) mod kind {
     pub const XRC: u8 = 8;
     /// From a program that is no member, and back to it with a file.
     pub const STATUS: u8 = 9;
+    /// Each names a slot: the first asks for its socket, and the second brings it.
+    pub const SOCKET_WANTED: u8 = 10;
+    pub const SOCKET: u8 = 11;
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -96,6 +100,8 @@ pub(crate) struct Member {
     peers: BTreeMap<PeerId, Peer>,
     /// Other slots' sockets, which we keep open so that ours keeps its index.
     held: BTreeMap<Slot, Private<OwnedFd>>,
+    /// Who else holds one. A slot's owner may have ended before it could hand us its own.
+    offered: BTreeMap<Slot, PeerId>,
     departed: BTreeSet<Slot>,
     search: Search,
     is_searching: bool,
@@ -115,6 +121,7 @@ impl Member {
             index: None,
             peers: BTreeMap::new(),
             held: BTreeMap::new(),
+            offered: BTreeMap::new(),
             departed: BTreeSet::new(),
             search: Search {
                 nonce: system::random(),
@@ -123,6 +130,7 @@ impl Member {
             search_at: None,
         };
         let is_alone = member.greet()?;
+        member.ask_for_sockets();
         let socket = match member.held.remove(&member.slot()) {
             Some(inherited) => Private::new(inherited.try_clone()?.into()),
             None => bind_receiver(settings)?,
@@ -168,6 +176,15 @@ impl Member {
         Ok(is_alone)
     }
 
+    /// One that we lacked would close with its last holder, and that renumbers the newest.
+    fn ask_for_sockets(&mut self) {
+        for (slot, holder) in std::mem::take(&mut self.offered) {
+            if self.holds_sockets && slot != self.slot() && !self.held.contains_key(&slot) {
+                self.tell_with(holder, kind::SOCKET_WANTED, &[slot.0], None);
+            }
+        }
+    }
+
     /// Loopback delivers during the send, so each probe is looked for at once, and none goes
     /// astray. Whatever else is in the socket was for the slot's last owner.
     fn find_first_index(&mut self, socket: &Receiver, is_alone: bool) -> Option<u8> {
@@ -211,8 +228,12 @@ impl Member {
     }
 
     fn tell(&self, peer: PeerId, kind: u8, fd: Option<BorrowedFd>) {
+        self.tell_with(peer, kind, &[], fd);
+    }
+
+    fn tell_with(&self, peer: PeerId, kind: u8, body: &[u8], fd: Option<BorrowedFd>) {
         let header = self.header(kind);
-        let parts = [IoSlice::new(header.as_bytes())];
+        let parts = [header.as_bytes(), body].map(IoSlice::new);
         // The kernel limits a user's descriptors in flight, and the words matter more.
         if !self.mesh.send(peer, &parts, fd) && fd.is_some() {
             self.mesh.send(peer, &parts, None);
@@ -285,7 +306,7 @@ impl Member {
                         (kind::STATUS, _) => deliver(self, Tidings::WantsStatus(from)),
                         (kind::BELL, _) => {}
                         _ => {
-                            self.handle_message(from, &header, fd.map(Private::new), now);
+                            self.handle_message(from, &header, body, fd.map(Private::new), now);
                             if self.takes_rings && self.peers[&from].takes_rings {
                                 deliver(self, Tidings::TakesRings(from, Slot(header.slot)));
                             }
@@ -300,6 +321,7 @@ impl Member {
         &mut self,
         from: PeerId,
         header: &Header,
+        body: &[u8],
         socket: Option<Private<OwnedFd>>,
         now: Instant,
     ) {
@@ -315,9 +337,10 @@ impl Member {
                 if let Some(own) = &self.socket {
                     self.tell(from, kind::SEAT, Some(own.as_fd()));
                 }
-                self.tell(
+                self.tell_with(
                     from,
                     kind::WELCOME,
+                    &Vec::from_iter(self.held.keys().map(|slot| slot.0)),
                     self.held.get(&slot).map(|held| held.as_fd()),
                 );
             }
@@ -325,6 +348,21 @@ impl Member {
                 peer.has_welcomed = true;
                 if let Some(inherited) = socket.filter(|_| self.socket.is_none()) {
                     self.held.insert(self.slot(), inherited);
+                }
+                self.offered
+                    .extend(body.iter().map(|&slot| (Slot(slot), from)));
+                if self.socket.is_some() {
+                    self.ask_for_sockets();
+                }
+            }
+            kind::SOCKET_WANTED => {
+                if let Some(held) = body.first().and_then(|&slot| self.held.get(&Slot(slot))) {
+                    self.tell_with(from, kind::SOCKET, body, Some(held.as_fd()));
+                }
+            }
+            kind::SOCKET => {
+                if let Some((&slot, socket)) = body.first().zip(socket) {
+                    self.held.entry(Slot(slot)).or_insert(socket);
                 }
             }
             kind::SEAT => {

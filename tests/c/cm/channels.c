@@ -174,3 +174,29 @@ CASE(cancelling_a_blocked_reader_leaves_the_channel_usable)
     CHECK_EQ(rdma_destroy_id(id), 0);
     rdma_destroy_event_channel(reader.channel);
 }
+
+static _Atomic int polls;
+
+static void *poll_and_read_late(void *unused)
+{
+    for (int events = 0; events < 2; events++) {
+        WAIT_UNTIL(has_event(reader.channel, 100));
+        polls++;
+        usleep(2000);
+        EXPECT_EVENT(reader.channel, ADDR_RESOLVED);
+    }
+    return unused;
+}
+
+CASE(event_that_another_thread_has_polled_outlasts_destroy_id)
+{
+    reader.channel = new_channel();
+    CHECK_EQ(pthread_create(&reader.thread, NULL, poll_and_read_late, NULL), 0);
+    raise_event(reader.channel);
+    WAIT_UNTIL(!has_event(reader.channel, 0));
+    struct rdma_cm_id *id = raise_event(reader.channel);
+    while (polls < 2)
+        sched_yield();
+    CHECK_EQ(rdma_destroy_id(id), 0);
+    CHECK_EQ(pthread_join(reader.thread, NULL), 0);
+}

@@ -8,6 +8,9 @@ use rxe_rs_tests::{
 };
 
 const TOPOLOGIES: [Topology; 2] = [Topology::OneHost, Topology::ETHERNET];
+/// For programs that earn an explanation. Most destroy a PD or CQ that is still in use, and mckey's
+/// sender posts no receive request for its own datagrams.
+const UNEXPLAINED: &str = "env RXE_RS_LOG=off";
 
 pub fn register(suite: &mut Suite) {
     let stacks = Stack::EACH_PART_ONCE;
@@ -100,8 +103,11 @@ fn mckey_passes_in_both_families(topology: Topology, stack: Stack) {
     let network = Network::new(topology);
     let sender_number = if topology == Topology::OneHost { 1 } else { 2 };
     let pairs = [("239.1.2.3", "192.0.2."), ("ff0e::1:3", "2001:db8::")].map(|(group, prefix)| {
-        let line =
-            |rest: &str| stack.line(&format!("stdbuf -oL mckey -m {group} -b {prefix}{rest}"));
+        let line = |rest: &str| {
+            stack.line(&format!(
+                "{UNEXPLAINED} stdbuf -oL mckey -m {group} -b {prefix}{rest}"
+            ))
+        };
         let mut server = network.server().spawn(&line("1"));
         server.wait_for_stdout("joined");
         let client = network
@@ -128,7 +134,7 @@ fn cmtime_makes_1000_connections(topology: Topology, stack: Stack) {
     let address = network.server_address();
     match stack.rdma_core {
         RdmaCore::Distribution => {
-            let client = format!("cmtime -c 1000 -s {address}");
+            let client = format!("{UNEXPLAINED} cmtime -c 1000 -s {address}");
             let pair = start(&network, stack, "cmtime -c 1000", &client);
             let output = pair.client.finish();
             output.assert_success().assert_prints("\ndisconnect ");
@@ -168,7 +174,9 @@ fn udpong_echoes_over_roce(topology: Topology, stack: Stack) {
     server.wait_until("it has its port", |_| {
         !host.administer("ss -Huln sport = :7174").is_empty()
     });
-    let client = stack.line(&format!("udpong -T b -T e -C 100 -S 500 -s {address}"));
+    let client = stack.line(&format!(
+        "{UNEXPLAINED} udpong -T b -T e -C 100 -S 500 -s {address}"
+    ));
     let output = network.client().run(&client);
     output.assert_success().assert_prints("custom");
     // rsockets falls back on plain UDP without a word.
@@ -201,7 +209,9 @@ fn perftest_passes_with_rdma_cm(topology: Topology, stack: Stack) {
 fn qperf_passes_with_rdma_cm(topology: Topology, stack: Stack) {
     let network = Network::new(topology);
     let address = network.server_address();
-    let client = stack.line(&format!("qperf {address} -cm1 -t 1 rc_bi_bw quit"));
+    let client = stack.line(&format!(
+        "{UNEXPLAINED} qperf {address} -cm1 -t 1 rc_bi_bw quit"
+    ));
     let server = stack.line("qperf");
     let pair = Pair::start(network.server(), &server, 19765, network.client(), &client);
     let output = pair.client.finish();
@@ -211,7 +221,8 @@ fn qperf_passes_with_rdma_cm(topology: Topology, stack: Stack) {
 
 fn fio_moves_all_its_data(topology: Topology, stack: Stack) {
     let network = Network::new(topology);
-    let job = "fio --name=job --thread --ioengine=rdma --port=8998 --bs=64k --size=4m --iodepth=4";
+    let options = "--name=job --thread --ioengine=rdma --port=8998 --bs=64k --size=4m --iodepth=4";
+    let job = format!("{UNEXPLAINED} fio {options}");
     let address = network.server_address();
     let client = format!("{job} --rw=write --hostname={address} --verb=write");
     start(&network, stack, &format!("{job} --rw=read"), &client)

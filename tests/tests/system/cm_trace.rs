@@ -125,12 +125,13 @@ fn trace_gives_a_rejects_reason_in_words() {
 
 fn nothing_is_traced_unless_asked() {
     let network = Network::new(Topology::OneHost);
-    for options in ["", "--log off", "--log cm=off"] {
+    // The one line explains the rejection.
+    for (options, lines) in [("", 1), ("--log off", 0), ("--log cm=off", 1)] {
         let output = network
             .client()
             .run(&format!("rxe-rs run {options} -- {CONNECT}"));
-        output.assert_success().assert_prints("REJECTED");
-        assert!(output.stderr.is_empty(), "\n{output}");
+        output.assert_exit_code(0).assert_prints("REJECTED");
+        assert_eq!(output.stderr.lines().count(), lines, "\n{output}");
     }
 }
 

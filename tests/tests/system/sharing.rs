@@ -25,6 +25,7 @@ pub fn register(suite: &mut Suite) {
         Datapath::ALL,
         concurrent_pairs_get_only_their_own_bytes,
     );
+    suite.add(newcomer_keeps_the_sockets_of_processes_that_it_never_met);
 }
 
 /// Starts pairs on one network, each with a TCP port of its own.
@@ -130,4 +131,15 @@ fn concurrent_pairs_get_only_their_own_bytes(topology: Topology, datapath: Datap
     for pair in pairs {
         pair.succeed().assert_prints("verified");
     }
+}
+
+/// If one closed, the kernel would renumber another, whose packets would go astray for a time.
+fn newcomer_keeps_the_sockets_of_processes_that_it_never_met() {
+    let mut launcher = Launcher::new(Topology::ETHERNET, Datapath::Uring);
+    let [first, second, third] = [(); 3].map(|()| launcher.start_endless_pingpong());
+    drop((second, third));
+    let _newcomer = launcher.start_endless_pingpong();
+    drop(first);
+    let sockets = (launcher.network.server()).administer("ss -Huln sport = :4791");
+    assert_eq!(sockets.lines().count(), 3, "{sockets}");
 }

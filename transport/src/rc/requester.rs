@@ -18,7 +18,7 @@ use crate::{
 /// An ACK is asked for this many times in each window, so that the window keeps moving.
 const ACKS_PER_WINDOW: u64 = 4;
 /// At least this often, since completions wait for it.
-const MOST_UNASKED: u64 = 256 << 10;
+const MOST_UNASKED: u64 = 512 << 10;
 /// A responder answers a READ at full speed, so a long one is asked for in parts.
 const PARTS_PER_WINDOW: u64 = 3;
 

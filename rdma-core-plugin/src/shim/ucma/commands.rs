@@ -47,6 +47,11 @@ fn carry_out(channel: &Channel, request: &Request) -> Result<()> {
     if request.command == RDMA_USER_CM_CMD_MIGRATE_ID {
         return migrate(channel, request);
     }
+    if request.command == RDMA_USER_CM_CMD_DESTROY_ID {
+        let rdma_ucm_destroy_id { id, .. } = request.body()?;
+        let key = table::lock().get(channel, id)?.rust.key();
+        super::events::let_reader_finish(channel, key);
+    }
     let table = &mut *table::lock();
     match request.command {
         RDMA_USER_CM_CMD_CREATE_ID => create(table, channel, request)?,
