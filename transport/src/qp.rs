@@ -389,6 +389,11 @@ impl QueuePair {
         self.requester.has_work(&self.send_queue)
     }
 
+    /// Whether a packet is to be sent again to draw an ACK, which needs no room in the window.
+    pub fn owes_probe(&self) -> bool {
+        self.requester.owes_probe()
+    }
+
     /// Whether READ or atomic responses wait for a turn.
     pub fn owes_data(&self) -> bool {
         self.responder.owes_data()

@@ -69,6 +69,18 @@ impl Perftest {
     }
 
     pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
+        // Under emulation perftest now and then fails to calibrate its clock, and reports 0.
+        let retries = if testbed.place == Place::Emulated {
+            3
+        } else {
+            0
+        };
+        (0..retries).fold(self.measure_once(testbed), |outcome, _| {
+            outcome.or_else(|_| self.measure_once(testbed))
+        })
+    }
+
+    fn measure_once(&self, testbed: &Testbed) -> Result<Sample> {
         let network = testbed.network;
         let pairs = match self.shape {
             Shape::PingPong => 1,

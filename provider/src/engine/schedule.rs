@@ -29,8 +29,9 @@ impl Schedule {
     #[inline]
     pub fn update(&mut self, qp: &QueuePair, listed: &mut Listed) {
         let qpn = qp.spec().qpn;
-        // A QP that waits for the window keeps its place there, but must still answer READs.
-        if !listed.ready && (qp.owes_data() || !listed.waiting && qp.has_requests()) {
+        // A QP that waits for the window keeps its place there, but must still answer READs and probe.
+        let needs_no_window = qp.owes_data() || qp.owes_probe();
+        if !listed.ready && (needs_no_window || !listed.waiting && qp.has_requests()) {
             listed.ready = true;
             self.ready.push_back(qpn);
         }

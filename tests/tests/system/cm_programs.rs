@@ -222,7 +222,7 @@ fn qperf_passes_with_rdma_cm(topology: Topology, stack: Stack) {
 fn fio_moves_all_its_data(topology: Topology, stack: Stack) {
     let network = Network::new(topology);
     let options = "--name=job --thread --ioengine=rdma --port=8998 --bs=64k --size=4m --iodepth=4";
-    let job = format!("{UNEXPLAINED} fio {options}");
+    let job = format!("{UNEXPLAINED},cm=debug fio {options}");
     let address = network.server_address();
     let client = format!("{job} --rw=write --hostname={address} --verb=write");
     start(&network, stack, &format!("{job} --rw=read"), &client)

@@ -65,7 +65,11 @@ impl Requester {
     }
 
     pub fn has_work(&self, queue: &SendQueue) -> bool {
-        queue.get(self.cursor).is_some() || self.repeats != 0
+        queue.get(self.cursor).is_some() || self.owes_probe()
+    }
+
+    pub fn owes_probe(&self) -> bool {
+        self.repeats != 0
     }
 
     /// Whether a request has begun and not completed.
