@@ -75,7 +75,7 @@ static void check_received(struct sink sink, char letter)
         CHECK(completion.wr_id == (uint64_t)i && completion.byte_len == LENGTH);
     }
     for (int i = 0; i < LENGTH; i++)
-        CHECK_EQ(((char *)sink.mr->addr)[i], letter);
+        CHECK(((char *)sink.mr->addr)[i] == letter);
 }
 
 static void post_to(const struct endpoint *sender, struct sink sink, enum ibv_wr_opcode opcode,
