@@ -6,9 +6,21 @@ const ITERATIONS: u32 = 50;
 
 pub fn register(suite: &mut Suite) {
     suite.add_matrix(Topology::all(), Stack::all(), rc_passes_at_each_mtu);
-    suite.add_matrix(Topology::all(), Stack::EACH_PART_ONCE, uc_passes_at_each_mtu);
-    suite.add_matrix(Topology::all(), Stack::EACH_PART_ONCE, ud_passes_at_each_size);
-    suite.add_matrix(Topology::all(), Stack::EACH_PART_ONCE, srq_passes_at_each_mtu);
+    suite.add_matrix(
+        Topology::all(),
+        Stack::EACH_PART_ONCE,
+        uc_passes_at_each_mtu,
+    );
+    suite.add_matrix(
+        Topology::all(),
+        Stack::EACH_PART_ONCE,
+        ud_passes_at_each_size,
+    );
+    suite.add_matrix(
+        Topology::all(),
+        Stack::EACH_PART_ONCE,
+        srq_passes_at_each_mtu,
+    );
     let topologies = [Topology::Loopback, Topology::OneHost, Topology::ETHERNET];
     suite.add_matrix(
         topologies,
