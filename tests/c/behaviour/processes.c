@@ -1,5 +1,6 @@
 /* What the device costs a process, and how it gets on with fork and exit. */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <netinet/in.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -83,6 +84,20 @@ CASE(children_that_exec_or_close_everything_leave_the_parent_connected)
     CHECK_EQ(ibv_req_notify_cq(pair.responder.recv_cq, 0), 0);
     check_send_arrives(&pair);
     expect_cq_event(&pair.responder);
+}
+
+CASE(opening_and_closing_libibverbs_again_leaves_the_process_connected)
+{
+    struct pair pair = connect_pair(defaults);
+    void *library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
+    CHECK(library);
+    __typeof__(&ibv_get_device_list) list = dlvsym(library, "ibv_get_device_list", "IBVERBS_1.1");
+    CHECK(list);
+    struct ibv_device **devices = list(NULL);
+    CHECK(devices && devices[0]);
+    ibv_free_device_list(devices);
+    CHECK_EQ(dlclose(library), 0);
+    check_send_arrives(&pair);
 }
 
 CASE(forked_child_can_open_the_device_anew)
