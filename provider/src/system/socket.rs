@@ -63,7 +63,15 @@ pub(crate) fn attach_steering(
     socket: &impl AsRawFd,
     program: &[libc::sock_filter],
 ) -> io::Result<()> {
-    let program = libc::sock_fprog {
+    /// A `sock_fprog` with no padding, which valgrind would report in the user's program.
+    #[repr(C)]
+    struct Program {
+        len: u16,
+        unused: [u16; 3],
+        filter: *mut libc::sock_filter,
+    }
+    let program = Program {
+        unused: [0; 3],
         len: program.len() as u16,
         filter: program.as_ptr().cast_mut(),
     };
