@@ -1,6 +1,8 @@
 //! Extended CQs, which the program reads one field at a time.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rxe_rs_provider::{Completion, Device};
@@ -78,12 +80,23 @@ fn set_functions(cq: &mut ibv_cq_ex) {
     cq.end_poll = end_poll as *const () as usize;
 }
 
+/// The offset between the clocks is kept until the wall clock is set, so stamps keep their order.
 fn wallclock(completion: &Completion) -> u64 {
-    let now = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_nanos() as u64;
-    now.wrapping_sub(Device::clock() - completion.timestamp)
+    const LEAST_STEP_NANOS: u64 = 1_000_000;
+    static OFFSET: AtomicU64 = AtomicU64::new(0);
+    // A delay between the two readings can only make this too small.
+    let measure = || {
+        let wall = SystemTime::now().duration_since(UNIX_EPOCH);
+        (wall.unwrap_or_default().as_nanos() as u64).wrapping_sub(Device::clock())
+    };
+    let has_moved = |offset: u64| offset.abs_diff(OFFSET.load(Relaxed)) >= LEAST_STEP_NANOS;
+    if has_moved(measure()) {
+        let best = measure().max(measure());
+        if has_moved(best) {
+            OFFSET.store(best, Relaxed);
+        }
+    }
+    completion.timestamp.wrapping_add(OFFSET.load(Relaxed))
 }
 
 /// # Safety

@@ -92,7 +92,10 @@ CASE(atomic_write_lands_and_its_completion_has_the_time)
     CHECK_EQ(ibv_wc_read_opcode(cq), IBV_WC_ATOMIC_WRITE);
     uint64_t stamp = ibv_wc_read_completion_ts(cq);
     CHECK(before < stamp && stamp < device_clock(cq->context));
-    time_t second = (time_t)(ibv_wc_read_completion_wallclock_ns(cq) / 1000000000);
+    uint64_t wallclock = ibv_wc_read_completion_wallclock_ns(cq);
+    for (int i = 0; i < 100; i++)
+        CHECK_EQ(ibv_wc_read_completion_wallclock_ns(cq), wallclock);
+    time_t second = (time_t)(wallclock / 1000000000);
     CHECK(second_before <= second && second <= time(NULL) + 1);
     CHECK_EQ(ibv_next_poll(cq), ENOENT);
     ibv_end_poll(cq);
