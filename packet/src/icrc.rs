@@ -15,10 +15,11 @@ const LRH_LEN: usize = 8;
 /// is linear, what differs is added from tables. So each packet costs one pass over its own bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flow {
-    ends: (Gid, Gid, [u16; 2]),
-    /// Of the headers before the BTH, with zero for the lengths and the ID.
-    headers_crc: Option<u32>,
+    /// With the CRC of the headers before the BTH, whose lengths and ID count as zero.
+    last: Option<(Ends, u32)>,
 }
+
+type Ends = (Gid, Gid, [u16; 2]);
 
 impl Flow {
     #[cold]
@@ -56,15 +57,10 @@ impl Flow {
             envelope.destination,
             [envelope.source_port, envelope.destination_port],
         );
-        if self.ends != ends {
-            *self = Self {
-                ends,
-                headers_crc: None,
-            };
-        }
-        let shared = *self
-            .headers_crc
-            .get_or_insert_with(|| Self::sum_headers(envelope));
+        let shared = match self.last {
+            Some((known, crc)) if known == ends => crc,
+            _ => self.last.insert((ends, Self::sum_headers(envelope))).1,
+        };
         let udp_len = (UDP_HEADER_LEN + packet.len()) as u16;
         let ip_fields = match envelope.source.is_ipv4() {
             true => IPV4_LEN.of(udp_len + IPV4_HEADER_LEN as u16) ^ IPV4_ID.of(envelope.id),

@@ -22,15 +22,20 @@ bool is_untouched(const void *bytes, size_t length)
     return true;
 }
 
-struct pair connect_pair(struct settings settings)
+struct pair connect_unlike(struct settings requester, struct settings responder)
 {
-    struct pair pair = { .requester = open_endpoint(settings), .responder = open_endpoint(settings) };
+    struct pair pair = { .requester = open_endpoint(requester), .responder = open_endpoint(responder) };
     connect_endpoint(&pair.requester, pair.responder.local);
     connect_endpoint(&pair.responder, pair.requester.local);
     pair.source = new_region(pair.requester.pd, FULL_ACCESS);
     pair.target = new_region(pair.responder.pd, FULL_ACCESS);
     fill_pattern(pair.source->addr, REGION_BYTES, 1);
     return pair;
+}
+
+struct pair connect_pair(struct settings settings)
+{
+    return connect_unlike(settings, settings);
 }
 
 struct pair connect_pair_of(enum ibv_qp_type type)

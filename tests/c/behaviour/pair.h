@@ -27,6 +27,7 @@ struct ibv_mr *new_region(struct ibv_pd *pd, int access);
 bool is_untouched(const void *bytes, size_t length);
 
 struct pair connect_pair(struct settings settings);
+struct pair connect_unlike(struct settings requester, struct settings responder);
 struct pair connect_pair_of(enum ibv_qp_type type);
 
 /* Signaled, from the start of the source to the start of the target. Atomics take 8 bytes. */

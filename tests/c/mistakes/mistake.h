@@ -24,14 +24,3 @@ static inline struct settings impatient(void)
     settings.retry_count = 1;
     return settings;
 }
-
-/* Connects two endpoints whose settings differ. */
-static inline struct pair connect_unlike(struct settings requester, struct settings responder)
-{
-    struct pair pair = { .requester = open_endpoint(requester), .responder = open_endpoint(responder) };
-    connect_endpoint(&pair.requester, pair.responder.local);
-    connect_endpoint(&pair.responder, pair.requester.local);
-    pair.source = new_region(pair.requester.pd, FULL_ACCESS);
-    pair.target = new_region(pair.responder.pd, FULL_ACCESS);
-    return pair;
-}
