@@ -78,13 +78,17 @@ impl Headers {
     ///
     /// # Panics
     /// If `packet` is shorter than [`Self::packet_len`].
-    #[inline]
+    #[inline(always)]
     pub fn emit<'a>(&self, packet: &'a mut [u8]) -> &'a mut [u8] {
         let (bth, rest) = packet.split_at_mut(Bth::LEN);
         bth.copy_from_slice(self.bth.as_bytes());
         let (extensions, rest) = rest.split_at_mut(self.opcode.extensions.wire_len());
-        if !extensions.is_empty() {
-            extensions.copy_from_slice(&self.extensions[..extensions.len()]);
+        // The commonest lengths need no call to `memcpy`.
+        let words = self.extensions.as_chunks::<4>().0;
+        match extensions.as_chunks_mut().0 {
+            [] => {}
+            reth @ [_, _, _, _] => reth.copy_from_slice(&words[..4]),
+            all => all.copy_from_slice(&words[..all.len()]),
         }
         let (payload, trailer) = rest.split_at_mut(self.payload_len);
         // Covers any pad; the ICRC overwrites the rest.

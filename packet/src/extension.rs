@@ -35,8 +35,18 @@ macro_rules! extensions {
         impl Extensions {
             /// The bytes that these headers take together.
             #[inline]
-            pub(crate) const fn wire_len(self) -> usize {
-                0 $(+ self.contains(Self::$kind) as usize * size_of::<$header>())*
+            pub(crate) fn wire_len(self) -> usize {
+                const SETS: usize = Extensions::all().bits() as usize + 1;
+                static LENS: [u8; SETS] = {
+                    let (mut lens, mut bits) = ([0; SETS], 0);
+                    while bits < SETS {
+                        let set = Extensions::from_bits_retain(bits as u16);
+                        $(lens[bits] += set.contains(Extensions::$kind) as u8 * size_of::<$header>() as u8;)*
+                        bits += 1;
+                    }
+                    lens
+                };
+                LENS[usize::from(self.bits()) % SETS].into()
             }
         }
     };

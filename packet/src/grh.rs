@@ -1,7 +1,7 @@
 //! The IP and UDP headers around a packet, and the global route header that stands for them.
 
 use core::fmt;
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::net::{IpAddr, Ipv6Addr};
 
 /// The bytes at the front of a UD receive buffer.
 pub const GRH_LEN: usize = 40;
@@ -10,6 +10,7 @@ pub(crate) const UDP_HEADER_LEN: usize = 8;
 pub(crate) const IPV4_HEADER_LEN: usize = 20;
 const PROTOCOL_UDP: u8 = 17;
 const DONT_FRAGMENT: u8 = 0x40;
+const IPV4_PREFIX: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
 
 /// A port's address: an IPv6 address, or an IPv4 address mapped into one.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,7 +24,12 @@ impl Gid {
 
     #[inline]
     pub fn is_ipv4(self) -> bool {
-        self.ip().is_ipv4()
+        self.0.starts_with(&IPV4_PREFIX)
+    }
+
+    #[inline]
+    pub fn is_multicast(self) -> bool {
+        self.0[0] == 0xff || self.is_ipv4() && self.0[IPV4_PREFIX.len()] >> 4 == 0xe
     }
 }
 
@@ -105,7 +111,7 @@ impl Envelope {
         header[2..4].copy_from_slice(&total_len.to_be_bytes());
         header[4..6].copy_from_slice(&self.id.to_be_bytes());
         header[6..10].copy_from_slice(&[DONT_FRAGMENT, 0, self.hop_limit, PROTOCOL_UDP]);
-        let mapped = size_of::<Gid>() - size_of::<Ipv4Addr>();
+        let mapped = IPV4_PREFIX.len();
         header[12..16].copy_from_slice(&self.source.0[mapped..]);
         header[16..].copy_from_slice(&self.destination.0[mapped..]);
         header

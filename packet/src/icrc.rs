@@ -46,40 +46,44 @@ impl Flow {
         crc.finalize()
     }
 
+    #[inline]
+    fn sum(&mut self, envelope: &Envelope) -> u32 {
+        let ends = (
+            envelope.source,
+            envelope.destination,
+            [envelope.source_port, envelope.destination_port],
+        );
+        match self.last {
+            Some((known, crc)) if known == ends => crc,
+            _ => self.last.insert((ends, Self::sum_headers(envelope))).1,
+        }
+    }
+
     /// The ICRC of `packet`, which runs from the BTH to the end of the ICRC field.
     ///
     /// # Panics
     /// If `packet` has no room for a BTH and an ICRC.
     #[inline]
     pub fn compute(&mut self, envelope: &Envelope, packet: &[u8]) -> u32 {
-        let ends = (
-            envelope.source,
-            envelope.destination,
-            [envelope.source_port, envelope.destination_port],
-        );
-        let shared = match self.last {
-            Some((known, crc)) if known == ends => crc,
-            _ => self.last.insert((ends, Self::sum_headers(envelope))).1,
-        };
-        let udp_len = (UDP_HEADER_LEN + packet.len()) as u16;
-        let ip_fields = match envelope.source.is_ipv4() {
-            true => IPV4_LEN.of(udp_len + IPV4_HEADER_LEN as u16) ^ IPV4_ID.of(envelope.id),
-            false => IPV6_LEN.of(udp_len),
-        };
-        let masked_byte = CONGESTION_BYTE[usize::from(!packet[Bth::DEST_QP_OFFSET])];
-        let mut crc = crc32fast::Hasher::new_with_initial(
-            shared ^ ip_fields ^ UDP_LEN.of(udp_len) ^ masked_byte,
-        );
-        crc.update(&packet[..packet.len() - LEN]);
-        crc.finalize()
+        let ipv4_id = envelope.source.is_ipv4().then_some(envelope.id);
+        finish(self.sum(envelope), ipv4_id, packet)
     }
 
-    /// Writes the ICRC into the end of `packet`. Panics as [`Self::compute`] does.
+    /// Writes the ICRC into the end of each packet. Their IDs count up from the envelope's.
+    /// Panics as [`Self::compute`] does.
     #[inline]
-    pub fn seal(&mut self, envelope: &Envelope, packet: &mut [u8]) {
-        let icrc = self.compute(envelope, packet);
-        let end = packet.len() - LEN;
-        packet[end..].copy_from_slice(&icrc.to_le_bytes());
+    pub fn seal<'a>(
+        &mut self,
+        envelope: &Envelope,
+        packets: impl IntoIterator<Item = &'a mut [u8]>,
+    ) {
+        let shared = self.sum(envelope);
+        let mut ipv4_id = envelope.source.is_ipv4().then_some(envelope.id);
+        for packet in packets {
+            let (icrc, end) = (finish(shared, ipv4_id, packet), packet.len() - LEN);
+            packet[end..].copy_from_slice(&icrc.to_le_bytes());
+            ipv4_id = ipv4_id.map(|id| id.wrapping_add(1));
+        }
     }
 
     /// Checks the ICRC, and returns the IPv4 identification that it holds for.
@@ -104,9 +108,24 @@ impl Flow {
     }
 }
 
+/// Adds one packet to the `shared` sum of its flow.
+#[inline(always)]
+fn finish(shared: u32, ipv4_id: Option<u16>, packet: &[u8]) -> u32 {
+    let udp_len = (UDP_HEADER_LEN + packet.len()) as u16;
+    let ip_fields = match ipv4_id {
+        Some(id) => IPV4_LEN.of(udp_len + IPV4_HEADER_LEN as u16) ^ IPV4_ID.of(id),
+        None => IPV6_LEN.of(udp_len),
+    };
+    let masked_byte = CONGESTION_BYTE[usize::from(!packet[Bth::DEST_QP_OFFSET])];
+    let mut crc =
+        crc32fast::Hasher::new_with_initial(shared ^ ip_fields ^ UDP_LEN.of(udp_len) ^ masked_byte);
+    crc.update(&packet[..packet.len() - LEN]);
+    crc.finalize()
+}
+
 /// [`Flow::seal`], for a lone packet.
 pub fn seal(envelope: &Envelope, packet: &mut [u8]) {
-    Flow::default().seal(envelope, packet);
+    Flow::default().seal(envelope, [packet]);
 }
 
 /// [`Flow::verify`], for a lone packet.

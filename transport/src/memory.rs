@@ -108,6 +108,7 @@ impl Buffers<'_> {
         used.try_for_each(|&sge| memory.check(self.domain, sge, Access::empty()))
     }
 
+    #[inline(always)]
     pub fn gather(self, memory: &impl Memory, offset: u32, to: &mut [u8]) -> Result<(), Fault> {
         self.each_piece(offset, to.len(), |piece, part| {
             memory.read(self.domain, piece, Access::empty(), &mut to[part])
@@ -121,6 +122,7 @@ impl Buffers<'_> {
     }
 
     /// Visits the pieces that hold `len` bytes from `offset`, each with its part of those bytes.
+    #[inline(always)]
     fn each_piece(
         self,
         mut offset: u32,

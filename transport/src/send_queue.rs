@@ -256,7 +256,8 @@ impl SendQueue {
         if !fits {
             return Err(Status::LocalLength);
         }
-        if wqe.action.fetches() {
+        // A lone packet has no halfway.
+        if wqe.action.fetches() || wqe.end == wqe.first + 1 {
             return Ok(());
         }
         self.buffers(wqe)
@@ -272,6 +273,7 @@ impl SendQueue {
         }
     }
 
+    #[inline(always)]
     pub fn gather(
         &self,
         wqe: &Wqe,

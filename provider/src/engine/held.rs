@@ -37,7 +37,7 @@ fn lacks_receive(qp: &QueuePair, packet: &Packet, resources: &mut Resources) -> 
 }
 
 impl Qps {
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver_or_hold(
         &mut self,
         qpn: Qpn,

@@ -84,7 +84,7 @@ impl Ingress<'_> {
                 "it is no RoCEv2 packet",
             );
         };
-        if (qpn == MULTICAST_QP) != envelope.destination.ip().is_multicast() {
+        if (qpn == MULTICAST_QP) != envelope.destination.is_multicast() {
             return self.resources.drop_unread(
                 Counter::Foreign,
                 envelope,

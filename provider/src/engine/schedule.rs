@@ -26,7 +26,7 @@ pub(super) struct Schedule {
 
 impl Schedule {
     /// Lists a QP that has had an input.
-    #[inline]
+    #[inline(always)]
     pub fn update(&mut self, qp: &QueuePair, listed: &mut Listed) {
         let qpn = qp.spec().qpn;
         // A QP that waits for the window keeps its place there, but must still answer READs and probe.
@@ -38,7 +38,7 @@ impl Schedule {
         self.update_after_turn(qp, listed);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn update_after_turn(&mut self, qp: &QueuePair, listed: &mut Listed) {
         let qpn = qp.spec().qpn;
         if !listed.owes_ack && qp.owes_acknowledgement() && !qp.owes_data() {

@@ -49,7 +49,7 @@ pub(super) fn empty_header() -> libc::msghdr {
 impl Outgoing {
     pub fn new(batch: &Batch, packets: &[u8], senders: &Senders) -> Self {
         let path = &batch.path;
-        let is_scoped = |gid: Gid| is_link_local(gid.ip()) || gid.ip().is_multicast();
+        let is_scoped = |gid: Gid| is_link_local(gid.ip()) || gid.is_multicast();
         let scope = if is_scoped(path.source) || is_scoped(path.destination) {
             senders.scope.of(path.source)
         } else {

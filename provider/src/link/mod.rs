@@ -126,16 +126,16 @@ impl Link {
     /// Sends without waiting. What the socket has no room for stays in `outbox`.
     /// Returns the bytes that left.
     pub fn send(&mut self, outbox: &mut Outbox) -> usize {
-        let Some((first, bytes)) = outbox.batches().next() else {
+        if outbox.is_empty() {
             return 0;
-        };
+        }
+        let mut batches = outbox.batches().peekable();
+        let &(first, bytes) = batches.peek().expect("the outbox is not empty");
         self.senders
             .adopt(hop_limit(&first.path), first.path.traffic_class);
         let is_long = bytes.len() > MAX_PACKET_LEN;
         self.outgoing.clear();
-        let batches = outbox
-            .batches()
-            .map(|(batch, bytes)| Outgoing::new(batch, bytes, &self.senders));
+        let batches = batches.map(|(batch, bytes)| Outgoing::new(batch, bytes, &self.senders));
         self.outgoing.extend(batches);
         let on_failure = |index, error: io::Error| match error.raw_os_error() {
             Some(libc::EAGAIN | libc::ENOBUFS) => outbox.keep(index),

@@ -10,6 +10,8 @@ use crate::sharing::Slot;
 /// An outbox is sent at the end of the first batch past this, while its bytes are still in the cache.
 const ENOUGH: usize = 192 << 10;
 const CAPACITY: usize = ENOUGH + MAX_BATCH_LEN + 4 * MAX_PACKET_LEN;
+/// Packets are sealed several at a time, which overlaps their sums, but before they leave the first cache.
+const MOST_UNSEALED: usize = 12 << 10;
 /// Longer than any ACK.
 const SHORT_LEN: usize = 32;
 pub(super) const MAX_BATCHES: usize = 64;
@@ -43,6 +45,8 @@ impl Batch {
 pub(crate) struct Outbox {
     bytes: Box<[u8]>,
     len: usize,
+    /// The packets at the end that have no ICRC yet, and where they start.
+    unsealed: (u16, usize),
     batches: Vec<Batch>,
     source_ports: [u16; 2],
     udp_port: u16,
@@ -92,7 +96,7 @@ impl Outbox {
         build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         build(&mut self.bytes[self.len..][..len])?;
-        self.seal(path, (dest_qp != QP1).then(|| Slot::of(dest_qp)), len);
+        self.place(path, (dest_qp != QP1).then(|| Slot::of(dest_qp)), len);
         self.has_enough = self.len >= ENOUGH
             && len > SHORT_LEN
             && self.batches.last().is_some_and(|batch| !batch.takes(len));
@@ -100,36 +104,44 @@ impl Outbox {
     }
 
     /// Puts the packet that lies at the end into a batch, whose place for it decides its ICRC.
-    fn seal(&mut self, path: &Path, slot: Option<Slot>, len: usize) {
+    #[inline]
+    fn place(&mut self, path: &Path, slot: Option<Slot>, len: usize) {
         let open = self.batches.last_mut().filter(|batch| {
             self.has_gso
                 && slot.is_some()
                 && batch.takes(len)
                 && (batch.slot, &batch.path) == (slot, path)
         });
-        let id = match open {
-            Some(batch) => {
-                batch.len += len;
-                batch.segments += 1;
-                batch.segments - 1
-            }
-            None => {
-                self.batches.push(Batch {
-                    path: *path,
-                    slot,
-                    start: self.len,
-                    len,
-                    segment_len: len,
-                    segments: 1,
-                    kept: false,
-                });
-                0
-            }
-        };
-        let envelope = self.envelope(path, id);
-        self.flow
-            .seal(&envelope, &mut self.bytes[self.len..][..len]);
+        if let Some(batch) = open {
+            batch.len += len;
+            batch.segments += 1;
+        } else {
+            self.seal();
+            self.batches.push(Batch {
+                path: *path,
+                slot,
+                start: self.len,
+                len,
+                segment_len: len,
+                segments: 1,
+                kept: false,
+            });
+        }
         self.len += len;
+        self.unsealed.0 += 1;
+        if self.len - self.unsealed.1 >= MOST_UNSEALED {
+            self.seal();
+        }
+    }
+
+    #[inline(never)]
+    fn seal(&mut self) {
+        let (count, start) = std::mem::replace(&mut self.unsealed, (0, self.len));
+        if let Some(batch) = self.batches.last().filter(|_| count != 0) {
+            let envelope = self.envelope(&batch.path, batch.segments - count);
+            let packets = self.bytes[start..self.len].chunks_mut(batch.segment_len);
+            self.flow.seal(&envelope, packets);
+        }
     }
 
     #[inline]
@@ -143,6 +155,7 @@ impl Outbox {
 
     /// Spoils the packet that was pushed last, whose length is `len`.
     pub fn damage(&mut self, len: usize, random: u32) {
+        self.seal();
         if let Some(batch) = self.batches.last() {
             let envelope = self.envelope(&batch.path, batch.segments - 1);
             icrc::damage(&envelope, &mut self.bytes[self.len - len..self.len], random);
@@ -150,7 +163,8 @@ impl Outbox {
     }
 
     /// The batches of one send.
-    pub(super) fn batches(&self) -> impl Iterator<Item = (&Batch, &[u8])> {
+    pub(super) fn batches(&mut self) -> impl Iterator<Item = (&Batch, &[u8])> {
+        self.seal();
         self.batches
             .iter()
             .take(MAX_BATCHES)
@@ -171,7 +185,7 @@ impl Outbox {
 
     /// Returns how many bytes that was.
     pub(super) fn clear_sent(&mut self) -> usize {
-        self.has_enough = false;
+        (self.has_enough, self.unsealed) = (false, (0, 0));
         let before = std::mem::take(&mut self.len);
         if self.batches.len() <= MAX_BATCHES && self.batches.iter().all(|batch| !batch.kept) {
             self.batches.clear();
@@ -188,7 +202,7 @@ impl Outbox {
             for start in (batch.start..end).step_by(batch.segment_len) {
                 let len = batch.segment_len.min(end - start);
                 self.bytes.copy_within(start..start + len, self.len);
-                self.seal(&batch.path, batch.slot, len);
+                self.place(&batch.path, batch.slot, len);
             }
         }
         before - self.len

@@ -39,7 +39,7 @@ impl RegionCache {
         self.place(key).set(None);
     }
 
-    #[inline]
+    #[inline(always)]
     fn reach<T>(
         &self,
         domain: Domain,
@@ -47,28 +47,39 @@ impl RegionCache {
         access: Access,
         touch: impl FnOnce(*mut u8) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let (region, _keeps_window_open) = match self.place(range.key).get() {
-            Some((key, region)) if key == range.key && region.pd == domain.pd => (region, None),
-            _ => {
-                let table = lock(&self.table);
-                let (region, is_window) = table.open(domain, range.key, access)?;
-                if !is_window {
-                    self.place(range.key).set(Some((range.key, region)));
-                }
-                (region, is_window.then_some(table))
+        match self.place(range.key).get() {
+            Some((key, region)) if key == range.key && region.pd == domain.pd => {
+                touch(region.locate(range, access)?)
             }
-        };
+            _ => self.reach_by_table(domain, range, access, touch),
+        }
+    }
+
+    #[inline(never)]
+    fn reach_by_table<T>(
+        &self,
+        domain: Domain,
+        range: Sge,
+        access: Access,
+        touch: impl FnOnce(*mut u8) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let table = lock(&self.table);
+        let (region, is_window) = table.open(domain, range.key, access)?;
+        if !is_window {
+            self.place(range.key).set(Some((range.key, region)));
+        }
+        let _keeps_window_open = is_window.then_some(table);
         touch(region.locate(range, access)?)
     }
 }
 
 impl Memory for RegionCache {
-    #[inline]
+    #[inline(always)]
     fn check(&self, domain: Domain, range: Sge, access: Access) -> Result<(), Fault> {
         self.reach(domain, range, access, |_| Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, domain: Domain, from: Sge, access: Access, to: &mut [u8]) -> Result<(), Fault> {
         // SAFETY: `from.len` bytes lie in a region.
         self.reach(domain, from, access, |source| unsafe {
@@ -76,7 +87,7 @@ impl Memory for RegionCache {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, domain: Domain, to: Sge, access: Access, from: &[u8]) -> Result<(), Fault> {
         // SAFETY: `to.len` bytes lie in a region that grants the write.
         self.reach(domain, to, access, |target| unsafe {

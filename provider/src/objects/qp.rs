@@ -297,7 +297,7 @@ impl QueuePair {
 
     /// Makes a UD QP receive a multicast group's datagrams. Attaching twice changes nothing.
     pub fn attach_multicast(&self, group: Gid) -> Result<(), Error> {
-        if self.service != Service::Ud || !group.ip().is_multicast() {
+        if self.service != Service::Ud || !group.is_multicast() {
             return Err(Error::Group(group));
         }
         let ifindex = self.pd.context.device().port().ifindex;

@@ -37,11 +37,17 @@ pub(super) struct Retry {
     stall_at: Option<Instant>,
     timeout_at: Option<Instant>,
     rnr_until: Option<Instant>,
+    /// The earliest of those four, which the host asks for after every input.
+    deadline: Option<Instant>,
 }
 
 impl Retry {
     pub fn deadline(&self) -> Option<Instant> {
-        [
+        self.deadline
+    }
+
+    fn update_deadline(&mut self) {
+        self.deadline = [
             self.probe_at,
             self.stall_at,
             self.timeout_at,
@@ -49,7 +55,7 @@ impl Retry {
         ]
         .into_iter()
         .flatten()
-        .min()
+        .min();
     }
 
     pub fn waits_for_receiver(&self) -> bool {
@@ -90,6 +96,7 @@ impl Retry {
             let exponent = first + self.timeouts.min(2);
             self.timeout_at = Some(now + Duration::from_nanos(4096 << exponent));
         }
+        self.update_deadline();
     }
 
     pub fn receiver_not_ready(
@@ -106,6 +113,7 @@ impl Retry {
             rnr_until: Some(now + timer.delay()),
             ..Self::default()
         };
+        self.update_deadline();
         Ok(())
     }
 
@@ -114,8 +122,20 @@ impl Retry {
         attributes: &Attributes,
         now: Instant,
     ) -> Result<Option<Expiry>, Status> {
-        let is_due = self.deadline().is_some_and(|at| at <= now);
-        self.started.take_if(|_| is_due);
+        if self.deadline.is_none_or(|at| at > now) {
+            return Ok(None);
+        }
+        self.started = None;
+        let expiry = self.take_due_timer(attributes, now);
+        self.update_deadline();
+        expiry
+    }
+
+    fn take_due_timer(
+        &mut self,
+        attributes: &Attributes,
+        now: Instant,
+    ) -> Result<Option<Expiry>, Status> {
         let due = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= now).is_some();
         if due(&mut self.timeout_at) {
             if attributes.timeout != 0 && self.timeouts >= attributes.retries {
