@@ -6,8 +6,6 @@ use std::process::Command;
 use crate::network::Host;
 use crate::testbed::{Place, Testbed};
 
-pub const KERNEL_DEVICE: &str = "rxe0";
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Driver {
     Uring,
@@ -27,10 +25,10 @@ impl Driver {
         };
         let mut command = Command::new(testbed.rxe_rs);
         command
-            .args(["run", "--netdev", host.netdev, "--socket-buffer"])
+            .args(["run", "--netdev", &host.netdev, "--socket-buffer"])
             .arg(testbed.socket_buffer.to_string())
             .args(options.split(' '));
-        if testbed.place == Place::Emulated {
+        if testbed.place == Place::Kernel {
             // The kernel's rxe holds the usual port.
             command
                 .args(["--udp-port", "4792"])
@@ -41,10 +39,8 @@ impl Driver {
     }
 
     /// The device's name, and the index of its IPv4 GID.
-    pub fn device(self) -> (&'static str, u8) {
-        match self {
-            Self::Kernel => (KERNEL_DEVICE, 1),
-            _ => ("rxe-rs", 0),
-        }
+    pub fn device<'a>(self, testbed: &Testbed<'a>) -> (&'a str, u8) {
+        let kernel = testbed.kernel.filter(|_| self == Self::Kernel);
+        kernel.map_or(("rxe-rs", 0), |kernel| (&kernel.name, kernel.gid_index))
     }
 }

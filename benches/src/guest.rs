@@ -1,31 +1,24 @@
-//! A virtual machine whose kernel has rxe. A copy of this program measures inside it, and hands
-//! its section of the report back on the console.
+//! A virtual machine whose kernel has rxe. A copy of this program finds that device there, and
+//! its report comes back on the console.
 
 use std::fs;
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
 
 use crate::child::{self, Child};
-use crate::driver::KERNEL_DEVICE;
 use crate::network::{self, MTU};
 use crate::options::Options;
-use crate::report::Section;
+use crate::report::{Report, Section};
 use crate::rounds::Results;
 use crate::rows::Row;
 use crate::testbed::Place;
 
-pub const NETDEV: &str = "eth0";
-pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
-
 const BUILD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/guest/build");
 const PLUGIN: &str = "librxe_rs_plugin.so";
-const SECTION_MARKER: &str = "section: ";
+const REPORT_MARKER: &str = "section: ";
 
 /// The interface leads to an empty hub.
 const MACHINE: &str = "-accel tcg -smp 2 -m 2G -nodefaults -no-reboot -display none -serial stdio \
@@ -37,12 +30,6 @@ const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=1 panic=-1 mitigations=of
 
 pub struct Guest {
     image: PathBuf,
-}
-
-/// Runs in the guest.
-pub fn hand_back(section: &Section) -> Result<()> {
-    println!("{SECTION_MARKER}{}", serde_json::to_string(section)?);
-    Ok(())
 }
 
 impl Guest {
@@ -61,7 +48,7 @@ impl Guest {
         let mut section = self.boot(rows, options).unwrap_or_else(|error| {
             eprintln!("{error:#}");
             let setup = "The guest failed.".to_owned();
-            Section::new(Place::Emulated, setup, rows, &Results::default())
+            Section::new(Place::Kernel, setup, rows, &Results::default())
         });
         section.setup = format!(
             "These figures are EMULATED (QEMU, -accel tcg -cpu {}), so only their ratios mean \
@@ -72,10 +59,14 @@ impl Guest {
     }
 
     fn boot(&self, rows: &[Row], options: &Options) -> Result<Section> {
-        self.stage(rows, options)?;
+        let staging = tempfile::tempdir()?;
+        self.stage(staging.path(), rows, options)?;
         network::run_on(&options.cpus()?)?;
-        let mut command = Command::new("qemu-system-x86_64");
+        let mut command = Command::new("unshare");
         command
+            .args(["--map-root-user", "--mount", "--net", "sh", "-ec"])
+            .arg(r#"mount --bind "$0" /run; exec qemu-system-x86_64 "$@""#)
+            .arg(staging.path())
             .args(MACHINE.split(' '))
             .args(["-cpu", &options.guest_cpu])
             .args(["-append", KERNEL_ARGUMENTS]);
@@ -90,8 +81,8 @@ impl Guest {
             let lines = console[shown..].split_inclusive('\n');
             for line in lines.filter(|line| line.ends_with('\n')) {
                 shown += line.len();
-                match line.strip_prefix(SECTION_MARKER) {
-                    Some(json) => section = Some(serde_json::from_str(json)?),
+                match line.strip_prefix(REPORT_MARKER) {
+                    Some(json) => section = serde_json::from_str::<Report>(json)?.sections.pop(),
                     None if line.contains("is not connected to host network") => {}
                     None => eprintln!("{}", line.trim_end()),
                 }
@@ -101,19 +92,10 @@ impl Guest {
         section.context("the guest stopped before it reported")
     }
 
-    /// Fills a private `/run`, where the guest's first process looks for its script. The programs
+    /// Fills what QEMU will see as `/run`, where the guest's first process looks for its script. The programs
     /// go there too, because the guest hides some of the host's directories.
-    fn stage(&self, rows: &[Row], options: &Options) -> Result<()> {
+    fn stage(&self, run: &Path, rows: &[Row], options: &Options) -> Result<()> {
         let rxe_rs = options.rxe_rs()?;
-        unshare(CloneFlags::CLONE_NEWNS)?;
-        mount(
-            Some("none"),
-            "/run",
-            Some("tmpfs"),
-            MsFlags::empty(),
-            None::<&str>,
-        )
-        .context("cannot mount a private /run")?;
         for (source, name) in [
             (self.image.join("vmlinuz"), "vmlinuz"),
             (self.image.join("initramfs"), "initramfs"),
@@ -121,10 +103,10 @@ impl Guest {
             (rxe_rs.with_file_name(PLUGIN), PLUGIN),
             (rxe_rs, "rxe-rs"),
         ] {
-            fs::copy(&source, Path::new("/run").join(name))
+            fs::copy(&source, run.join(name))
                 .with_context(|| format!("cannot copy {}", source.display()))?;
         }
-        Ok(fs::write("/run/guest-setup", script(rows, options)?)?)
+        Ok(fs::write(run.join("guest-setup"), script(rows, options)?)?)
     }
 }
 
@@ -140,12 +122,13 @@ fn script(rows: &[Row], options: &Options) -> Result<String> {
     Ok(format!(
         "export PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
          ip link set lo up
-         ip address add {ADDRESS}/24 dev {NETDEV}
-         ip link set {NETDEV} mtu {MTU} up
-         rdma link add {KERNEL_DEVICE} type rxe netdev {NETDEV}
+         ip address add 192.0.2.2/24 dev eth0
+         ip link set eth0 mtu {MTU} up
+         rdma link add rxe0 type rxe netdev eth0
          echo {socket_buffer} >/proc/sys/net/core/rmem_max
          echo {socket_buffer} >/proc/sys/net/core/wmem_max
-         /run/benchmark --in-guest --rounds {rounds} --seconds {seconds} \
-            --socket-buffer {socket_buffer} {selection}"
+         /run/benchmark --json /tmp/report --rounds {rounds} --seconds {seconds} \
+            --socket-buffer {socket_buffer} {selection} >/dev/null || true
+         echo \"{REPORT_MARKER}$(tr -d '\\n' </tmp/report)\""
     ))
 }

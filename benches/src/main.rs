@@ -9,6 +9,7 @@ mod child;
 mod cpu;
 mod driver;
 mod guest;
+mod kernel;
 mod loss;
 mod network;
 mod options;
@@ -33,6 +34,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use crate::guest::Guest;
+use crate::kernel::KernelRxe;
 use crate::network::Network;
 use crate::options::Options;
 use crate::report::{Report, Section};
@@ -58,33 +60,35 @@ fn run(options: &Options) -> Result<()> {
         rows.iter().for_each(|row| println!("{}", row.name));
         return Ok(());
     }
-    if options.in_guest {
-        return guest::hand_back(&measure_section(Place::Emulated, &rows, options)?);
-    }
-
-    // Preparing may download a kernel, so it comes before the machine's network is left.
-    let needs_guest = rows.iter().any(|row| row.place == Place::Emulated);
-    let guest = needs_guest.then(Guest::prepare).transpose()?;
-    network::leave_the_machine()?;
+    let (against_kernel, rows): (Vec<_>, Vec<_>) =
+        rows.into_iter().partition(|row| row.place == Place::Kernel);
+    // These come first, as they need the machine's own network: for its device, or for a download.
+    let kernel_section = match KernelRxe::find() {
+        _ if against_kernel.is_empty() => None,
+        Some(kernel) => Some(measure_section(&against_kernel, Some(&kernel), options)?),
+        None => Some(Guest::prepare()?.measure(&against_kernel, options)),
+    };
 
     let mut report = Report::new(options);
-    for rows in rows.chunk_by(|a, b| a.place == b.place) {
-        report.sections.push(match (rows[0].place, &guest) {
-            (Place::Emulated, Some(guest)) => guest.measure(rows, options),
-            (place, _) => measure_section(place, rows, options)?,
-        });
+    if !rows.is_empty() {
+        network::leave_the_machine()?;
     }
+    for rows in rows.chunk_by(|a, b| a.place == b.place) {
+        report.sections.push(measure_section(rows, None, options)?);
+    }
+    report.sections.extend(kernel_section);
     publish(&report, options)
 }
 
-fn measure_section(place: Place, rows: &[Row], options: &Options) -> Result<Section> {
-    let cpus = options.cpus()?;
-    let network = match place {
-        Place::Wire => Network::veth(cpus),
-        Place::SameHost => Network::loopback(cpus),
-        Place::Emulated => Network::existing(guest::NETDEV, guest::ADDRESS, cpus),
+fn measure_section(rows: &[Row], kernel: Option<&KernelRxe>, options: &Options) -> Result<Section> {
+    let (place, cpus) = (rows[0].place, options.cpus()?);
+    let network = match (place, kernel) {
+        (_, Some(kernel)) => Network::existing(&kernel.netdev, kernel.address, cpus),
+        (Place::Wire, _) => Network::veth(cpus),
+        _ => Network::loopback(cpus),
     }?;
     let testbed = Testbed {
+        kernel,
         place,
         network: &network,
         rxe_rs: &options.rxe_rs()?,

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::process;
 
 use anyhow::{Context, Result};
@@ -13,6 +14,7 @@ use crate::child::administer;
 
 pub const MTU: usize = 9000;
 
+const THIS_NAMESPACE: &str = "/proc/thread-self/ns/net";
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
 pub struct Network {
@@ -22,7 +24,7 @@ pub struct Network {
 
 /// One end of the link: a namespace, and the CPU on which everything in it runs.
 pub struct Host {
-    pub netdev: &'static str,
+    pub netdev: String,
     pub address: Ipv4Addr,
     namespace: File,
     cpu: usize,
@@ -54,7 +56,7 @@ impl Network {
     }
 
     /// Both hosts share an interface of this thread's namespace.
-    pub fn existing(netdev: &'static str, address: Ipv4Addr, cpus: [usize; 2]) -> Result<Self> {
+    pub fn existing(netdev: &str, address: Ipv4Addr, cpus: [usize; 2]) -> Result<Self> {
         Ok(Self {
             server: Host::here(netdev, address, cpus[0])?,
             client: Host::here(netdev, address, cpus[1])?,
@@ -73,10 +75,10 @@ impl Network {
 }
 
 impl Host {
-    fn here(netdev: &'static str, address: Ipv4Addr, cpu: usize) -> Result<Self> {
-        let namespace = File::open("/proc/thread-self/ns/net")?;
+    fn here(netdev: &str, address: Ipv4Addr, cpu: usize) -> Result<Self> {
+        let namespace = File::open(THIS_NAMESPACE)?;
         Ok(Self {
-            netdev,
+            netdev: netdev.into(),
             address,
             namespace,
             cpu,
@@ -95,7 +97,10 @@ impl Host {
     /// Moves the calling thread here. Its new sockets, threads and children follow it, which is
     /// how perftest and the peers come to be pinned alike.
     pub fn enter(&self) -> Result<()> {
-        setns(&self.namespace, CloneFlags::CLONE_NEWNET).context("cannot enter a namespace")?;
+        // An ordinary user may not enter the machine's own namespace, even from inside.
+        if fs::metadata(THIS_NAMESPACE)?.ino() != self.namespace.metadata()?.ino() {
+            setns(&self.namespace, CloneFlags::CLONE_NEWNET).context("cannot enter a namespace")?;
+        }
         run_on(&[self.cpu])
     }
 }

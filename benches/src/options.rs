@@ -58,10 +58,6 @@ pub struct Options {
     /// The build to measure [default: the one beside this program]
     #[arg(long, value_name = "PATH")]
     rxe_rs: Option<PathBuf>,
-
-    /// Set on the copy of this program that runs in the guest.
-    #[arg(long, hide = true)]
-    pub in_guest: bool,
 }
 
 impl Options {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::kernel::KernelRxe;
 use crate::network::{self, Network};
 use crate::udp;
 
@@ -18,13 +19,14 @@ pub const WARM_UP: Duration = Duration::from_millis(50);
 pub enum Place {
     Wire,
     SameHost,
-    Emulated,
+    Kernel,
 }
 
 #[derive(Clone, Copy)]
 pub struct Testbed<'a> {
     pub place: Place,
     pub network: &'a Network,
+    pub kernel: Option<&'a KernelRxe>,
     pub rxe_rs: &'a Path,
     pub socket_buffer: usize,
     pub seconds: u32,
@@ -36,7 +38,7 @@ impl Place {
         match self {
             Self::Wire => "wire",
             Self::SameHost => "local",
-            Self::Emulated => "emulated",
+            Self::Kernel => "kernel",
         }
     }
 
@@ -44,7 +46,7 @@ impl Place {
         match self {
             Self::Wire => "On the wire",
             Self::SameHost => "On the same host",
-            Self::Emulated => "Emulated, against the kernel's rxe",
+            Self::Kernel => "Against the kernel's rxe",
         }
     }
 }
@@ -62,7 +64,7 @@ impl Testbed<'_> {
         let topology = match self.place {
             Place::Wire => &format!("Two network namespaces and veth, MTU {}", network::MTU),
             Place::SameHost => "One network namespace, with the default local link",
-            Place::Emulated => "Two local processes on one interface, with rxe-rs on UDP",
+            Place::Kernel => "Two local processes on one interface, with rxe-rs on UDP",
         };
         let [server, client] = self.network.cpus();
         Ok(format!(

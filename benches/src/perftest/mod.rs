@@ -70,11 +70,7 @@ impl Perftest {
 
     pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
         // Under emulation perftest now and then fails to calibrate its clock, and reports 0.
-        let retries = if testbed.place == Place::Emulated {
-            3
-        } else {
-            0
-        };
+        let retries = if testbed.place == Place::Kernel { 3 } else { 0 };
         (0..retries).fold(self.measure_once(testbed), |outcome, _| {
             outcome.or_else(|_| self.measure_once(testbed))
         })
@@ -101,7 +97,7 @@ impl Perftest {
         let mut total = 0.0;
         for text in &finished.clients {
             total += self
-                .figure(text)
+                .figure(text, testbed)
                 .with_context(|| format!("the client printed:\n{text}"))?;
         }
         Ok(match self.shape {
@@ -111,12 +107,17 @@ impl Perftest {
     }
 
     /// Microseconds, or bytes a second.
-    fn figure(&self, text: &str) -> Result<f64> {
+    fn figure(&self, text: &str, testbed: &Testbed) -> Result<f64> {
         // perftest lowers an MTU that the port cannot carry, and runs anyway.
         let mtu = output::mtu(text)?;
         ensure!(mtu == self.mtu, "the MTU was {mtu}, not {}", self.mtu);
         let (metric, scale) = match self.shape {
             Shape::PingPong => (Metric::Latency, 1.0),
+            // A count needs no calibrated clock.
+            _ if testbed.place == Place::Kernel => {
+                let bytes = output::iterations(text)? * self.message as f64;
+                return Ok(bytes / f64::from(testbed.seconds));
+            }
             // Of the two columns for a stream, this one then has more digits.
             _ if self.message < self.mtu => (Metric::MessageRate, 1e6 * self.message as f64),
             _ => (Metric::Bandwidth, MIB),
@@ -125,7 +126,7 @@ impl Perftest {
     }
 
     fn command(&self, testbed: &Testbed, host: &Host, port: u16) -> Command {
-        let (device, gid_index) = self.driver.device();
+        let (device, gid_index) = self.driver.device(testbed);
         let arguments = format!(
             "{} -d {device} -x {gid_index} -F -p {port} -s {} -m {}",
             self.tool(testbed),
@@ -146,7 +147,7 @@ impl Perftest {
         let Shape::Stream { pairs, qps, depth } = self.shape else {
             // A timed latency test would report only the mean.
             let per_second = match (testbed.place, self.events) {
-                (Place::Emulated, _) => 2_000,
+                (Place::Kernel, _) => 2_000,
                 (_, true) => 10_000,
                 (_, false) => 50_000,
             };

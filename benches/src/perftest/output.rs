@@ -13,6 +13,15 @@ pub fn figure(text: &str, metric: Metric) -> Result<f64> {
         Metric::Latency => &["t_typical[usec]"],
         _ => bail!("perftest does not measure {metric:?}"),
     };
+    column(text, headings)
+}
+
+/// How many messages completed.
+pub fn iterations(text: &str) -> Result<f64> {
+    column(text, &["#iterations"])
+}
+
+fn column(text: &str, headings: &[&str]) -> Result<f64> {
     let mut lines = text.lines();
     let header = lines
         .find(|line| line.contains("#bytes"))

@@ -13,7 +13,7 @@ use crate::sample::Metric;
 use crate::statistics::Summary;
 use crate::testbed::Place;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Report {
     pub rounds: u32,
     pub seconds: u32,

@@ -1,11 +1,11 @@
-//! Both drivers in one guest, under the same perftest command.
+//! Both drivers on one interface, under the same perftest command.
 
 use super::Target::{self, AtLeast, AtMost};
 use super::{LARGE, Row, SMALL};
 use crate::driver::Driver;
 use crate::perftest::{Perftest, Verb};
 use crate::sample::Metric;
-use crate::testbed::Place::Emulated;
+use crate::testbed::Place::Kernel;
 
 pub fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
@@ -13,7 +13,7 @@ pub fn rows() -> Vec<Row> {
         for verb in [Verb::Write, Verb::Read] {
             let ours = Perftest::stream(verb, LARGE, mtu);
             rows.push(against_the_kernel(
-                Row::bandwidth(Emulated, ours),
+                Row::bandwidth(Kernel, ours),
                 ours,
                 target,
             ));
@@ -28,7 +28,7 @@ pub fn rows() -> Vec<Row> {
         ("send 64B latency", Metric::Latency, latency, AtMost(1.0)),
     ] {
         rows.push(against_the_kernel(
-            Row::new(Emulated, name, metric, ours),
+            Row::new(Kernel, name, metric, ours),
             ours,
             target,
         ));

@@ -1,6 +1,6 @@
 //! What is measured, against which peers, and the targets.
 
-mod emulated;
+mod kernel;
 mod same_host;
 mod stress;
 mod wire;
@@ -53,7 +53,7 @@ fn all() -> Vec<Row> {
         wire::rows(),
         stress::rows(),
         same_host::rows(),
-        emulated::rows(),
+        kernel::rows(),
     ]
     .into_iter()
     .flatten()
@@ -202,9 +202,9 @@ mod tests {
     }
 
     #[test]
-    fn each_place_runs_once_and_the_guest_runs_last() {
+    fn each_place_runs_once() {
         let mut places: Vec<_> = all().iter().map(|row| row.place).collect();
         places.dedup();
-        assert_eq!(places, [Place::Wire, Place::SameHost, Place::Emulated]);
+        assert_eq!(places, [Place::Wire, Place::SameHost, Place::Kernel]);
     }
 }

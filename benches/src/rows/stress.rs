@@ -1,7 +1,7 @@
 //! The wire under loss, load and scale, mostly against rxe-rs at ease.
 
 use super::Target::{AtLeast, AtMost};
-use super::wire::{LIMIT, udp};
+use super::wire::{LIMIT, limit};
 use super::{LARGE, PAGE, Row, SMALL};
 use crate::driver::Driver;
 use crate::perftest::{Perftest, Shape, Verb};
@@ -10,7 +10,6 @@ use crate::sample::Metric::{
     Bandwidth, DeviceMemory, IdleQpMemory, Latency, LeastShare, MessageRate,
 };
 use crate::testbed::Place::{self, Wire};
-use crate::udp::Style;
 use crate::verbs_load::{VerbsLoad, Writers};
 
 pub fn rows() -> Vec<Row> {
@@ -100,7 +99,7 @@ fn loss() -> [Row; 2] {
 fn small_buffers() -> Row {
     let ours = Work::Perftest(Perftest::stream(Verb::Write, LARGE, 4096));
     let [ours, limit] =
-        [ours, udp(Style::Limit, LARGE, 4096)].map(|work| work.over(Link::SmallBuffers));
+        [ours, limit(Verb::Write, LARGE, 4096)].map(|work| work.over(Link::SmallBuffers));
     Row::new(Wire, "write 1MiB 208KiB buffers", Bandwidth, ours).against(LIMIT, limit, AtLeast(0.9))
 }
 

@@ -28,19 +28,37 @@ pub fn rows() -> Vec<Row> {
     rows
 }
 
-pub fn udp(style: Style, message: usize, mtu: usize) -> Work {
+pub fn limit(verb: Verb, message: usize, mtu: usize) -> Work {
+    const RETH: usize = 16;
+    const AETH: usize = 4;
+    Work::UdpStream(Stream {
+        style: Style::Limit,
+        message,
+        mtu,
+        extensions: match verb {
+            Verb::Write => (RETH, 0),
+            Verb::Send => (0, 0),
+            Verb::Read => (AETH, AETH),
+        },
+    })
+}
+
+fn udp(style: Style, message: usize, mtu: usize) -> Work {
     Work::UdpStream(Stream {
         style,
         message,
         mtu,
+        extensions: (0, 0),
     })
 }
 
 fn bandwidth(verb: Verb, message: usize, mtu: usize) -> Row {
     let ours = Perftest::stream(verb, message, mtu);
     let target = (message >= MEDIUM).then_some(AtLeast(0.9));
-    let mut row =
-        Row::bandwidth(Wire, ours).against(LIMIT, udp(Style::Limit, message, mtu), target);
+    let mut row = Row::bandwidth(Wire, ours).against(LIMIT, limit(verb, message, mtu), target);
+    if verb != Verb::Send && message >= MEDIUM {
+        row = row.against("UDP, even packets", limit(Verb::Send, message, mtu), None);
+    }
     if (verb, mtu) == (Verb::Write, 4096) {
         row = row
             .against("TCP", Work::Tcp(Tcp { message }), None)

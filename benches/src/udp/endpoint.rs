@@ -1,13 +1,14 @@
 //! A pair of busy-polled UDP sockets across the link, each with its own pinned thread.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IoSlice};
 use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::socket::{getsockopt, setsockopt, sockopt};
+use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, setsockopt, sockopt};
 
 use crate::network::Host;
 use crate::testbed::Testbed;
@@ -77,6 +78,24 @@ impl Endpoint<'_> {
     /// `None` once the other side has left.
     pub fn send(&self, datagram: &[u8]) -> Result<Option<usize>> {
         self.spin(|| self.socket.send(datagram))
+    }
+
+    /// As [`Self::send`], for packets of `segment` bytes.
+    pub fn send_batch(&self, packets: &[u8], segment: usize) -> Result<Option<usize>> {
+        if packets.len() <= segment {
+            return self.send(packets);
+        }
+        let (socket, parts) = (self.socket.as_raw_fd(), [IoSlice::new(packets)]);
+        let control = [ControlMessage::UdpGsoSegments(&(segment as u16))];
+        self.spin(|| {
+            Ok(sendmsg::<()>(
+                socket,
+                &parts,
+                &control,
+                MsgFlags::empty(),
+                None,
+            )?)
+        })
     }
 
     /// `None` once the other side has left.

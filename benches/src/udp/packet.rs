@@ -13,9 +13,9 @@ pub fn set_sequence(packet: &mut [u8], sequence: u64) {
     packet[..size_of::<u64>()].copy_from_slice(&sequence.to_le_bytes());
 }
 
-pub fn payload(packet: &mut [u8]) -> &mut [u8] {
+pub fn payload(packet: &mut [u8], len: usize) -> &mut [u8] {
     let end = packet.len() - ICRC;
-    &mut packet[BTH..end]
+    &mut packet[end - len..end]
 }
 
 /// Sums the whole packet with its CRC field zeroed. That length is a multiple of 16, which

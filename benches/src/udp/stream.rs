@@ -26,6 +26,8 @@ pub struct Stream {
     /// At most one MTU, or a whole number of them.
     pub message: usize,
     pub mtu: usize,
+    /// The bytes of extension headers in a message's first packet, and in its last.
+    pub extensions: (usize, usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,7 +62,15 @@ impl Stream {
         self.payload_size() + packet::OVERHEAD
     }
 
-    /// Packets for each system call. A batch may span messages, so every batch is full.
+    /// The length of each packet, for ever.
+    fn packet_sizes(&self) -> impl Iterator<Item = usize> {
+        let mut sizes = vec![self.packet_size(); self.message / self.payload_size()];
+        *sizes.last_mut().expect("a message has a packet") += self.extensions.1;
+        sizes[0] = self.packet_size() + self.extensions.0;
+        sizes.into_iter().cycle()
+    }
+
+    /// The most packets for one system call. A batch may span messages.
     fn batch(&self) -> usize {
         match self.style {
             Style::Limit | Style::NoCopy => MAX_SEGMENTS.min(MAX_UDP_PAYLOAD / self.packet_size()),
@@ -84,8 +94,7 @@ impl Stream {
 
     fn enable_offloads(&self, socket: &UdpSocket) -> Result<()> {
         if self.batch() > 1 {
-            setsockopt(socket, sockopt::UdpGsoSegment, &(self.packet_size() as i32))
-                .and_then(|()| setsockopt(socket, sockopt::UdpGroSegment, &true))
+            setsockopt(socket, sockopt::UdpGroSegment, &true)
                 .context("this kernel lacks UDP GSO or GRO")?;
         }
         Ok(())
@@ -95,16 +104,27 @@ impl Stream {
         // Not zeroes, which would all be read from one shared page.
         let message = black_box(vec![0xa5_u8; self.message]);
         let mut payloads = message.chunks_exact(self.payload_size()).cycle();
-        let mut batch = vec![0; self.batch() * self.packet_size()];
-        let (mut sent, mut credited) = (0, 0);
+        let mut sizes = self.packet_sizes().peekable();
+        let mut batch = vec![0; MAX_UDP_PAYLOAD];
+        let (mut sent, mut credited, most) = (0, 0, self.batch());
         loop {
-            for packet in batch.chunks_exact_mut(self.packet_size()) {
+            // GSO takes packets of one length, and then one that may be shorter.
+            let (segment, mut len) = (*sizes.peek().expect("it cycles"), 0);
+            for _ in 0..most {
+                let fits = |&size: &usize| size <= segment && len + size <= MAX_UDP_PAYLOAD;
+                let Some(size) = sizes.next_if(fits) else {
+                    break;
+                };
+                let packet = &mut batch[len..][..size];
                 packet::set_sequence(packet, sent);
-                sent += 1;
+                (sent, len) = (sent + 1, len + size);
                 if self.style == Style::Limit {
                     let payload = payloads.next().expect("a message has a payload");
-                    packet::payload(packet).copy_from_slice(payload);
+                    packet::payload(packet, payload.len()).copy_from_slice(payload);
                     packet::seal(packet);
+                }
+                if size < segment {
+                    break;
                 }
             }
             while sent - credited > window {
@@ -114,7 +134,7 @@ impl Stream {
                 }
                 credited = packet::sequence(&credit);
             }
-            if endpoint.send(&batch)?.is_none() {
+            if endpoint.send_batch(&batch[..len], segment)?.is_none() {
                 return Ok(());
             }
         }
@@ -125,12 +145,16 @@ impl Stream {
         let mut message = vec![0_u8; self.message];
         let mut offsets = (0..self.message).step_by(self.payload_size()).cycle();
         let mut batch = vec![0; MAX_UDP_PAYLOAD];
+        let mut sizes = self.packet_sizes();
         let (mut received, mut credited) = (0, 0);
         let warm = Instant::now() + WARM_UP;
         let mut start = None;
         while let Some(length) = endpoint.receive(&mut batch)? {
-            // All packets have one size, so GRO's control message would tell us nothing.
-            for packet in batch[..length].chunks_exact_mut(self.packet_size()) {
+            // The sizes are known, so GRO's control message would tell us nothing.
+            let mut rest = &mut batch[..length];
+            while !rest.is_empty() {
+                let size = sizes.next().expect("it cycles");
+                let packet = rest.split_off_mut(..size).context("a packet was lost")?;
                 ensure!(
                     packet::sequence(packet) == received,
                     "a packet was lost or reordered"
@@ -140,7 +164,7 @@ impl Stream {
                     ensure!(packet::unseal(packet), "a packet had a bad CRC");
                     let offset = offsets.next().expect("a message has a payload");
                     message[offset..][..self.payload_size()]
-                        .copy_from_slice(packet::payload(packet));
+                        .copy_from_slice(packet::payload(packet, self.payload_size()));
                 }
             }
             // Nothing reads the message, and the copy must not be optimised away.
