@@ -28,6 +28,8 @@ const MACHINE: &str = "-accel tcg -smp 2 -m 2G -nodefaults -no-reboot -display n
 /// With random addresses, QEMU would translate each program's code again on every run.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=1 panic=-1 mitigations=off norandmaps";
 
+const BOOTS: usize = 4;
+
 pub struct Guest {
     image: PathBuf,
 }
@@ -45,7 +47,11 @@ impl Guest {
 
     /// A guest that dies fails its own rows only.
     pub fn measure(&self, rows: &[Row], options: &Options) -> Section {
-        let mut section = self.boot(rows, options).unwrap_or_else(|error| {
+        // QEMU now and then crashes a kernel that patches its own code on two CPUs.
+        let mut boots = std::iter::repeat_with(|| self.boot(rows, options)).take(BOOTS);
+        let first = boots.next().expect("there is a first boot");
+        let outcome = first.or_else(|error| boots.flatten().next().ok_or(error));
+        let mut section = outcome.unwrap_or_else(|error| {
             eprintln!("{error:#}");
             let setup = "The guest failed.".to_owned();
             Section::new(Place::Kernel, setup, rows, &Results::default())
