@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use rxe_rs_packet::mad::management::{Attribute, Neighbour, Neighbours, NodeDescription, NodeInfo};
-use rxe_rs_provider::{Device, Gid, Mad, MadAddress, MadFilter, MadPort, Settings};
+use rxe_rs_provider::internal::{Mad, MadAddress, MadFilter, MadPort};
+use rxe_rs_provider::{Device, Gid, Settings};
 use serde::Serialize;
 
 const TIMEOUT: Duration = Duration::from_millis(250);

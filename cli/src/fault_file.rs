@@ -34,8 +34,12 @@ pub fn read(path: &Path) -> Result<Plan> {
         bytes.len() as u64 <= MOST_BYTES,
         "{path:?} is longer than {MOST_BYTES} bytes"
     );
+    parse(path, &bytes)
+}
+
+pub fn parse(path: &Path, bytes: &[u8]) -> Result<Plan> {
     // No name or value depends on its case.
-    let text = encoding_rs::UTF_8.decode(&bytes).0.to_lowercase();
+    let text = encoding_rs::UTF_8.decode(bytes).0.to_lowercase();
     let at = |offset: usize, problem: &dyn std::fmt::Display| {
         let line = 1 + text
             .bytes()

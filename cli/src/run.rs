@@ -35,7 +35,7 @@ pub fn run(options: &Options, program: &[OsString]) -> Result<ExitCode> {
     }
 
     // Any process of the command may have a finding, and a script may ignore that one's status.
-    let directory = rxe_rs_provider::private_directories().next();
+    let directory = rxe_rs_provider::internal::private_directories().next();
     let findings = tempfile::NamedTempFile::new_in(
         directory.context("no directory can be written: set TMPDIR")?,
     )?;

@@ -6,7 +6,8 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rxe_rs_provider::{CmIdStatus, Device, LaneStatus, QpStatus, Settings};
+use rxe_rs_provider::internal::{CmIdStatus, LaneStatus, QpStatus};
+use rxe_rs_provider::{Device, Settings};
 use serde::Serialize;
 
 /// Rates are taken over this time, or over the time between two reports.

@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use pnet::packet::ip::IpNextHeaderProtocols::Udp;
-use pnet::packet::ipv4::{self, Ipv4Flags, Ipv4Packet, MutableIpv4Packet};
-use pnet::packet::ipv6::{Ipv6Packet, MutableIpv6Packet};
-use pnet::packet::udp::MutableUdpPacket;
+use pnet_packet::ip::IpNextHeaderProtocols::Udp;
+use pnet_packet::ipv4::{self, Ipv4Flags, Ipv4Packet, MutableIpv4Packet};
+use pnet_packet::ipv6::{Ipv6Packet, MutableIpv6Packet};
+use pnet_packet::udp::MutableUdpPacket;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use rxe_rs_packet::*;

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -60,20 +60,28 @@ fn encoder() -> io::Result<PcapNgWriter<Vec<u8>>> {
 
 /// Makes `path` a capture with no packets, which only its owner can read.
 pub fn start_capture(path: &Path) -> io::Result<()> {
-    let mut options = File::options();
-    options.write(true).create(true).truncate(true).mode(0o600);
-    options.open(path)?.write_all(encoder()?.get_ref())
+    let mut file = open_own(path)?;
+    if file.metadata()?.is_file() {
+        file.set_len(0)?;
+    }
+    file.write_all(encoder()?.get_ref())
+}
+
+/// Packets hold keys and data, so a file that another user has put there is refused.
+fn open_own(path: &Path) -> io::Result<File> {
+    let file = (File::options().append(true).create(true).mode(0o600)).open(path)?;
+    let found = file.metadata()?;
+    match found.uid() == rustix::process::geteuid().as_raw() || found.file_type().is_char_device() {
+        true => Ok(file),
+        false => Err(io::Error::other("it belongs to another user")),
+    }
 }
 
 impl Capture {
     /// The program goes on with no capture if this fails.
     pub fn open(path: &Path) -> Option<Self> {
         let open = || {
-            let mut file = File::options()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(path)?;
+            let mut file = open_own(path)?;
             let mut encoder = encoder()?;
             // Should two processes both find it empty, the file has two sections, which is valid.
             if file.metadata()?.len() == 0 {

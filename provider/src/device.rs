@@ -16,6 +16,8 @@ use crate::{
     AsyncEventKind, Call, Context, Error, Gid, Key, Port, PortCounters, Settings, explain, lock,
 };
 
+/// A soft RoCEv2 adapter with one port. Clones are handles to the same device.
+///
 /// It opens its sockets and starts its threads with its first QP or CM port, and ends them when the last
 /// handle and object are dropped.
 #[derive(Clone)]
@@ -114,6 +116,7 @@ impl Device {
         Context::new(self.clone())
     }
 
+    /// Those that it was opened with.
     pub fn settings(&self) -> &Settings {
         &self.0.settings
     }
@@ -148,6 +151,7 @@ impl Device {
 
     /// Starts a thread that follows the interface, so that changes raise events by themselves.
     /// The first QP or CM port does this too.
+    #[doc(hidden)]
     pub fn watch_port(&self) {
         let mut watcher = lock(&self.0.watcher);
         if !watcher.as_ref().is_some_and(Watcher::is_running) {
@@ -161,6 +165,7 @@ impl Device {
     }
 
     /// The nanoseconds that timestamps count, which are those of `CLOCK_MONOTONIC`.
+    #[doc(hidden)]
     pub fn clock() -> u64 {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
         now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
@@ -197,6 +202,7 @@ impl Device {
 
     /// Whether the device was running in the parent when this process was forked.
     /// Its objects then refuse every call, and the child must open a device of its own.
+    #[doc(hidden)]
     pub fn is_inherited(&self) -> bool {
         self.driver().is_inherited()
     }

@@ -10,6 +10,7 @@ use rxe_rs_transport::{Fault, ModifyError, PostError};
 
 use crate::{FaultSpecError, Weight, limits};
 
+/// Why a call was refused. Its text says how to mend that, and [`Error::errno`] gives the code.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -11,6 +11,7 @@ use rxe_rs_transport::QpEvent;
 
 use crate::{lock, system};
 
+/// The kinds follow `ibv_event_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum AsyncEventKind {
@@ -23,6 +24,7 @@ pub enum AsyncEventKind {
     GidsChanged,
 }
 
+/// News of an object or of the port that no completion carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AsyncEvent {

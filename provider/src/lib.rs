@@ -1,7 +1,29 @@
-//! The device: its objects as a safe API, and the engine and sockets under them.
+//! The rxe-rs device as a Rust API, with no libibverbs.
 //!
-//! This crate knows nothing of libibverbs. Its `unsafe` is in `memory`, `objects::mr`,
-//! `link::{local::ring, message, mmsg, uring}` and `system`.
+//! A [`Device`] gives a [`Context`], and that gives protection domains, memory regions and queues,
+//! as in verbs. Each keeps alive what it was made from, and is destroyed when it is dropped. A
+//! [`CmChannel`] connects queue pairs. This program is `provider/examples/hello.rs`:
+//!
+//! ```no_run
+#![doc = include_str!("../examples/hello.rs")]
+//! ```
+//!
+//! # Memory
+//!
+//! A region from [`ProtectionDomain::alloc_mr`] owns its bytes and lends no reference to them.
+//! [`MemoryRegion::read`] and [`MemoryRegion::write`] copy while the device stands still. Work
+//! requests name memory by key, so one whose region has been dropped fails with an error
+//! completion. Only [`ProtectionDomain::register`], for memory of your own, is `unsafe`.
+//!
+//! Registering installs a handler for SIGSEGV and SIGBUS, which passes other faults on.
+//!
+//! # Stability
+//!
+//! What these pages show keeps working in later releases. Hidden items serve the plugin and the
+//! command, and may change.
+
+// This crate knows nothing of libibverbs. Its `unsafe` is in `memory`, `objects::mr`, `system` and
+// `link::{local, message, mmsg, uring}`.
 
 mod capture;
 mod cm;
@@ -11,7 +33,10 @@ mod error;
 mod events;
 mod explain;
 mod faults;
+#[doc(hidden)]
+pub mod internal;
 mod lanes;
+#[doc(hidden)]
 pub mod limits;
 mod link;
 mod mad;
@@ -30,41 +55,20 @@ pub use device::Device;
 pub use engine::Notify;
 pub use error::Error;
 pub use events::{AsyncEvent, AsyncEventKind, EventQueue};
-#[doc(hidden)]
-pub use explain::{
-    Kind, Weight, explain, is_strict, note_success, report_finding, sum_up, tell_user,
-};
 pub use faults::{FaultSpec, FaultSpecError};
-#[doc(hidden)]
-pub use mad::{MadAddress, MadDelivery, MadError, MadFilter, MadPort, PortCounters};
+use internal::*;
+#[doc(inline)]
+pub use limits::Limits;
 pub use objects::{
-    AddressHandle, CompletionChannel, CompletionQueue, Context, DeviceMemory, Existence,
-    MemoryRegion, MemoryWindow, ProtectionDomain, QpInit, QueuePair, SendBatch, SharedReceiveQueue,
-    Span, WindowKind, XrcDomain,
+    AddressHandle, CompletionChannel, CompletionQueue, Context, MemoryRegion, ProtectionDomain,
+    QpInit, QueuePair, SharedReceiveQueue, Span,
 };
 pub use port::Port;
-#[doc(hidden)]
-pub use rxe_rs_packet::mad::Mad;
 pub use rxe_rs_packet::{Gid, Key, Mtu, Psn, Qpn, RnrTimer, Service};
 pub use rxe_rs_transport::cm::{CmError, Terms};
 pub use rxe_rs_transport::{
-    Access, Action, Atomic, AttributeMask, Attributes, Binding, Capacity, Completion,
-    CompletionKind, Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote,
-    SendFlags, SendRequest, Sge, State, Status,
+    Access, Action, Atomic, AttributeMask, Attributes, Capacity, Completion, CompletionKind,
+    Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote, SendFlags,
+    SendRequest, Sge, State, Status,
 };
 pub use settings::{Datapath, LocalLink, LogLevel, Settings};
-#[doc(hidden)]
-pub use system::{Uncancellable, namespace_name, private_directories};
-#[doc(hidden)]
-pub use {
-    capture::start_capture,
-    faults::Call,
-    status::{CmIdStatus, LaneStatus, QpStatus},
-};
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// A panic that was caught at the C boundary must not fail every later call.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::IpAddr;
 
-use pnet::datalink::{self, NetworkInterface};
+use pnet_datalink::{self as datalink, NetworkInterface};
 use rxe_rs_packet::{Gid, Mtu};
 use rxe_rs_transport::Path;
 
@@ -12,6 +12,7 @@ use crate::{Error, limits, system};
 /// It stands where a kernel device on the same interface has ff:fe, and so tells ours apart.
 const GUID_MARK: u64 = 0x4791 << 24;
 
+/// A network interface as it was at one time.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Port {
@@ -28,6 +29,12 @@ impl Port {
     /// It has a CM, and its GIDs are IP addresses.
     #[doc(hidden)]
     pub const CAPABILITIES: u32 = 1 << 16 | 1 << 26;
+
+    /// The codes for four lanes of 10 Gb/s each.
+    #[doc(hidden)]
+    pub const WIDTH: u8 = 2;
+    #[doc(hidden)]
+    pub const SPEED: u8 = 4;
 
     /// Reads the named interface, or else the one most likely to reach a peer.
     pub fn find(netdev: Option<&str>) -> Result<Self, Error> {
@@ -102,6 +109,7 @@ impl Port {
     }
 
     /// What fabric tools call the node.
+    #[doc(hidden)]
     pub fn description(&self) -> String {
         let host = rustix::system::uname();
         format!(

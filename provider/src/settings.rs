@@ -12,6 +12,7 @@ use crate::{Error, FaultSpec};
 
 const MOST_DEVICES: usize = 16;
 
+/// The system calls that move packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Datapath {
@@ -43,6 +44,7 @@ pub enum LogLevel {
     Debug,
 }
 
+/// The options of `rxe-rs run`. Start from [`Settings::default`] or [`Settings::from_env`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Settings {
@@ -100,6 +102,7 @@ impl Settings {
     }
 
     /// As [`Self::from_env`], with each variable's value from `lookup`.
+    #[doc(hidden)]
     pub fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
         let variables = Variables(lookup);
         let defaults = Self::default();

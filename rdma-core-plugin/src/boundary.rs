@@ -7,8 +7,9 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::{io, ptr};
 
-pub use rxe_rs_provider::Call;
-use rxe_rs_provider::{Error, Kind, Uncancellable, Weight, explain, note_success};
+use rxe_rs_provider::Error;
+pub use rxe_rs_provider::internal::Call;
+use rxe_rs_provider::internal::{Kind, Uncancellable, Weight, explain, note_success};
 
 use crate::device;
 
@@ -119,6 +120,12 @@ impl From<rustix::io::Errno> for Errno {
     fn from(errno: rustix::io::Errno) -> Self {
         Self::new(errno.raw_os_error())
     }
+}
+
+/// Whether the program gained a user, a group or capabilities when it started.
+pub fn is_privileged() -> bool {
+    // SAFETY: it only reads what the kernel gave the process.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
 pub fn require(condition: bool, otherwise: Errno) -> Result<()> {

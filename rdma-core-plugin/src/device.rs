@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use rxe_rs_provider::{Call, Device, Settings, tell_user};
+use rxe_rs_provider::internal::{Call, tell_user};
+use rxe_rs_provider::{Device, Settings};
 
-use crate::boundary::{Errno, Result};
+use crate::boundary::{Errno, Result, is_privileged, require};
 use crate::lock;
 
 pub const PORT: u8 = 1;
@@ -32,6 +33,8 @@ pub fn mad_node(index: usize) -> String {
 
 /// Opens them the first time, and again in a forked child. A failure is reported once.
 pub fn all() -> Result<Arc<[Device]>> {
+    // Whoever starts a setuid program chooses its environment, and so our files.
+    require(!is_privileged(), Errno::new(libc::ENODEV))?;
     let mut devices = lock(&DEVICES);
     devices.take_if(|all| {
         all.as_ref()

@@ -9,9 +9,4 @@ mod device;
 mod shim;
 mod verbs;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// A panic that was caught at the boundary must not fail every later call.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use rxe_rs_provider::internal::lock;

@@ -74,8 +74,10 @@ pub struct Completion {
     pub is_ipv4: bool,
     pub solicited: bool,
     /// The window that the message closed.
+    #[doc(hidden)]
     pub invalidated: Option<Key>,
     /// Nanoseconds on the device's clock, if the CQ keeps time.
+    #[doc(hidden)]
     pub timestamp: u64,
 }
 

@@ -18,6 +18,7 @@ mod qp;
 mod rc;
 mod receive_queue;
 mod send_queue;
+mod spec;
 mod unreliable;
 mod work;
 
@@ -27,6 +28,7 @@ pub use flow::{Pacer, Window};
 pub use host::{Counter, CqId, Host, QpEvent, Route, SrqId, XrcQueue};
 pub use incident::{Answers, Flaw, Incident, Mismatch, Refusal};
 pub use memory::{Access, Atomic, Binding, Domain, Fault, Memory, Sge};
-pub use qp::{Backlog, Capacity, QpSpec, QueuePair};
+pub use qp::{Backlog, QueuePair};
 pub use receive_queue::ReceiveQueue;
+pub use spec::{Capacity, QpSpec};
 pub use work::{Action, Destination, Payload, PostError, Remote, SendFlags, SendRequest};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rxe_rs_packet::{Envelope, Gid, Key, Mtu, Operation, Packet, Psn, Qpn, Service};
+use rxe_rs_packet::{Envelope, Gid, Key, Operation, Packet, Psn, Service};
 
 use crate::flow::Congestion;
 use crate::inbound::Inbound;
@@ -10,65 +10,14 @@ use crate::rc::{Requester, Responder};
 use crate::send_queue::SendQueue;
 use crate::unreliable::Unreliable;
 use crate::{
-    AttributeMask, Attributes, Counter, CqId, Domain, Host, Incident, Mismatch, ModifyError,
-    PostError, QpEvent, Refusal, Route, SendRequest, Sge, SrqId, State, Status,
+    AttributeMask, Attributes, Counter, Host, Incident, Mismatch, ModifyError, PostError, QpEvent,
+    QpSpec, Refusal, Route, SendRequest, Sge, SrqId, State, Status,
 };
 
 /// The most packets of one kind that a QP sends before others have their turn.
 pub(crate) const TURN_PACKETS: usize = 128;
 /// The least time between two CNPs of one QP.
 const NOTICE_INTERVAL: Duration = Duration::from_micros(50);
-
-/// The sizes of a QP's queues.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Capacity {
-    pub sends: u32,
-    pub receives: u32,
-    pub send_sges: u32,
-    pub receive_sges: u32,
-    pub inline: u32,
-}
-
-/// What is fixed when a QP is made.
-#[derive(Clone, Copy, Debug)]
-pub struct QpSpec {
-    pub qpn: Qpn,
-    pub service: Service,
-    pub pd: u32,
-    /// Only an XRC target has one. It has no PD or CQ, and uses those of each request's SRQ.
-    pub xrc_domain: Option<u32>,
-    pub send_cq: Option<CqId>,
-    pub receive_cq: Option<CqId>,
-    pub srq: Option<SrqId>,
-    pub capacity: Capacity,
-    pub signal_all: bool,
-    /// The port's MTU, which bounds a datagram.
-    pub port_mtu: Mtu,
-}
-
-impl QpSpec {
-    pub fn xrc_target(domain: u32, port_mtu: Mtu) -> Self {
-        Self {
-            qpn: Qpn::default(),
-            service: Service::Xrc,
-            pd: domain,
-            xrc_domain: Some(domain),
-            send_cq: None,
-            receive_cq: None,
-            srq: None,
-            capacity: Capacity::default(),
-            signal_all: false,
-            port_mtu,
-        }
-    }
-
-    pub fn domain(&self) -> Domain {
-        Domain {
-            pd: self.pd,
-            qpn: self.qpn,
-        }
-    }
-}
 
 /// What a QP has left to send after its turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -27,6 +27,7 @@ pub enum Action {
         immediate: Option<u32>,
     },
     /// A SEND that also closes one of the peer's type 2 windows.
+    #[doc(hidden)]
     SendInvalidate(Key),
     Datagram {
         to: Destination,
@@ -53,11 +54,14 @@ pub enum Action {
         from: Remote,
         len: Option<u32>,
     },
+    #[doc(hidden)]
     Bind(Binding),
+    #[doc(hidden)]
     LocalInvalidate(Key),
 }
 
 impl Action {
+    #[doc(hidden)]
     pub fn suits(&self, service: Service) -> bool {
         match self {
             Self::Datagram { .. } => service == Service::Ud,
@@ -77,16 +81,19 @@ impl Action {
         matches!(self, Self::Read { .. } | Self::Atomic { .. })
     }
 
+    #[doc(hidden)]
     pub fn uses_buffers(&self) -> bool {
         self.sends_payload() || self.fills_buffers()
     }
 
     /// Whether the request's payload is what it sends.
+    #[doc(hidden)]
     pub fn sends_payload(&self) -> bool {
         !self.fetches() && self.operation().is_some()
     }
 
     /// `None` if it sends no packet.
+    #[doc(hidden)]
     pub fn operation(&self) -> Option<Operation> {
         Some(match self.completion_kind() {
             CompletionKind::Send => Operation::Send,
@@ -148,6 +155,7 @@ pub struct SendRequest<'a> {
     pub flags: SendFlags,
     pub payload: Payload<'a>,
     /// For XRC, the number of the peer's SRQ.
+    #[doc(hidden)]
     pub remote_srq: u32,
 }
 

@@ -10,7 +10,8 @@ use crate::extended::ibv_qp_ex;
 use crate::verbs::{ibv_device, ibv_mr};
 
 /// The releases whose layouts are known, each with the number in its private symbols.
-pub const RELEASES: [(RangeInclusive<u32>, u32); 5] = [
+pub const RELEASES: [(RangeInclusive<u32>, u32); 6] = [
+    (28..=28, 25),
     (34..=56, 34),
     (57..=58, 57),
     (59..=63, 59),
@@ -18,21 +19,27 @@ pub const RELEASES: [(RangeInclusive<u32>, u32); 5] = [
     (65..=65, 65),
 ];
 
-/// The members of `verbs_context_ops` in release 34, which are in alphabetical order.
-const FIRST_OPS: &str = "advise_mr alloc_dm alloc_mw alloc_null_mr alloc_parent_domain alloc_pd \
-    alloc_td async_event attach_counters_point_flow attach_mcast bind_mw close_xrcd cq_event \
-    create_ah create_counters create_cq create_cq_ex create_flow create_flow_action_esp create_qp \
-    create_qp_ex create_rwq_ind_table create_srq create_srq_ex create_wq dealloc_mw dealloc_pd \
-    dealloc_td dereg_mr destroy_ah destroy_counters destroy_cq destroy_flow destroy_flow_action \
-    destroy_qp destroy_rwq_ind_table destroy_srq destroy_wq detach_mcast free_context free_dm \
-    get_srq_num import_mr import_pd modify_cq modify_flow_action_esp modify_qp \
+/// Those, for messages.
+pub const RELEASES_IN_WORDS: &str = "28, or 34 to 65";
+
+/// The members of `verbs_context_ops` in release 28, which are in alphabetical order.
+const FIRST_OPS: &str = "advise_mr alloc_dm alloc_mw alloc_null_mr alloc_parent_domain \
+    alloc_pd alloc_td async_event attach_counters_point_flow attach_mcast bind_mw close_xrcd \
+    cq_event create_ah create_counters create_cq create_cq_ex create_flow create_flow_action_esp \
+    create_qp create_qp_ex create_rwq_ind_table create_srq create_srq_ex create_wq dealloc_mw \
+    dealloc_pd dealloc_td dereg_mr destroy_ah destroy_counters destroy_cq destroy_flow \
+    destroy_flow_action destroy_qp destroy_rwq_ind_table destroy_srq destroy_wq detach_mcast \
+    free_context free_dm get_srq_num modify_cq modify_flow_action_esp modify_qp \
     modify_qp_rate_limit modify_srq modify_wq open_qp open_xrcd poll_cq post_recv post_send \
-    post_srq_ops post_srq_recv query_device_ex query_ece query_port query_qp query_rt_values \
-    query_srq read_counters reg_dm_mr reg_dmabuf_mr reg_mr req_notify_cq rereg_mr resize_cq \
-    set_ece unimport_mr unimport_pd";
+    post_srq_ops post_srq_recv query_device query_device_ex query_port query_qp query_rt_values \
+    query_srq read_counters reg_dm_mr reg_mr req_notify_cq rereg_mr resize_cq";
 
 /// Later releases put these in their alphabetical places.
-const ADDED_OPS: [(u32, &str); 6] = [
+const ADDED_OPS: [(u32, &str); 7] = [
+    (
+        34,
+        "import_mr import_pd query_ece reg_dmabuf_mr set_ece unimport_mr unimport_pd",
+    ),
     (35, "import_dm unimport_dm"),
     (36, "query_qp_data_in_order"),
     (59, "alloc_dmah dealloc_dmah reg_mr_ex"),
@@ -55,6 +62,7 @@ pub fn context_ops(release: u32) -> Vec<&'static str> {
         .chain([FIRST_OPS])
         .flat_map(str::split_whitespace)
         .collect();
+    ops.retain(|&op| op != "query_device" || release < 34);
     ops.sort_unstable();
     ops
 }
@@ -69,9 +77,8 @@ pub struct verbs_device_ops {
     pub match_device: unsafe extern "C" fn(*const verbs_sysfs_dev) -> bool,
     /// Returns a `verbs_context`, which grows at its front and ends in the `ibv_context`.
     pub alloc_context: unsafe extern "C" fn(*mut ibv_device, c_int, *mut c_void) -> *mut c_void,
-    pub import_context: *const c_void,
-    pub alloc_device: unsafe extern "C" fn(*const verbs_sysfs_dev) -> *mut verbs_device,
-    pub uninit_device: unsafe extern "C" fn(*mut verbs_device),
+    /// `import_context`, `alloc_device` and `uninit_device`. Release 28 has only the last two.
+    pub last: [*const c_void; 3],
 }
 
 /// Only its start.
@@ -121,7 +128,7 @@ mod tests {
 
     #[test]
     fn each_release_has_its_number_of_ops() {
-        let counts = [34, 35, 36, 58, 59, 62, 64, 65].map(|release| context_ops(release).len());
-        assert_eq!(counts, [73, 75, 76, 76, 79, 81, 83, 93]);
+        let counts = [28, 34, 35, 36, 58, 59, 62, 64, 65].map(|release| context_ops(release).len());
+        assert_eq!(counts, [67, 73, 75, 76, 76, 79, 81, 83, 93]);
     }
 }

@@ -66,7 +66,8 @@ pub fn check(options: &Variables) -> Verdict {
                 "the device is not listed: {}",
                 complaint.trim().trim_start_matches("rxe-rs: ")
             ),
-            "install rdma-core 34 to 65, as with `apt install libibverbs1 librdmacm1`".into(),
+            "install a release that rxe-rs knows, as with `apt install libibverbs1 librdmacm1`"
+                .into(),
         ),
     }
 }

@@ -46,18 +46,9 @@ impl End {
     }
 
     fn terms(&self) -> Terms {
-        let mut terms = Terms::default();
-        (terms.qpn, terms.retries) = (self.qp.qpn(), 3);
-        (terms.initiator_depth, terms.responder_resources) = (1, 1);
+        let mut terms = self.qp.terms();
+        terms.retries = 3;
         terms
-    }
-
-    fn ready(&self) -> Result<()> {
-        for state in [State::Init, State::ReadyToReceive, State::ReadyToSend] {
-            let (attributes, mask) = self.id.qp_attributes(state)?;
-            self.qp.modify(&attributes, mask)?;
-        }
-        Ok(())
     }
 
     /// Returns how long it took, or `None` if it failed.
@@ -66,8 +57,7 @@ impl End {
         let payload = Payload::Registered(&[self.region.sge(0, len)]);
         (self.qp).post_send(&SendRequest::new(0, action, SendFlags::SIGNALED, payload))?;
         while status.is_none() {
-            self.cq
-                .poll(1, |completion| status = Some(completion.status))?;
+            status = self.cq.poll()?.map(|completion| completion.status);
         }
         Ok((status == Some(Status::Success)).then(|| start.elapsed()))
     }
@@ -99,7 +89,7 @@ impl Server {
         match event.kind {
             CmEventKind::ConnectRequest { new, .. } => {
                 let end = End::new(self.channel.device(), self.listener.take_request(new)?)?;
-                end.ready()?;
+                end.id.bring_up(&end.qp)?;
                 end.id
                     .accept(end.terms(), &end.region.key().0.to_be_bytes())?;
                 let client = end.id.route()?.peer;
@@ -170,7 +160,7 @@ fn connect(device: &Device, peer: SocketAddr) -> Result<(End, Remote)> {
         };
         match event.kind {
             CmEventKind::ConnectResponse(_) => {
-                end.ready()?;
+                end.id.bring_up(&end.qp)?;
                 end.id.establish()?;
                 let key = event
                     .private_data

@@ -11,14 +11,16 @@ use rxe_rs_transport::{AttributeMask, Attributes, State};
 
 use super::{Cm, CmEvent, CmEventKind, CmOption, CmRoute, Id, PortSpace};
 use crate::sharing::Member;
-use crate::{Device, Error, EventQueue, limits};
+use crate::{Device, Error, EventQueue, QueuePair, limits};
 
+/// Makes ids, and queues their events.
 pub struct CmChannel {
     device: Device,
     events: Arc<EventQueue<CmEvent>>,
 }
 
 impl Device {
+    /// A channel of the connection manager, which speaks to librdmacm peers too.
     pub fn create_cm_channel(&self) -> Result<CmChannel, Error> {
         Ok(CmChannel {
             device: self.clone(),
@@ -32,10 +34,12 @@ impl CmChannel {
         &self.device
     }
 
+    /// The events of all of its ids, in order.
     pub fn events(&self) -> &EventQueue<CmEvent> {
         &self.events
     }
 
+    /// `service` is that of the QP that the id will connect.
     pub fn create_id(&self, space: PortSpace, service: Service) -> Result<CmId, Error> {
         let cm = &mut self.device.driver().lock_quietly()?.cm;
         limits::check_room("CM ids", cm.ids.len(), limits::CM_IDS)?;
@@ -87,10 +91,12 @@ impl CmId {
         })
     }
 
+    /// Most options must come before the id is bound.
     pub fn set_option(&self, option: CmOption) -> Result<(), Error> {
         self.call(|cm, _| cm.set_option(self.key, option))
     }
 
+    /// The addresses so far. After binding to port 0, it shows the port.
     pub fn route(&self) -> Result<CmRoute, Error> {
         self.call(|cm, _| Ok(cm.id(self.key).route))
     }
@@ -109,6 +115,7 @@ impl CmId {
         self.call_joined(|cm, member, _| cm.resolve_address(self.key, source, peer, member))
     }
 
+    /// Call it once the address is resolved. The outcome is an event.
     pub fn resolve_route(&self) -> Result<(), Error> {
         self.call(|cm, _| cm.resolve_route(self.key))
     }
@@ -146,6 +153,8 @@ impl CmId {
         })
     }
 
+    /// Call it once the route is resolved. The outcome is an event. The private data may be 56
+    /// bytes, or 180 for UD.
     pub fn connect(&self, terms: Terms, private_data: &[u8]) -> Result<(), Error> {
         self.call_joined(|cm, member, now| {
             cm.connect(self.key, None, terms, private_data, member, now)
@@ -164,19 +173,31 @@ impl CmId {
         })
     }
 
-    /// What [`QueuePair::modify`](crate::QueuePair::modify) needs to bring this id's QP to `state`.
+    /// What [`QueuePair::modify`] needs to bring this id's QP to `state`.
     pub fn qp_attributes(&self, state: State) -> Result<(Attributes, AttributeMask), Error> {
         self.call(|cm, _| cm.qp_attributes(self.key, state))
     }
 
+    /// Takes an RC or UC QP from RESET to RTS, once the peer's request or response has come.
+    pub fn bring_up(&self, qp: &QueuePair) -> Result<(), Error> {
+        for state in [State::Init, State::ReadyToReceive, State::ReadyToSend] {
+            let (attributes, mask) = self.qp_attributes(state)?;
+            qp.modify(&attributes, mask)?;
+        }
+        Ok(())
+    }
+
+    /// Answers a request, once the QP is ready. The private data may be 196 bytes, or 136 for UD.
     pub fn accept(&self, terms: Terms, private_data: &[u8]) -> Result<(), Error> {
         self.call(|cm, now| cm.accept(self.key, terms, private_data, now))
     }
 
+    /// Refuses a request. The private data may be 148 bytes, or 136 for UD.
     pub fn reject(&self, private_data: &[u8]) -> Result<(), Error> {
         self.reject_for(reason::CONSUMER, private_data)
     }
 
+    #[doc(hidden)]
     pub fn reject_for(&self, reason: u16, private_data: &[u8]) -> Result<(), Error> {
         self.call_connected(|manager, comm, now| manager.reject(comm, reason, private_data, now))
     }
@@ -211,6 +232,7 @@ impl CmId {
             .map(drop)
     }
 
+    #[doc(hidden)]
     pub fn write_event(&self, code: u32, status: u32, argument: u64) -> Result<(), Error> {
         self.call(|cm, _| {
             cm.raise(
@@ -227,6 +249,7 @@ impl CmId {
     }
 
     /// Later events go to `channel`, and so do those that are unread.
+    #[doc(hidden)]
     pub fn migrate(&self, channel: &CmChannel) -> Result<(), Error> {
         self.device.check_same(&channel.device)?;
         self.call(|cm, _| {

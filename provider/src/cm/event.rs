@@ -3,6 +3,7 @@
 use rxe_rs_transport::Destination;
 use rxe_rs_transport::cm::Terms;
 
+/// Something that has happened to an id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CmEvent {
@@ -13,6 +14,7 @@ pub struct CmEvent {
     pub private_data: Vec<u8>,
 }
 
+/// The kinds follow `rdma_cm_event_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CmEventKind {
@@ -44,6 +46,7 @@ pub enum CmEventKind {
         destination: Destination,
     },
     /// Written by the program itself.
+    #[doc(hidden)]
     User {
         code: u32,
         status: u32,

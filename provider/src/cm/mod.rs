@@ -46,6 +46,7 @@ pub enum PortSpace {
 impl PortSpace {
     pub(crate) const ALL: [Self; 4] = [Self::Tcp, Self::Udp, Self::Ib, Self::Ipoib];
 
+    #[doc(hidden)]
     pub fn from_code(code: u64) -> Option<Self> {
         Self::ALL.into_iter().find(|&space| space as u64 == code)
     }
@@ -62,6 +63,7 @@ impl PortSpace {
     }
 }
 
+/// What `rdma_set_option` sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CmOption {

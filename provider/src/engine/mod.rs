@@ -2,10 +2,13 @@
 
 mod completions;
 mod driver;
+mod entry;
 mod groups;
 mod held;
 mod ingress;
 mod management;
+mod news;
+mod numbers;
 mod progress;
 mod qps;
 mod resources;
@@ -120,7 +123,7 @@ impl Engine {
             self.faults.clone(),
             settings.capture.as_deref().and_then(Capture::open),
         );
-        self.qps.slot = Some(member.slot());
+        self.qps.number_from(member.slot());
         let news = Private::new(member.as_fd().try_clone_to_owned()?);
         let board = Board {
             ifindex: port.ifindex,
@@ -137,7 +140,7 @@ impl Engine {
     }
 
     pub fn slot(&self) -> Option<Slot> {
-        self.qps.slot
+        Some(self.network.as_ref()?.member.slot())
     }
 
     /// How many other slots of the port are taken.

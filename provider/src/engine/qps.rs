@@ -3,35 +3,22 @@
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use rxe_rs_packet::{Gid, Qpn};
-use rxe_rs_transport::{
-    AttributeMask, Attributes, Backlog, Host, Incident, QpEvent, QpSpec, QueuePair, Route, State,
-};
+use rxe_rs_packet::Qpn;
+use rxe_rs_transport::{AttributeMask, Attributes, Backlog, Host, QpSpec, QueuePair, Route, State};
 
+use super::entry::Entry;
 use super::groups::Groups;
 use super::held::Held;
-use super::resources::Raised;
-use super::schedule::{Listed, Schedule};
+use super::numbers::Numbers;
+use super::schedule::Schedule;
 use super::{Owner, Resources};
-use crate::explain::describe;
 use crate::sharing::Slot;
-use crate::{AsyncEventKind, Error, QpStatus, explain, lock, system};
-
-pub(super) struct Entry {
-    pub qp: QueuePair,
-    /// An XRC target has one for each handle, and its stand-in has none.
-    owners: Vec<Owner>,
-    route: Option<Route>,
-    /// The host that it is connected to.
-    peer: Option<Gid>,
-    listed: Listed,
-    /// What put it into the error state, unless the program did.
-    cause: Option<Box<str>>,
-}
+use crate::{AsyncEventKind, Error, QpStatus};
 
 #[derive(Default)]
 pub(crate) struct Qps {
-    pub(super) slot: Option<Slot>,
+    /// From when the lane has joined the network.
+    numbering: Option<(Slot, Numbers)>,
     pub(super) entries: FxHashMap<Qpn, Box<Entry>>,
     pub(super) held: Held,
     pub groups: Groups,
@@ -40,104 +27,21 @@ pub(crate) struct Qps {
     congested: Vec<Route>,
     /// One of those has nothing in flight, so no ACK will bring its waiters a turn.
     has_idle_window: bool,
-    last_number: Option<u16>,
-    numbers_used: u64,
-}
-
-impl Entry {
-    #[inline]
-    fn run<R>(
-        &mut self,
-        resources: &mut Resources,
-        input: impl FnOnce(&mut QueuePair, &mut Resources) -> R,
-    ) -> R {
-        resources.running = self.qp.spec().qpn;
-        let result = input(&mut self.qp, resources);
-        if !resources.raised.is_empty() {
-            self.raise_events(resources);
-        }
-        result
-    }
-
-    #[cold]
-    fn raise_events(&mut self, resources: &mut Resources) {
-        while !resources.raised.is_empty() {
-            for raised in std::mem::take(&mut resources.raised) {
-                let event = match raised {
-                    Raised::Event(event) => event,
-                    Raised::Incident(incident) => {
-                        self.explain(&incident, resources);
-                        continue;
-                    }
-                };
-                if event == QpEvent::Fatal {
-                    if self.qp.attributes().state == State::Error {
-                        continue;
-                    }
-                    self.cause = Some("it raised IBV_EVENT_QP_FATAL".into());
-                    self.qp.abort(resources);
-                }
-                self.owners
-                    .iter()
-                    .for_each(|owner| owner.raise(AsyncEventKind::Qp(event)));
-            }
-        }
-    }
-
-    fn explain(&mut self, incident: &Incident, resources: &mut Resources) {
-        let description = describe(incident, &self.qp, self.cause.as_deref());
-        let text = || description.text(&lock(&resources.regions.table));
-        explain(description.weight(), description.kind(), text);
-        let is_of_packet = matches!(
-            incident,
-            Incident::Dropped { .. } | Incident::Refused { .. } | Incident::ReceiveFailed { .. }
-        );
-        if let Some(tap) = resources
-            .tap
-            .as_mut()
-            .filter(|tap| is_of_packet && tap.is_capturing())
-        {
-            tap.remark = Some(text());
-        }
-        if let Some(cause) = description.as_cause().filter(|_| {
-            self.cause.is_none()
-                && matches!(self.qp.attributes().state, State::Error | State::SendError)
-        }) {
-            self.cause = Some(cause.into());
-        }
-    }
-
-    /// After a reset.
-    fn detach(&mut self, resources: &mut Resources) {
-        let spec = self.qp.spec();
-        if let Some(route) = self.route.take() {
-            resources.leave_route(route, spec.qpn);
-        }
-        self.peer
-            .take()
-            .into_iter()
-            .for_each(|peer| resources.count_connection(peer, -1));
-        self.listed.waiting = false;
-        for cq in [spec.send_cq, spec.receive_cq].into_iter().flatten() {
-            resources.cq(cq).forget(spec.qpn);
-        }
-    }
 }
 
 impl Qps {
-    /// `spec.qpn` is chosen here. Numbers go round, so a late packet finds no new QP.
+    pub(super) fn number_from(&mut self, slot: Slot) {
+        self.numbering = Some((slot, Numbers::new()));
+    }
+
+    /// `spec.qpn` is chosen here.
     pub(super) fn create(&mut self, spec: QpSpec, owner: Owner) -> Qpn {
-        let slot = self
-            .slot
-            .expect("the device joins the network before it makes a QP");
-        let number = self
-            .last_number
-            .get_or_insert_with(|| system::random() as u16);
+        let (slot, numbers) =
+            (self.numbering.as_mut()).expect("the device joins the network before it makes a QP");
         let qpn = loop {
-            *number = number.wrapping_add(1);
-            self.numbers_used += 1;
-            if !self.entries.contains_key(&slot.qpn(*number)) {
-                break slot.qpn(*number);
+            let qpn = slot.qpn(numbers.issue());
+            if !self.entries.contains_key(&qpn) {
+                break qpn;
             }
         };
         self.insert(QpSpec { qpn, ..spec }, vec![owner]);
@@ -145,15 +49,8 @@ impl Qps {
     }
 
     pub(super) fn insert(&mut self, spec: QpSpec, owners: Vec<Owner>) {
-        let entry = Entry {
-            qp: QueuePair::new(spec),
-            owners,
-            route: None,
-            peer: None,
-            cause: None,
-            listed: Listed::default(),
-        };
-        self.entries.insert(spec.qpn, entry.into());
+        self.entries
+            .insert(spec.qpn, Entry::new(spec, owners).into());
     }
 
     /// Returns whether the domain has that XRC target.
@@ -237,8 +134,9 @@ impl Qps {
 
     /// Whether the number is one that we have given out.
     pub(super) fn has_had(&self, qpn: Qpn) -> bool {
-        let age = self.last_number.unwrap_or(0).wrapping_sub(qpn.get() as u16);
-        self.slot == Some(Slot::of(qpn)) && u64::from(age) < self.numbers_used
+        (self.numbering.as_ref()).is_some_and(|(slot, numbers)| {
+            *slot == Slot::of(qpn) && numbers.has_issued(qpn.get() as u16)
+        })
     }
 
     pub(super) fn status(&self) -> Vec<QpStatus> {
@@ -246,20 +144,7 @@ impl Qps {
             .entries
             .values()
             .filter(|entry| !entry.owners.is_empty());
-        let mut all = Vec::from_iter(own.map(|entry| {
-            let (spec, attributes, (sends, receives)) =
-                (entry.qp.spec(), entry.qp.attributes(), entry.qp.pending());
-            QpStatus {
-                qpn: spec.qpn.get(),
-                service: spec.service.to_string(),
-                state: attributes.state.to_string(),
-                peer: entry.peer.map(Gid::ip),
-                peer_qpn: entry.peer.map(|_| attributes.dest_qp.get()),
-                mtu: attributes.mtu.bytes(),
-                sends,
-                receives,
-            }
-        }));
+        let mut all = Vec::from_iter(own.map(|entry| entry.status()));
         all.sort_by_key(|qp| qp.qpn);
         all
     }

@@ -1,15 +1,12 @@
 //! One turn of an engine: what has arrived goes in, and what is ready goes out.
 
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rxe_rs_transport::Counter;
 
 use super::ingress::{Ingress, Way};
 use super::{Engine, Network, management};
-use crate::LaneStatus;
 use crate::link::{Inlets, Link};
-use crate::sharing::Tidings;
 
 /// The most outboxes that one turn fills, so that it soon looks at what has arrived.
 const TURN_OUTBOXES: usize = 2;
@@ -110,71 +107,13 @@ impl Engine {
     }
 
     #[inline]
-    fn show(&mut self) {
+    pub(super) fn show(&mut self) {
         if let Some(Network { row: Some(row), .. }) = &self.network {
             row.show_counts(&self.resources.counters);
             if std::mem::take(&mut self.resources.connections_changed) {
                 row.show_peers(self.resources.connections.keys().copied());
             }
         }
-    }
-
-    pub(super) fn handle_news(&mut self) {
-        let Self {
-            qps,
-            resources,
-            cm,
-            agents,
-            xrc,
-            network: Some(Network { member, inlets, .. }),
-            ..
-        } = self
-        else {
-            return;
-        };
-        member.handle_news(resources.now, |member, tidings| {
-            let mut ingress = Ingress {
-                qps,
-                resources,
-                cm,
-                agents,
-                xrc,
-                member,
-            };
-            let outlets = &mut ingress.resources.outlets;
-            match tidings {
-                Tidings::Packet(mut envelope, bytes) => {
-                    ingress.admit(&mut envelope, bytes, Way::PassedOn)
-                }
-                Tidings::Xrc(slot, note) => ingress.handle_xrc_note(slot, note),
-                Tidings::TakesRings(peer, slot) => outlets.allow(slot, Some(peer)),
-                Tidings::Ring(peer, file) => {
-                    if file.is_none_or(|file| inlets.open(Some(peer), &file).is_err()) {
-                        ingress.member.refuse_ring(peer);
-                    }
-                }
-                Tidings::WantsStatus(peer) => {
-                    let counts = Counter::NAMES.iter().zip(ingress.resources.counters);
-                    let status = LaneStatus {
-                        netdev: ingress.agents.port().netdev.clone(),
-                        counters: counts.map(|(&name, count)| (name.into(), count)).collect(),
-                        qps: ingress.qps.status(),
-                        cm_ids: ingress.cm.status(),
-                    };
-                    let _ = status
-                        .to_file()
-                        .map(|file| ingress.member.send_status(peer, file.as_fd()));
-                }
-                Tidings::RingRefused(peer) => outlets.close(peer),
-                Tidings::Left(peer, slot) => {
-                    outlets.close(peer);
-                    inlets.abandon(peer);
-                    ingress.cm.suspect_neighbour(slot, ingress.resources.now);
-                    ingress.settle_loans_with(slot);
-                }
-            }
-        });
-        self.show();
     }
 
     /// Whether `transmit` may have anything to do, ACKs aside.

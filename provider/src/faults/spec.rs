@@ -89,6 +89,7 @@ pub struct FaultSpec {
     pub(crate) time: Duration,
 }
 
+/// Why a text is no [`FaultSpec`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{problem}")]
 #[non_exhaustive]

@@ -113,8 +113,6 @@ fn node_info(port: &Port) -> NodeInfo {
 }
 
 fn port_info(port: &Port) -> PortInfo {
-    const WIDTH_4X: u8 = 2;
-    const SPEED_10_GBPS: u8 = 4;
     const POLLING: u8 = 2;
     const ONE_LANE: u8 = 1;
     let halves = |high: u8, low: u8| high << 4 | low;
@@ -124,10 +122,10 @@ fn port_info(port: &Port) -> PortInfo {
         gid_prefix: std::array::from_fn(|index| gid.0[index]),
         capabilities: Port::CAPABILITIES.into(),
         local_port: 1,
-        widths: [WIDTH_4X; 3],
-        speeds_and_state: halves(SPEED_10_GBPS, state),
+        widths: [Port::WIDTH; 3],
+        speeds_and_state: halves(Port::SPEED, state),
         physical_state_and_default: halves(physical_state, POLLING),
-        active_and_enabled_speed: halves(SPEED_10_GBPS, SPEED_10_GBPS),
+        active_and_enabled_speed: halves(Port::SPEED, Port::SPEED),
         mtu_and_service_level: halves(port.active_mtu as u8, 0),
         lanes_and_init_type: halves(ONE_LANE, 0),
         init_reply_and_largest_mtu: Mtu::M4096 as u8,

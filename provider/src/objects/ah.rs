@@ -9,6 +9,7 @@ use super::pd::Pd;
 use crate::cm::UDP_QKEY;
 use crate::{Error, ProtectionDomain, limits};
 
+/// The way to a host or a multicast group, for datagrams.
 pub struct AddressHandle {
     path: Path,
     pd: Arc<Pd>,
@@ -51,6 +52,7 @@ impl ProtectionDomain {
 }
 
 impl AddressHandle {
+    /// What an [`Action::Datagram`](crate::Action::Datagram) needs to reach a QP there.
     pub fn destination(&self, qpn: Qpn, qkey: u32) -> Destination {
         Destination {
             path: self.path,

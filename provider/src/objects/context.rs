@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::engine::Owner;
 use crate::{AsyncEvent, Device, Error, EventQueue};
 
+/// One user of the device, who makes protection domains and CQs.
 #[derive(Clone)]
 pub struct Context {
     device: Device,
@@ -22,6 +23,7 @@ impl Context {
         &self.device
     }
 
+    /// Those of its objects, and those of the port.
     pub fn async_events(&self) -> &EventQueue<AsyncEvent> {
         &self.events
     }

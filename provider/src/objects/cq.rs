@@ -18,11 +18,13 @@ impl CompletionChannel {
         Ok(Self(Arc::new(EventQueue::new()?)))
     }
 
+    /// Wait here after [`CompletionQueue::arm`], or poll its descriptor.
     pub fn events(&self) -> &EventQueue<u64> {
         &self.0
     }
 }
 
+/// Where finished work requests are reported. If it overruns, its QPs fail.
 pub struct CompletionQueue(pub(super) Arc<Cq>);
 
 pub(super) struct Cq {
@@ -63,10 +65,22 @@ impl Context {
 }
 
 impl CompletionQueue {
+    /// The next completion, if there is one. It never waits, and it moves the device on.
+    pub fn poll(&self) -> Result<Option<Completion>, Error> {
+        let mut next = None;
+        self.poll_each(1, |completion| next = Some(*completion))?;
+        Ok(next)
+    }
+
     /// Passes up to `most` completions to `take`, and returns how many. It never waits.
     /// `take` runs under the CQ's lock, and so must not call the device.
     #[inline]
-    pub fn poll(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
+    #[doc(hidden)]
+    pub fn poll_each(
+        &self,
+        most: usize,
+        mut take: impl FnMut(&Completion),
+    ) -> Result<usize, Error> {
         let Cq { context, lanes, .. } = &*self.0;
         let all = context.device().lanes();
         let taken = self.take(most, &mut take)?;
@@ -80,8 +94,9 @@ impl CompletionQueue {
         Ok(taken)
     }
 
-    /// As [`Self::poll`], but takes only what is already there.
+    /// As [`Self::poll_each`], but takes only what is already there.
     #[inline]
+    #[doc(hidden)]
     pub fn take(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
         let device = self.0.context.device();
         let Some(strict) = device.strict() else {
@@ -99,6 +114,7 @@ impl CompletionQueue {
     }
 
     /// Stamps later completions with [`Device::clock`](crate::Device::clock).
+    #[doc(hidden)]
     pub fn keep_time(&self) {
         self.0.completions.keep_time();
     }
@@ -114,6 +130,7 @@ impl CompletionQueue {
         self.0.completions.capacity()
     }
 
+    /// It cannot shrink below the completions that it holds.
     pub fn resize(&self, entries: u32) -> Result<(), Error> {
         let most = self.0.context.device().settings().limits.cq_entries;
         self.0.completions.resize(entries, most)?;
@@ -122,6 +139,7 @@ impl CompletionQueue {
     }
 
     /// Whether any QP or XRC SRQ of it is left.
+    #[doc(hidden)]
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }

@@ -9,6 +9,7 @@ pub struct DeviceMemory {
 }
 
 impl Context {
+    #[doc(hidden)]
     pub fn alloc_device_memory(&self, len: usize) -> Result<DeviceMemory, Error> {
         limits::check(
             "device memory bytes",

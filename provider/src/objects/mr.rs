@@ -9,7 +9,7 @@ use rxe_rs_packet::Key;
 use rxe_rs_transport::{Access, Fault, Memory, Remote, Sge};
 
 use super::pd::Pd;
-use crate::memory::{self, Region};
+use crate::memory::{self, Region, RegionCache};
 use crate::{Device, DeviceMemory, Error, ProtectionDomain};
 
 /// Memory of the program's to register.
@@ -35,7 +35,7 @@ impl Span {
     }
 }
 
-/// Once it is dropped, the device no longer touches its memory.
+/// Memory that work requests may name. Once it is dropped, the device no longer touches it.
 pub struct MemoryRegion {
     pd: Arc<Pd>,
     key: Key,
@@ -111,6 +111,7 @@ impl ProtectionDomain {
     }
 
     /// Its addresses start at 0.
+    #[doc(hidden)]
     pub fn register_device_memory(
         &self,
         memory: &DeviceMemory,
@@ -152,6 +153,8 @@ impl ProtectionDomain {
         Ok(region)
     }
 
+    /// Registers memory that the program owns.
+    ///
     /// # Safety
     /// While the region lives, the device may at any time read what is mapped in the span, and
     /// write it if `access` allows. The span may be unmapped, but not put to another use.
@@ -174,6 +177,7 @@ impl ProtectionDomain {
 
     /// Faults in parts of on-demand regions, for writing too if `access` says so.
     /// Without `faults_in` it only checks them, as the device has no page table to fill.
+    #[doc(hidden)]
     pub fn prefetch(&self, ranges: &[Sge], access: Access, faults_in: bool) -> Result<(), Error> {
         ranges.iter().try_for_each(|&range| {
             self.0
@@ -190,6 +194,7 @@ impl MemoryRegion {
         self.key
     }
 
+    /// How a work request names `len` bytes from `offset`. The range is checked when it is used.
     pub fn sge(&self, offset: u64, len: u32) -> Sge {
         Sge {
             address: self.remote(offset).address,
@@ -209,12 +214,7 @@ impl MemoryRegion {
     /// Copies out of the region.
     pub fn read(&self, offset: u64, to: &mut [u8]) -> Result<(), Error> {
         let from = self.sge(offset, to.len().try_into().map_err(|_| Fault::OutOfRange)?);
-        Ok(self
-            .pd
-            .lock()?
-            .resources
-            .regions
-            .read(self.pd.domain(), from, Access::empty(), to)?)
+        self.while_device_rests(|memory| memory.read(self.pd.domain(), from, Access::empty(), to))
     }
 
     /// Copies into a region that has local write access.
@@ -223,15 +223,25 @@ impl MemoryRegion {
             offset,
             from.len().try_into().map_err(|_| Fault::OutOfRange)?,
         );
-        Ok(self.pd.lock()?.resources.regions.write(
-            self.pd.domain(),
-            to,
-            Access::LOCAL_WRITE,
-            from,
-        )?)
+        self.while_device_rests(|memory| {
+            memory.write(self.pd.domain(), to, Access::LOCAL_WRITE, from)
+        })
+    }
+
+    /// Any lane may be copying to or from the region.
+    fn while_device_rests(
+        &self,
+        copy: impl FnOnce(&RegionCache) -> Result<(), Fault>,
+    ) -> Result<(), Error> {
+        let lanes = self.pd.device().lanes().drivers.iter();
+        let engines = lanes
+            .map(|lane| lane.lock_quietly())
+            .collect::<Result<Vec<_>, _>>()?;
+        Ok(copy(&engines[0].resources.regions)?)
     }
 
     /// Whether a window is bound to it.
+    #[doc(hidden)]
     pub fn is_in_use(&self) -> bool {
         self.pd
             .device()
@@ -257,6 +267,7 @@ impl MemoryRegion {
     ///
     /// # Safety
     /// As for [`ProtectionDomain::register`], with the new span and access.
+    #[doc(hidden)]
     pub unsafe fn reregister(
         &mut self,
         pd: Option<&ProtectionDomain>,

@@ -21,6 +21,7 @@ pub struct MemoryWindow {
 }
 
 impl ProtectionDomain {
+    #[doc(hidden)]
     pub fn alloc_window(&self, kind: WindowKind) -> Result<MemoryWindow, Error> {
         let key = self
             .0

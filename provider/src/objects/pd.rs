@@ -7,6 +7,7 @@ use rxe_rs_transport::Domain;
 use crate::engine::Locked;
 use crate::{Context, Device, Error, limits};
 
+/// Regions and queues that may be used together.
 pub struct ProtectionDomain(pub(super) Arc<Pd>);
 
 pub(super) struct Pd {
@@ -17,6 +18,7 @@ pub(super) struct Pd {
 }
 
 impl Context {
+    /// A key works only on the queues of its own domain.
     pub fn alloc_pd(&self) -> Result<ProtectionDomain, Error> {
         let domains = &mut self.device().census()?.domains;
         limits::check_room("PDs", domains.len(), limits::PDS)?;
@@ -61,11 +63,13 @@ impl ProtectionDomain {
     }
 
     /// Another handle to the same protection, which counts its own users.
+    #[doc(hidden)]
     pub fn alias(&self) -> Self {
         Self(self.0.alias())
     }
 
     /// Whether any object or alias that was made from it is left.
+    #[doc(hidden)]
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }

@@ -14,12 +14,13 @@ use crate::limits::Limits;
 use crate::sharing::Slot;
 use crate::strict;
 use crate::{
-    CompletionQueue, Device, Error, ProtectionDomain, SharedReceiveQueue, XrcDomain, limits,
+    CompletionQueue, Device, Error, ProtectionDomain, SharedReceiveQueue, Terms, XrcDomain, limits,
 };
 
 /// NICs always grant some inline space, and programs use it without asking.
 const LEAST_INLINE: u32 = 64;
 
+/// What a QP is made with. With an SRQ it has no receive queue of its own.
 #[non_exhaustive]
 pub struct QpInit<'a> {
     pub service: Service,
@@ -33,6 +34,7 @@ pub struct QpInit<'a> {
 }
 
 impl<'a> QpInit<'a> {
+    /// One CQ for both queues, no SRQ, and completions only for signalled sends.
     pub fn new(service: Service, cq: &'a CompletionQueue, capacity: Capacity, tag: u64) -> Self {
         Self {
             service,
@@ -69,6 +71,7 @@ impl<'a> QpInit<'a> {
 
 type Queues = (Option<[Arc<Cq>; 2]>, Option<Arc<Srq>>);
 
+/// A send queue and a receive queue. Threads may share it.
 pub struct QueuePair {
     qpn: Qpn,
     service: Service,
@@ -83,6 +86,7 @@ pub struct QueuePair {
 }
 
 impl ProtectionDomain {
+    /// It starts in RESET. [`CmId::bring_up`](crate::CmId::bring_up) or [`QueuePair::modify`] readies it.
     pub fn create_qp(&self, init: &QpInit) -> Result<QueuePair, Error> {
         let device = self.context().device();
         let (cqs, srq) = (
@@ -231,8 +235,18 @@ impl QueuePair {
         }
     }
 
+    /// The number by which peers reach it.
     pub fn qpn(&self) -> Qpn {
         self.qpn
+    }
+
+    /// Terms for the CM that suit most programs: the most retries, and as many READs as the device takes.
+    pub fn terms(&self) -> Terms {
+        let (mut terms, reads) = (Terms::default(), self.pd.device().settings().limits.reads);
+        (terms.qpn, terms.has_srq) = (self.qpn, self.queues.1.is_some());
+        (terms.initiator_depth, terms.responder_resources) = (reads, reads);
+        (terms.retries, terms.rnr_retries) = (7, 7);
+        terms
     }
 
     pub fn service(&self) -> Service {
@@ -249,6 +263,7 @@ impl QueuePair {
         &self.pd.device().lanes().drivers[self.lane]
     }
 
+    /// As they are now, with its state.
     pub fn attributes(&self) -> Result<Attributes, Error> {
         let Engine { qps, resources, .. } = &mut *self.driver().lock_quietly()?;
         Ok(qps
@@ -311,6 +326,7 @@ impl QueuePair {
         self.pd.device().census()?.attach(group, self.qpn, join)
     }
 
+    /// Fails unless it is attached.
     pub fn detach_multicast(&self, group: Gid) -> Result<(), Error> {
         if !self.pd.device().census()?.detach(Some(group), self.qpn) {
             return Err(Error::Group(group));
@@ -324,6 +340,7 @@ impl QueuePair {
     }
 
     /// Whether it is attached to a multicast group.
+    #[doc(hidden)]
     pub fn is_attached(&self) -> bool {
         self.pd
             .device()
@@ -332,6 +349,7 @@ impl QueuePair {
     }
 
     #[inline]
+    #[doc(hidden)]
     pub fn send_batch(&self) -> Result<SendBatch<'_>, Error> {
         Ok(SendBatch {
             engine: self.driver().lock_to_post()?,
@@ -339,10 +357,12 @@ impl QueuePair {
         })
     }
 
+    /// Needs RTS. The request keeps its slot until its completion, or a later one, is polled.
     pub fn post_send(&self, request: &SendRequest) -> Result<(), Error> {
         self.send_batch()?.post(request)
     }
 
+    /// `id` comes back in the completion. A datagram's first 40 bytes are its GRH.
     #[inline]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
         let mut engine = self.driver().lock_quietly()?;

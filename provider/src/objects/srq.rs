@@ -9,6 +9,7 @@ use super::pd::Pd;
 use crate::engine::{self, XrcBinding};
 use crate::{CompletionQueue, Error, ProtectionDomain, XrcDomain, limits};
 
+/// Receive requests that several QPs take from.
 pub struct SharedReceiveQueue(pub(super) Arc<Srq>);
 
 pub(super) struct Srq {
@@ -31,6 +32,7 @@ impl ProtectionDomain {
     }
 
     /// An SRQ that the domain's target QPs deliver to, and that completes on `cq`.
+    #[doc(hidden)]
     pub fn create_xrc_srq(
         &self,
         depth: u32,
@@ -96,6 +98,7 @@ impl SharedReceiveQueue {
         call(&mut self.0.pd.lock()?.resources.srqs[self.0.id.0])
     }
 
+    /// `id` comes back in the completion, on the CQ of the QP that takes the request.
     pub fn post(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
         let mut engine = self.0.pd.lock()?;
         engine.resources.srqs[self.0.id.0].queue.post(id, sges)?;
@@ -104,6 +107,7 @@ impl SharedReceiveQueue {
     }
 
     /// What XRC senders call it.
+    #[doc(hidden)]
     pub fn number(&self) -> Option<u32> {
         self.0.number
     }
@@ -143,6 +147,7 @@ impl SharedReceiveQueue {
     }
 
     /// Whether any QP of it is left.
+    #[doc(hidden)]
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }

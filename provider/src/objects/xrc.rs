@@ -24,10 +24,12 @@ pub enum Existence {
 
 impl Context {
     /// A domain that nothing else can open.
+    #[doc(hidden)]
     pub fn open_xrc_domain(&self) -> Result<XrcDomain, Error> {
         Ok(XrcDomain(self.alloc_pd()?.0))
     }
 
+    #[doc(hidden)]
     pub fn open_xrc_domain_on(
         &self,
         file: BorrowedFd,

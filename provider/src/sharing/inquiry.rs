@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, SendFlags, sockopt};
 
-use super::member::kind;
+use super::messages::kind;
 use super::{Slot, mesh};
 
 const PATIENCE: Duration = Duration::from_millis(500);

@@ -22,7 +22,7 @@ use crate::system::Private;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const LISTENER: u64 = u64::MAX;
-pub(super) const MAX_MESSAGE_LEN: usize = MAX_PACKET_LEN + 128;
+pub(crate) const MAX_MESSAGE_LEN: usize = MAX_PACKET_LEN + 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PeerId(usize);

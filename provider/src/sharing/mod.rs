@@ -10,6 +10,7 @@ mod board;
 mod inquiry;
 mod member;
 mod mesh;
+mod messages;
 mod ports;
 mod steering;
 
@@ -18,7 +19,7 @@ use rxe_rs_packet::Qpn;
 pub(crate) use board::{Board, OwnRow, Reading};
 pub(crate) use inquiry::ask_for_status;
 pub(crate) use member::{Member, Tidings};
-pub(crate) use mesh::PeerId;
+pub(crate) use mesh::{MAX_MESSAGE_LEN, PeerId};
 pub(crate) use ports::{Claim, Ports};
 
 /// The top byte of a QP number.

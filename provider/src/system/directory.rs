@@ -3,7 +3,7 @@
 use std::env;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::socket::namespace_cookie;
 
@@ -17,6 +17,8 @@ pub fn private_directories() -> impl Iterator<Item = PathBuf> {
         .chain([env::temp_dir(), "/dev/shm".into()]);
     let names = parents
         .filter(|parent| parent.is_absolute())
+        .filter_map(|parent| parent.canonicalize().ok())
+        .filter(move |parent| parent.ancestors().all(|above| protects_entries(above, uid)))
         .flat_map(move |parent| {
             (0..16).map(move |spare| parent.join(format!("rxe-rs-{uid}-{spare}")))
         });
@@ -25,6 +27,16 @@ pub fn private_directories() -> impl Iterator<Item = PathBuf> {
         fs::symlink_metadata(directory)
             .is_ok_and(|found| found.is_dir() && found.uid() == uid && found.mode() & 0o077 == 0)
     })
+}
+
+/// Whether no other user can replace what we keep in `directory`. In a user namespace root has
+/// another number, which is that of the owner of `/`.
+fn protects_entries(directory: &Path, uid: u32) -> bool {
+    let (Ok(found), Ok(top)) = (fs::metadata(directory), fs::metadata("/")) else {
+        return false;
+    };
+    let is_open = found.mode() & (libc::S_IWGRP | libc::S_IWOTH) != 0;
+    [0, uid, top.uid()].contains(&found.uid()) && (!is_open || found.mode() & libc::S_ISVTX != 0)
 }
 
 /// Names the network namespace. An inode is soon used again, and a cookie needs Linux 5.14.

@@ -41,20 +41,6 @@ impl Side {
         }
     }
 
-    fn terms(&self) -> Terms {
-        let mut terms = Terms::default();
-        (terms.qpn, terms.initiator_depth, terms.responder_resources) = (self.qp.qpn(), 1, 1);
-        terms.retries = 7;
-        terms
-    }
-
-    fn ready(&self, id: &CmId) {
-        for state in [State::Init, State::ReadyToReceive, State::ReadyToSend] {
-            let (attributes, mask) = id.qp_attributes(state).unwrap();
-            self.qp.modify(&attributes, mask).unwrap();
-        }
-    }
-
     fn next_event(&self) -> CmEventKind {
         self.channel.events().wait().unwrap().kind
     }
@@ -66,37 +52,52 @@ impl Side {
             .post_send(&SendRequest::new(1, action, SendFlags::SIGNALED, payload))
             .unwrap();
         assert_eq!(self.completions.events().wait().unwrap(), 42);
-        let mut status = None;
-        self.cq
-            .poll(1, |completion| status = Some(completion.status))
-            .unwrap();
-        status.unwrap()
+        self.cq.poll().unwrap().unwrap().status
     }
 }
 
-#[test]
-fn passive_side_serves_a_read_until_its_region_is_dropped() {
+/// The client and the server, each with its id.
+fn connect() -> [(Side, CmId); 2] {
     let [client, server] = open_devices().map(Side::new);
     let listener = server
         .channel
         .create_id(PortSpace::Ib, Service::Rc)
         .unwrap();
     listener.listen_for_services(1, 0, 0).unwrap();
-    let asking = request(&client.channel, 1, client.terms());
+    let asking = request(&client.channel, 1, client.qp.terms());
     let CmEventKind::ConnectRequest { new, .. } = server.next_event() else {
         panic!("no request")
     };
     let accepted = listener.take_request(new).unwrap();
-    server.ready(&accepted);
-    accepted.accept(server.terms(), &[]).unwrap();
+    accepted.bring_up(&server.qp).unwrap();
+    accepted.accept(server.qp.terms(), &[]).unwrap();
     assert!(matches!(
         client.next_event(),
         CmEventKind::ConnectResponse(_)
     ));
-    client.ready(&asking);
+    asking.bring_up(&client.qp).unwrap();
     asking.establish().unwrap();
     assert_eq!(server.next_event(), CmEventKind::Established);
+    [(client, asking), (server, accepted)]
+}
 
+#[test]
+fn request_whose_own_region_is_dropped_fails() {
+    let [(client, _asking), (server, _accepted)] = connect();
+    client
+        .qp
+        .post_receive(7, &[client.region.sge(0, LEN)])
+        .unwrap();
+    drop(client.region);
+    let send = Action::Send { immediate: None };
+    assert_eq!(server.complete(send), Status::RemoteOperation);
+    let failed = client.cq.poll().unwrap().unwrap();
+    assert_eq!((failed.id, failed.status), (7, Status::LocalProtection));
+}
+
+#[test]
+fn passive_side_serves_a_read_until_its_region_is_dropped() {
+    let [(client, _asking), (server, accepted)] = connect();
     let sent: Vec<u8> = (0..LEN).map(|index| (index % 251) as u8).collect();
     server.region.write(0, &sent).unwrap();
     let read = Action::Read {

@@ -19,7 +19,7 @@ const VERSIONS: [(&str, u32); 3] = [
 ];
 /// The number of the nodes' stand-in.
 const DEVICE_NUMBER: &str = "1:3";
-/// In the order of [`rxe_rs_provider::PortCounters`].
+/// In the order of [`rxe_rs_provider::internal::PortCounters`].
 const COUNTED: [&str; 5] = [
     "port_xmit_data",
     "port_rcv_data",

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use rustix::fs::{Dir, Mode, OFlags};
-use rxe_rs_provider::{Device, namespace_name, private_directories, tell_user};
+use rxe_rs_provider::Device;
+use rxe_rs_provider::internal::{namespace_name, private_directories, tell_user};
 
 use super::sysfs;
 use crate::boundary::{Errno, Result};

@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::fs::OFlags;
-use rxe_rs_provider::{
-    Device, Gid, Mad, MadAddress, MadDelivery, MadError, MadFilter, MadPort, Path, Qpn,
-};
+use rxe_rs_provider::internal::{Mad, MadAddress, MadDelivery, MadError, MadFilter, MadPort};
+use rxe_rs_provider::{Device, Gid, Path, Qpn};
 use rxe_rs_verbs_abi::umad::*;
 use zerocopy::{FromZeros, IntoBytes, transmute};
 

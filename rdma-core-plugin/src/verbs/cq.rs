@@ -119,7 +119,7 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut out: *mut ibv
             INVALID,
             "the array for completions is NULL"
         )?;
-        Ok(Cq::get(cq)?.queue.poll(most, |completion| {
+        Ok(Cq::get(cq)?.queue.poll_each(most, |completion| {
             out.write(work_completion(completion));
             out = out.add(1);
         })?)

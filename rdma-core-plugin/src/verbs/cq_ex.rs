@@ -106,7 +106,7 @@ unsafe fn advance(c: *mut ibv_cq_ex, cq: &CqState, drives: bool) -> Result<()> {
     let take = |completion: &Completion| next = Some(*completion);
     serve(Call::ibv_poll_cq, || {
         Ok(if drives {
-            cq.queue.poll(1, take)?
+            cq.queue.poll_each(1, take)?
         } else {
             cq.queue.take(1, take)?
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use rxe_rs_provider::{Kind, is_strict, report_finding};
+use rxe_rs_provider::internal::{Kind, is_strict, report_finding};
 
 use super::object::Objects;
 use crate::{lock, shim};

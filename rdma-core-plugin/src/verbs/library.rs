@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 use std::{fs, mem, ptr};
 
-use rxe_rs_provider::tell_user;
-use rxe_rs_verbs_abi::driver::{RELEASES, verbs_device_ops};
+use rxe_rs_provider::internal::tell_user;
+use rxe_rs_verbs_abi::driver::{RELEASES, RELEASES_IN_WORDS, verbs_device_ops};
 use rxe_rs_verbs_abi::verbs::ibv_device;
 
 pub struct Library {
@@ -49,11 +49,8 @@ impl Library {
     }
 
     fn load(handle: *mut c_void) -> Result<Self, String> {
-        let (oldest, newest) = (RELEASES[0].0.start(), RELEASES[RELEASES.len() - 1].0.end());
         let refuse = |what: &str| {
-            format!(
-                "cannot load into {what}: use an rdma-core from {oldest} to {newest}, or a newer rxe-rs"
-            )
+            format!("cannot load into {what}: use rdma-core {RELEASES_IN_WORDS}, or a newer rxe-rs")
         };
         let file = file_name(handle).unwrap_or_default();
         // As in libibverbs.so.1.14.44.0.

@@ -14,6 +14,11 @@ use crate::device;
 
 const NANOSECONDS: u64 = 1_000_000_000;
 
+pub unsafe extern "C" fn query_device(context: *mut ibv_context, out: *mut u8) -> c_int {
+    // SAFETY: the verbs contract.
+    unsafe { query_device_ex(context, ptr::null(), out, size_of::<ibv_device_attr>()) }
+}
+
 pub unsafe extern "C" fn query_device_ex(
     context: *mut ibv_context,
     input: *const u32,
@@ -126,8 +131,6 @@ pub unsafe extern "C" fn query_port(
     number: u8,
     out: *mut ibv_port_attr,
 ) -> c_int {
-    const WIDTH_4X: u8 = 2;
-    const SPEED_10_GBPS: u8 = 4;
     // SAFETY: the verbs contract.
     status(Call::ibv_query_port, || unsafe {
         ensure!(
@@ -146,8 +149,8 @@ pub unsafe extern "C" fn query_port(
             max_msg_sz: limits::MESSAGE_BYTES,
             pkey_tbl_len: 1,
             max_vl_num: 1,
-            active_width: WIDTH_4X,
-            active_speed: SPEED_10_GBPS,
+            active_width: Port::WIDTH,
+            active_speed: Port::SPEED,
             phys_state,
             link_layer: IBV_LINK_LAYER_ETHERNET,
             flags: IBV_QPF_GRH_REQUIRED,

@@ -22,6 +22,8 @@ pub fn register() -> Result<(), Missing> {
     static REGISTERED: Once = Once::new();
     let library = Library::get()?;
     REGISTERED.call_once(|| {
+        let mut last = [ptr::null(), alloc_device as _, uninit_device as _];
+        last.rotate_left(usize::from(library.release < 34));
         let ops = Box::leak(Box::new(verbs_device_ops {
             name: c"rxe-rs".as_ptr(),
             match_min_abi_version: 0,
@@ -30,9 +32,7 @@ pub fn register() -> Result<(), Missing> {
             static_providers: ptr::null(),
             match_device,
             alloc_context: context::alloc_context,
-            import_context: ptr::null(),
-            alloc_device,
-            uninit_device,
+            last,
         }));
         // SAFETY: the table has the release's layout, and lives for ever.
         unsafe { (library.register_driver)(ops) };
@@ -78,7 +78,7 @@ pub(super) fn ops_table(release: u32) -> Vec<usize> {
             post::{post_send, post_recv, post_srq_recv},
             qp::{create_qp, create_qp_ex, open_qp, destroy_qp, attach_mcast, detach_mcast},
             qp_attributes::{modify_qp, query_qp},
-            query::{query_device_ex, query_port, query_rt_values},
+            query::{query_device, query_device_ex, query_port, query_rt_values},
             srq::{create_srq, create_srq_ex, destroy_srq, modify_srq, query_srq, get_srq_num},
             window::{alloc_mw, bind_mw, dealloc_mw},
             xrc::{open_xrcd, close_xrcd}

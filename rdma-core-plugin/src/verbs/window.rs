@@ -2,9 +2,8 @@
 
 use std::ffi::c_int;
 
-use rxe_rs_provider::{
-    Access, Action, Binding, Key, MemoryWindow, Payload, SendFlags, SendRequest, WindowKind,
-};
+use rxe_rs_provider::internal::{Binding, MemoryWindow, WindowKind};
+use rxe_rs_provider::{Access, Action, Key, Payload, SendFlags, SendRequest};
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::domain::Pd;

@@ -18,7 +18,7 @@ pub struct Region(pub RefCell<Vec<u8>>);
 impl Region {
     fn locate(&self, range: Sge) -> Result<Range<usize>, Fault> {
         let start = range.address as usize;
-        let end = start + range.len as usize;
+        let end = start.saturating_add(range.len as usize);
         match (range.key == KEY, end <= self.0.borrow().len()) {
             (false, _) => Err(Fault::UnknownKey),
             (_, false) => Err(Fault::OutOfRange),

@@ -6,6 +6,7 @@ use std::io;
 use rxe_rs_packet::Envelope;
 use zerocopy::FromBytes;
 
+use super::mapping::Mapping;
 use super::ring::Reader;
 use super::{ADDRESSES, PACKET, PathBytes};
 use crate::link::envelope_of;
@@ -15,7 +16,7 @@ use crate::sharing::PeerId;
 const TURN_BYTES: usize = 128 << 10;
 
 struct Inlet {
-    reader: Reader,
+    reader: Reader<Mapping>,
     /// `None` for our own ring.
     sender: Option<PeerId>,
     is_abandoned: bool,
@@ -31,7 +32,7 @@ pub(crate) struct Inlets {
 impl Inlets {
     pub fn open(&mut self, sender: Option<PeerId>, file: &File) -> io::Result<()> {
         self.inlets.push(Inlet {
-            reader: Reader::open(file)?,
+            reader: Reader::new(Mapping::open(file)?),
             sender,
             is_abandoned: false,
             envelope: Envelope::default(),

@@ -4,6 +4,9 @@
 //! packets have no ICRC, since memory does not damage them.
 
 mod inlets;
+mod mapping;
+#[cfg(test)]
+mod model;
 mod outlets;
 mod ring;
 

@@ -8,7 +8,8 @@ use rxe_rs_packet::{Gid, MAX_PACKET_LEN, Qpn};
 use rxe_rs_transport::{Fault, Path};
 use zerocopy::IntoBytes;
 
-use super::ring::{self, Writer};
+use super::mapping::Mapping;
+use super::ring::{Storage, Writer};
 use super::{ADDRESSES, Inlets, PACKET, PathBytes};
 use crate::port_watch::KnownPorts;
 use crate::sharing::{Member, PeerId, Slot};
@@ -26,7 +27,7 @@ enum Outlet {
 }
 
 struct Open {
-    writer: Writer,
+    writer: Writer<Mapping>,
     /// Until the reader has it.
     file: Option<File>,
     path: Option<Path>,
@@ -47,7 +48,7 @@ pub(crate) struct Outlets {
 
 impl Outlets {
     /// What a window may take a ring to hold. READ responses share it with requests.
-    pub const BUFFER: usize = ring::CAPACITY - 16 * MAX_PACKET_LEN;
+    pub const BUFFER: usize = Mapping::CAPACITY - 16 * MAX_PACKET_LEN;
 
     pub fn allow(&mut self, slot: Slot, member: Option<PeerId>) {
         let len = self.outlets.len().max(slot.index() + 1);
@@ -95,11 +96,11 @@ impl Outlets {
     fn open(&mut self, slot: Slot) {
         let outlets = self.outlets.iter().flatten();
         let rings = outlets.filter(|(_, outlet)| matches!(outlet, Outlet::Open(_)));
-        let made = (rings.count() < MOST_RINGS).then(|| Writer::create().ok());
+        let made = (rings.count() < MOST_RINGS).then(|| Mapping::create().ok());
         let place = &mut self.outlets[slot.index()];
-        *place = (place.take().zip(made.flatten())).map(|((member, _), (writer, file))| {
+        *place = (place.take().zip(made.flatten())).map(|((member, _), (mapping, file))| {
             let open = Open {
-                writer,
+                writer: Writer::new(mapping),
                 file: Some(file),
                 path: None,
                 is_written: true,

@@ -68,7 +68,7 @@ static AT_EXIT: extern "C" fn() = {
         let _ = boundary::enter(|| {
             device::prepare_for_exit();
             leaks::check_at_exit();
-            rxe_rs_provider::sum_up();
+            rxe_rs_provider::internal::sum_up();
             Ok(())
         });
     }

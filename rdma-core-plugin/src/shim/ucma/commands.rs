@@ -1,5 +1,6 @@
 //! Each command, as a call on an id.
 
+use rxe_rs_provider::internal::reason::{CONSUMER, VENDOR_OPTION};
 use rxe_rs_provider::{CmOption, PortSpace, Qpn, Service, Terms};
 use rxe_rs_verbs_abi::ucma::*;
 use rxe_rs_verbs_abi::verbs::IBV_EVENT_COMM_EST;
@@ -10,9 +11,6 @@ use super::{Channel, encode};
 use crate::boundary::{Call, Errno, INVALID, Result, UNSUPPORTED, require, serve_slowly};
 use crate::shim::descriptors::{self, Descriptor};
 use crate::verbs::{qp, qp_attributes};
-
-const VENDOR_OPTION_NOT_SUPPORTED: u8 = 35;
-const CONSUMER_DEFINED: u8 = 28;
 
 pub fn run(channel: &Channel, request: &Request) -> Result<()> {
     let accepts = || {
@@ -40,26 +38,18 @@ pub fn run(channel: &Channel, request: &Request) -> Result<()> {
         RDMA_USER_CM_CMD_ACCEPT => Call::rdma_establish,
         _ => return carry_out(channel, request),
     };
-    serve_slowly(call, || carry_out(channel, request))
+    serve_slowly(call, || match call {
+        // These two must not hold the table throughout.
+        Call::rdma_destroy_id => destroy(channel, request),
+        Call::rdma_migrate_id => migrate(channel, request),
+        _ => carry_out(channel, request),
+    })
 }
 
 fn carry_out(channel: &Channel, request: &Request) -> Result<()> {
-    if request.command == RDMA_USER_CM_CMD_MIGRATE_ID {
-        return migrate(channel, request);
-    }
-    if request.command == RDMA_USER_CM_CMD_DESTROY_ID {
-        let rdma_ucm_destroy_id { id, .. } = request.body()?;
-        let key = table::lock().get(channel, id)?.rust.key();
-        super::events::let_reader_finish(channel, key);
-    }
     let table = &mut *table::lock();
     match request.command {
         RDMA_USER_CM_CMD_CREATE_ID => create(table, channel, request)?,
-        RDMA_USER_CM_CMD_DESTROY_ID => {
-            let rdma_ucm_destroy_id { response, id, .. } = request.body()?;
-            request.respond(response, &table.get(channel, id)?.events_read)?;
-            table.remove(channel, id)?;
-        }
         RDMA_USER_CM_CMD_BIND_IP => {
             let rdma_ucm_bind_ip { addr, id, .. } = request.body()?;
             table
@@ -121,20 +111,16 @@ fn carry_out(channel: &Channel, request: &Request) -> Result<()> {
                 private_data,
                 ..
             } = request.body()?;
-            let reason = if reason == 0 {
-                CONSUMER_DEFINED
-            } else {
-                reason
-            };
+            let reason = if reason == 0 { CONSUMER } else { reason.into() };
             ensure!(
-                [CONSUMER_DEFINED, VENDOR_OPTION_NOT_SUPPORTED].contains(&reason),
+                [CONSUMER, VENDOR_OPTION].contains(&reason),
                 INVALID,
                 "the reason {reason} is not one that a program may give"
             )?;
             table
                 .get(channel, id)?
                 .rust
-                .reject_for(reason.into(), &private_data[..private_data_len.into()])?;
+                .reject_for(reason, &private_data[..private_data_len.into()])?;
         }
         RDMA_USER_CM_CMD_DISCONNECT => {
             let rdma_ucm_disconnect { id } = request.body()?;
@@ -240,6 +226,15 @@ fn create(table: &mut Table, channel: &Channel, request: &Request) -> Result<()>
             events_read: 0,
         }),
     )
+}
+
+fn destroy(channel: &Channel, request: &Request) -> Result<()> {
+    let rdma_ucm_destroy_id { response, id, .. } = request.body()?;
+    let key = table::lock().get(channel, id)?.rust.key();
+    super::events::let_reader_finish(channel, key);
+    let mut table = table::lock();
+    request.respond(response, &table.get(channel, id)?.events_read)?;
+    table.remove(channel, id).map(drop)
 }
 
 fn join(table: &mut Table, channel: &Channel, request: &Request) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::sync::Arc;
 
+use rxe_rs_provider::internal::DEFAULT_PKEY;
 use rxe_rs_provider::{AttributeMask, Attributes, CmRoute, Device, Path, Port};
 use rxe_rs_verbs_abi::ucma::*;
 use zerocopy::{FromZeros, transmute};
@@ -10,7 +11,6 @@ use zerocopy::{FromZeros, transmute};
 use crate::boundary::Result;
 use crate::device;
 
-const DEFAULT_PKEY: u16 = 0xffff;
 /// librdmacm then knows the device by its GUID.
 const NO_DEVICE_INDEX: u32 = u32::MAX;
 const EXACTLY: u8 = 2;

@@ -1,21 +1,20 @@
-//! One process's part in sharing the port: what it tells the others, and what it knows of them.
+//! How a member gets its socket, and keeps the group's steering true as others come and go.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::IoSlice;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::RecvFlags;
-use rxe_rs_packet::{Envelope, Gid, Packet};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use rxe_rs_packet::Packet;
 
-use super::mesh::{MAX_MESSAGE_LEN, Mesh, News, PeerId};
-use super::steering::{MOST_LISTENERS, Search, steer};
-use super::{Ports, Slot};
+use super::{Member, Peer, UNKNOWN_INDEX};
 use crate::link::{Receiver, bind_receiver};
+use crate::sharing::mesh::{MAX_MESSAGE_LEN, Mesh, PeerId};
+use crate::sharing::messages::{Header, kind};
+use crate::sharing::steering::{MOST_LISTENERS, Search, steer};
+use crate::sharing::{Ports, Slot};
 use crate::system::{self, Private};
 use crate::{Error, LocalLink, Settings};
 
@@ -23,90 +22,6 @@ use crate::{Error, LocalLink, Settings};
 const GREETING_TIME: Duration = Duration::from_millis(100);
 /// A dead process's sockets close some time after its connections do.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
-const UNKNOWN_INDEX: u8 = u8::MAX;
-
-/// Other releases may be members too, so these numbers never change meaning.
-pub(super) mod kind {
-    /// A newcomer names its slot.
-    pub const HELLO: u8 = 1;
-    /// Ends the answer to a hello, with the socket that the newcomer's slot had, if any. It lists
-    /// the slots whose sockets the sender holds.
-    pub const WELCOME: u8 = 2;
-    /// The sender's index, and the first time also its socket.
-    pub const SEAT: u8 = 3;
-    /// A packet that came to the wrong process, after its envelope.
-    pub const PACKET: u8 = 4;
-    /// Brings a ring of the same-host link.
-    pub const RING: u8 = 5;
-    pub const RING_REFUSED: u8 = 6;
-    /// Only wakes the reader of a ring.
-    pub const BELL: u8 = 7;
-    pub const XRC: u8 = 8;
-    /// From a program that is no member, and back to it with a file.
-    pub const STATUS: u8 = 9;
-    /// Each names a slot: the first asks for its socket, and the second brings it.
-    pub const SOCKET_WANTED: u8 = 10;
-    pub const SOCKET: u8 = 11;
-}
-
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Header {
-    kind: u8,
-    slot: u8,
-    index: u8,
-    takes_rings: u8,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct PassedEnvelope {
-    addresses: [[u8; 16]; 2],
-    source_port: u16,
-    traffic_class: u8,
-    hop_limit: u8,
-}
-
-struct Peer {
-    slot: Slot,
-    index: Option<u8>,
-    has_welcomed: bool,
-    takes_rings: bool,
-}
-
-/// What the engine must hear of.
-pub(crate) enum Tidings<'a> {
-    Packet(Envelope, &'a [u8]),
-    Xrc(Slot, &'a [u8]),
-    TakesRings(PeerId, Slot),
-    /// With no file if we had no descriptor left for it.
-    Ring(PeerId, Option<File>),
-    RingRefused(PeerId),
-    WantsStatus(PeerId),
-    Left(PeerId, Slot),
-}
-
-pub(crate) struct Member {
-    /// Only the CM needs it, and it needs `/proc`.
-    pub ports: Option<Ports>,
-    mesh: Mesh,
-    udp_port: u16,
-    takes_rings: bool,
-    /// One member of a process is enough for that.
-    holds_sockets: bool,
-    /// Missing only while we join.
-    socket: Option<Receiver>,
-    index: Option<u8>,
-    peers: BTreeMap<PeerId, Peer>,
-    /// Other slots' sockets, which we keep open so that ours keeps its index.
-    held: BTreeMap<Slot, Private<OwnedFd>>,
-    /// Who else holds one. A slot's owner may have ended before it could hand us its own.
-    offered: BTreeMap<Slot, PeerId>,
-    departed: BTreeSet<Slot>,
-    search: Search,
-    is_searching: bool,
-    search_at: Option<Instant>,
-}
 
 impl Member {
     pub fn join(settings: &Settings, holds_sockets: bool) -> Result<(Self, Receiver), Error> {
@@ -171,7 +86,7 @@ impl Member {
                 &mut [PollFd::new(&self.mesh, PollFlags::IN)],
                 Timespec::try_from(left).ok().as_ref(),
             );
-            self.handle_news(Instant::now(), |_, _| {});
+            self.next_tidings(&mut [0; MAX_MESSAGE_LEN], Instant::now());
         }
         Ok(is_alone)
     }
@@ -214,34 +129,8 @@ impl Member {
         None
     }
 
-    pub fn slot(&self) -> Slot {
-        self.mesh.slot
-    }
-
-    fn header(&self, kind: u8) -> Header {
-        Header {
-            kind,
-            slot: self.slot().0,
-            index: self.index.unwrap_or(UNKNOWN_INDEX),
-            takes_rings: self.takes_rings.into(),
-        }
-    }
-
-    fn tell(&self, peer: PeerId, kind: u8, fd: Option<BorrowedFd>) {
-        self.tell_with(peer, kind, &[], fd);
-    }
-
-    fn tell_with(&self, peer: PeerId, kind: u8, body: &[u8], fd: Option<BorrowedFd>) {
-        let header = self.header(kind);
-        let parts = [header.as_bytes(), body].map(IoSlice::new);
-        // The kernel limits a user's descriptors in flight, and the words matter more.
-        if !self.mesh.send(peer, &parts, fd) && fd.is_some() {
-            self.mesh.send(peer, &parts, None);
-        }
-    }
-
     /// Any member may write the group's program, so each makes sure that what it wrote still holds.
-    fn steer(&self) {
+    pub(super) fn steer(&self) {
         const MOST_TRIES: usize = 4;
         let Some(socket) = &self.socket else { return };
         self.ports
@@ -276,48 +165,7 @@ impl Member {
         }
     }
 
-    /// Takes a bounded amount of news.
-    pub fn handle_news(&mut self, now: Instant, mut deliver: impl FnMut(&mut Self, Tidings)) {
-        let mut buffer = [0; MAX_MESSAGE_LEN];
-        for _ in 0..256 {
-            match self.mesh.next_news(&mut buffer) {
-                None => break,
-                Some(News::Left(peer)) => {
-                    let Some(left) = self.peers.remove(&peer) else {
-                        continue;
-                    };
-                    self.departed.insert(left.slot);
-                    self.steer();
-                    deliver(self, Tidings::Left(peer, left.slot));
-                    self.doubt_index(now + SETTLING_TIME);
-                }
-                Some(News::Message { from, len, fd }) => {
-                    let Ok((header, body)) = Header::read_from_prefix(&buffer[..len]) else {
-                        continue;
-                    };
-                    match (header.kind, PassedEnvelope::read_from_prefix(body)) {
-                        (kind::PACKET, Ok((passed, packet))) => {
-                            self.doubt_index(now + SETTLING_TIME);
-                            deliver(self, Tidings::Packet(passed.open(self.udp_port), packet));
-                        }
-                        (kind::XRC, _) => deliver(self, Tidings::Xrc(Slot(header.slot), body)),
-                        (kind::RING, _) => deliver(self, Tidings::Ring(from, fd.map(File::from))),
-                        (kind::RING_REFUSED, _) => deliver(self, Tidings::RingRefused(from)),
-                        (kind::STATUS, _) => deliver(self, Tidings::WantsStatus(from)),
-                        (kind::BELL, _) => {}
-                        _ => {
-                            self.handle_message(from, &header, body, fd.map(Private::new), now);
-                            if self.takes_rings && self.peers[&from].takes_rings {
-                                deliver(self, Tidings::TakesRings(from, Slot(header.slot)));
-                            }
-                        }
-                    }
-                }
-            }
-        }
-    }
-
-    fn handle_message(
+    pub(super) fn handle_seating(
         &mut self,
         from: PeerId,
         header: &Header,
@@ -374,7 +222,7 @@ impl Member {
                 let new = socket.as_deref().map(inode);
                 let old = socket.and_then(|socket| self.held.insert(slot, socket));
                 if old.is_some_and(|old| Some(inode(&old)) != new) {
-                    self.doubt_index(now + SETTLING_TIME);
+                    self.doubt_index(now);
                 }
                 // Otherwise the sender knew all that we do.
                 if self.ports.is_none() {
@@ -397,66 +245,6 @@ impl Member {
         Slot::of(packet.bth.dest_qp()) == Slot::PROBE
     }
 
-    /// Returns whether another process has the slot. One that is stopped may lose the packet.
-    pub fn pass_on(&self, slot: Slot, envelope: &Envelope, bytes: &[u8]) -> bool {
-        let passed = PassedEnvelope::new(envelope);
-        self.tell_slot(slot, kind::PACKET, passed.as_bytes(), bytes)
-            .is_some()
-    }
-
-    /// Returns whether the slot's queue took it, or `None` if no other process has the slot.
-    pub fn tell_of_xrc(&self, slot: Slot, note: &[u8], packet: &[u8]) -> Option<bool> {
-        self.tell_slot(slot, kind::XRC, note, packet)
-    }
-
-    fn tell_slot(&self, slot: Slot, kind: u8, preface: &[u8], packet: &[u8]) -> Option<bool> {
-        let (&owner, _) = self.peers.iter().find(|(_, peer)| peer.slot == slot)?;
-        let header = self.header(kind);
-        Some(self.mesh.send(
-            owner,
-            &[header.as_bytes(), preface, packet].map(IoSlice::new),
-            None,
-        ))
-    }
-
-    /// The slots that the same-host link may reach, each with its member unless that is ourselves.
-    pub fn ring_takers(&self) -> impl Iterator<Item = (Slot, Option<PeerId>)> {
-        let others = self.peers.iter().filter(|(_, peer)| peer.takes_rings);
-        let all = others
-            .map(|(&id, peer)| (peer.slot, Some(id)))
-            .chain([(self.slot(), None)]);
-        all.filter(|_| self.takes_rings)
-    }
-
-    /// Returns whether it is on its way.
-    pub fn offer_ring(&self, to: PeerId, ring: BorrowedFd) -> bool {
-        self.mesh.send(
-            to,
-            &[IoSlice::new(self.header(kind::RING).as_bytes())],
-            Some(ring),
-        )
-    }
-
-    pub fn refuse_ring(&self, of: PeerId) {
-        self.tell(of, kind::RING_REFUSED, None);
-    }
-
-    pub fn ring_bell(&self, of: PeerId) {
-        self.tell(of, kind::BELL, None);
-    }
-
-    pub fn has_departed(&self, slot: Slot) -> bool {
-        self.departed.contains(&slot)
-    }
-
-    pub fn send_status(&self, to: PeerId, status: BorrowedFd) {
-        self.tell(to, kind::STATUS, Some(status));
-    }
-
-    pub fn other_slots(&self) -> BTreeSet<Slot> {
-        self.peers.values().map(|peer| peer.slot).collect()
-    }
-
     /// Our index or our listeners have changed.
     pub fn announce(&self) {
         self.steer();
@@ -465,8 +253,8 @@ impl Member {
             .for_each(|&peer| self.tell(peer, kind::SEAT, None));
     }
 
-    fn doubt_index(&mut self, at: Instant) {
-        self.search_at.get_or_insert(at);
+    pub(super) fn doubt_index(&mut self, now: Instant) {
+        self.search_at.get_or_insert(now + SETTLING_TIME);
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -486,50 +274,5 @@ impl Member {
         let highest = self.index.unwrap_or(UNKNOWN_INDEX - 1);
         let _ = (0..=highest)
             .try_for_each(|index| self.search.send_probe(socket, self.udp_port, index));
-    }
-}
-
-/// Readable when there is news.
-impl AsFd for Member {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.mesh.as_fd()
-    }
-}
-
-impl PassedEnvelope {
-    fn new(envelope: &Envelope) -> Self {
-        let Envelope {
-            source,
-            destination,
-            source_port,
-            traffic_class,
-            hop_limit,
-            ..
-        } = *envelope;
-        Self {
-            addresses: [source.0, destination.0],
-            source_port,
-            traffic_class,
-            hop_limit,
-        }
-    }
-
-    fn open(self, destination_port: u16) -> Envelope {
-        let Self {
-            addresses,
-            source_port,
-            traffic_class,
-            hop_limit,
-        } = self;
-        let [source, destination] = addresses.map(Gid);
-        Envelope {
-            source,
-            destination,
-            source_port,
-            destination_port,
-            traffic_class,
-            hop_limit,
-            id: 0,
-        }
     }
 }

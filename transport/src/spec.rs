@@ -1,0 +1,56 @@
+//! What a queue pair is made with.
+
+use rxe_rs_packet::{Mtu, Qpn, Service};
+
+use crate::{CqId, Domain, SrqId};
+
+/// The sizes of a QP's queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub sends: u32,
+    pub receives: u32,
+    pub send_sges: u32,
+    pub receive_sges: u32,
+    pub inline: u32,
+}
+
+/// What is fixed when a QP is made.
+#[derive(Clone, Copy, Debug)]
+pub struct QpSpec {
+    pub qpn: Qpn,
+    pub service: Service,
+    pub pd: u32,
+    /// Only an XRC target has one. It has no PD or CQ, and uses those of each request's SRQ.
+    pub xrc_domain: Option<u32>,
+    pub send_cq: Option<CqId>,
+    pub receive_cq: Option<CqId>,
+    pub srq: Option<SrqId>,
+    pub capacity: Capacity,
+    pub signal_all: bool,
+    /// The port's MTU, which bounds a datagram.
+    pub port_mtu: Mtu,
+}
+
+impl QpSpec {
+    pub fn xrc_target(domain: u32, port_mtu: Mtu) -> Self {
+        Self {
+            qpn: Qpn::default(),
+            service: Service::Xrc,
+            pd: domain,
+            xrc_domain: Some(domain),
+            send_cq: None,
+            receive_cq: None,
+            srq: None,
+            capacity: Capacity::default(),
+            signal_all: false,
+            port_mtu,
+        }
+    }
+
+    pub fn domain(&self) -> Domain {
+        Domain {
+            pd: self.pd,
+            qpn: self.qpn,
+        }
+    }
+}
