@@ -10,8 +10,7 @@ use rxe_rs_provider::Settings;
 use rxe_rs_provider::internal::start_capture;
 
 use crate::options::{self, Options, Variables};
-
-const PLUGIN: &str = "librxe_rs_plugin.so";
+use crate::plugin;
 
 /// Checks the options first, so that a mistake shows before the program starts.
 pub fn prepare(options: &Options) -> Result<(Settings, Variables)> {
@@ -29,12 +28,7 @@ pub fn prepare(options: &Options) -> Result<(Settings, Variables)> {
 }
 
 pub fn loader_variables() -> Result<Variables> {
-    let program = env::current_exe().context("cannot find this program's file")?;
-    let plugin = program.with_file_name(PLUGIN);
-    ensure!(
-        plugin.exists(),
-        "{plugin:?} is missing: `cargo build --release` puts it beside this program"
-    );
+    let plugin = plugin::locate()?;
     let has = |separators: &[u8]| {
         plugin
             .as_os_str()
@@ -44,13 +38,13 @@ pub fn loader_variables() -> Result<Variables> {
     };
     ensure!(
         !has(b":;$"),
-        "the loader cannot take a path with ':', ';' or '$': move {plugin:?} and this program"
+        "the loader cannot take a path with ':', ';' or '$': {plugin:?} needs another directory"
     );
     // A space splits LD_PRELOAD, but not the search path.
     Ok(match has(b" ") {
         true => vec![
-            appended("LD_PRELOAD", PLUGIN.into()),
-            appended("LD_LIBRARY_PATH", program.with_file_name("")),
+            appended("LD_PRELOAD", plugin::NAME.into()),
+            appended("LD_LIBRARY_PATH", plugin.with_file_name("")),
         ],
         false => vec![appended("LD_PRELOAD", plugin)],
     })

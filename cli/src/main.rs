@@ -5,6 +5,7 @@ mod doctor;
 mod environment;
 mod fault_file;
 mod options;
+mod plugin;
 mod run;
 mod stats;
 
@@ -12,10 +13,11 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use options::{NetworkOptions, Options};
 
@@ -61,6 +63,11 @@ enum Command {
         #[command(flatten)]
         arguments: discover::Arguments,
     },
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a directory
+    #[command(hide = true)]
+    Manual { directory: PathBuf },
 }
 
 /// A failure whose exit status is not 1.
@@ -81,6 +88,12 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Run { options, program } => return run::run(&options, &program),
         Command::Doctor(arguments) => return doctor::examine(&arguments),
         Command::ListDevices => doctor::list_devices()?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "rxe-rs", &mut script);
+            io::stdout().write_all(&script)?
+        }
+        Command::Manual { directory } => clap_mangen::generate_to(Arguments::command(), directory)?,
         Command::Env { options } => print_exports(&options)?,
         Command::Stats { network, arguments } => stats::show(&arguments, &network.settings()?)?,
         Command::Discover { network, arguments } => print(

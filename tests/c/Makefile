@@ -5,7 +5,7 @@ FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -I. -Isupport -Ica
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
 PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse-io-uring \
-	cm-behaviour cm-peer mistakes rpma-session collectives)
+	cm-behaviour cm-peer mistakes rpma-session collectives soak squatter)
 
 all: $(PROGRAMS)
 
@@ -18,7 +18,9 @@ $(OUT)/bin/refuse-io-uring: $(call objects,refuse_io_uring.c support/check.c)
 $(OUT)/bin/cm-behaviour: $(call objects,cm/*.c cases/*.c support/*.c)
 $(OUT)/bin/cm-peer: $(call objects,cm_peer.c cm/ids.c support/check.c)
 $(OUT)/bin/mistakes: $(call objects,mistakes/*.c behaviour/pair.c cm/ids.c cases/*.c support/*.c)
-$(addprefix $(OUT)/bin/,cm-behaviour cm-peer mistakes): LIBS = -lrdmacm -libumad -libverbs -pthread
+$(OUT)/bin/soak: $(call objects,soak/*.c cm/ids.c support/check.c support/pattern.c)
+$(OUT)/bin/squatter: $(call objects,squatter.c support/check.c)
+$(addprefix $(OUT)/bin/,cm-behaviour cm-peer mistakes soak): LIBS = -lrdmacm -libumad -libverbs -pthread
 $(OUT)/bin/rpma-session: $(call objects,rpma_session.c support/check.c support/pattern.c)
 $(OUT)/bin/rpma-session: LIBS = -lrpma
 $(OUT)/bin/collectives: $(call objects,collectives.c support/check.c)

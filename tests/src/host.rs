@@ -18,6 +18,7 @@ const PREPARE: &str = r#"
     mount -t tmpfs -o mode=755 tmpfs /run
     mount --bind --mkdir "$1" /run/rxe-rs-build
     mount --bind --mkdir "$2" /run/c-programs
+    mount --bind --mkdir "$3" /run/rxe-rs-debug
     mount -t tmpfs tmpfs /tmp
     mount -t tmpfs tmpfs /dev/shm
     ip link set lo up
@@ -61,7 +62,7 @@ impl Host {
         command
             .args("--pdeathsig KILL unshare --net --mount sh -ec".split(' '))
             .args([PREPARE, "sh"])
-            .args([built("release"), built("c-programs/bin")])
+            .args([built("release"), built("c-programs/bin"), built("debug")])
             .env("PATH", PATH);
         let mut holder = Process::spawn("unshare --net --mount", &mut command);
         holder.wait_for_stdout("ready");
@@ -78,6 +79,20 @@ impl Host {
 
     pub fn spawn_as_root(&self, line: &str) -> Process {
         self.enter("", line, &format!("exec {line}"))
+    }
+
+    /// As [`Machine::spawn`], for a second ordinary user.
+    pub fn spawn_as_stranger(&self, line: &str) -> Process {
+        let stranger = "--reuid 65533 --regid 65533 --clear-groups";
+        self.enter(stranger, line, &format!("exec {line}"))
+    }
+
+    /// Lets root change a directory of the machine's, for this host alone.
+    pub fn overlay(&self, directory: &str) {
+        self.administer(&format!(
+            "layer=$(mktemp -d -p /run); mkdir $layer/upper $layer/work
+             mount -t overlay -o lowerdir={directory},upperdir=$layer/upper,workdir=$layer/work overlay {directory}"
+        ));
     }
 
     /// The name by which the tests reach one of this host's files.

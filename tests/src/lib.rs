@@ -20,6 +20,7 @@ mod suite;
 mod tally;
 mod wait;
 
+pub use build::built;
 pub use capture::Capture;
 pub use guest::Guest;
 pub use host::{Host, Machine};

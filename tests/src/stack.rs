@@ -13,6 +13,8 @@ pub enum Datapath {
 pub enum RdmaCore {
     Distribution,
     Newest,
+    /// Another release from conda-forge.
+    Older(u32),
 }
 
 #[derive(Clone, Copy)]
@@ -32,27 +34,35 @@ impl Datapath {
 
 impl RdmaCore {
     pub const ALL: [Self; 2] = [Self::Distribution, Self::Newest];
+    /// With those two, there is one for each provider layout.
+    pub const OLDER: [Self; 5] = [
+        Self::Older(28),
+        Self::Older(57),
+        Self::Older(61),
+        Self::Older(63),
+        Self::Older(64),
+    ];
 
     /// Where it is installed.
     pub fn prefix(self) -> PathBuf {
-        match self {
-            Self::Distribution => "/usr".into(),
-            Self::Newest => {
-                let prefix = env::var_os("NEWEST_RDMA_CORE");
-                let prefix = PathBuf::from(prefix.unwrap_or("/opt/rxe-rs-tests/rdma-core".into()));
-                // Otherwise the search paths would quietly lead to the distribution's.
-                let installed = prefix.join("lib/libibverbs.so.1").exists();
-                assert!(installed, "{} has no rdma-core", prefix.display());
-                prefix
-            }
-        }
+        let release = match self {
+            Self::Distribution => return "/usr".into(),
+            Self::Newest => 65,
+            Self::Older(release) => release,
+        };
+        let tools = env::var_os("TEST_TOOLS").unwrap_or("/opt/rxe-rs-tests".into());
+        let prefix = PathBuf::from(tools).join(format!("rdma-core-{release}"));
+        // Otherwise the search paths would quietly lead to the distribution's.
+        let installed = prefix.join("lib/libibverbs.so.1").exists();
+        assert!(installed, "{} has no rdma-core", prefix.display());
+        prefix
     }
 
     /// Makes `line` find this release's tools and libraries first.
     pub fn select(self, line: &str) -> String {
         match self {
             Self::Distribution => line.to_owned(),
-            Self::Newest => format!(
+            _ => format!(
                 "env PATH={0}/bin:$PATH LD_LIBRARY_PATH={0}/lib {line}",
                 self.prefix().display()
             ),
@@ -102,6 +112,7 @@ impl fmt::Display for RdmaCore {
         f.write_str(match self {
             Self::Distribution => "distribution",
             Self::Newest => "newest",
+            Self::Older(release) => return release.fmt(f),
         })
     }
 }

@@ -97,11 +97,11 @@ c_structs! {
         reserved: [u8; 7],
     }
 
-    struct rdma_ucm_connect { conn_param: rdma_ucm_conn_param, id: u32, reserved: u32, ece: [u32; 2] }
+    struct rdma_ucm_connect, may_grow { conn_param: rdma_ucm_conn_param, id: u32, reserved: u32 }
 
     struct rdma_ucm_listen { id: u32, backlog: u32 }
 
-    struct rdma_ucm_accept { uid: u64, conn_param: rdma_ucm_conn_param, id: u32, reserved: u32, ece: [u32; 2] }
+    struct rdma_ucm_accept, may_grow { uid: u64, conn_param: rdma_ucm_conn_param, id: u32, reserved: u32 }
 
     struct rdma_ucm_reject { id: u32, private_data_len: u8, reason: u8, reserved: [u8; 2], private_data: [u8; 256] }
 

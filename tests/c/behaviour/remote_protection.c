@@ -140,3 +140,29 @@ CASE(refused_write_with_immediate_fails_its_receive_with_an_access_error)
     CHECK_EQ(EXPECT_COMPLETION(pair.responder.recv_cq, IBV_WC_WR_FLUSH_ERR).wr_id, 2);
     CHECK(is_untouched(pair.target->addr, REGION_BYTES));
 }
+
+/* From a counter, or one with a stride, most steps would be alike. */
+static void check_no_step_repeats_much(const uint32_t *values, size_t count)
+{
+    size_t repeats = 0;
+    for (size_t i = 2; i < count; i++)
+        repeats += values[i] - values[i - 1] == values[i - 1] - values[i - 2];
+    CHECK(repeats < 4);
+}
+
+CASE(keys_and_qp_numbers_do_not_follow_from_earlier_ones)
+{
+    struct endpoint endpoint = open_endpoint(defaults);
+    struct ibv_qp_init_attr init = {
+        .send_cq = endpoint.send_cq, .recv_cq = endpoint.recv_cq, .qp_type = IBV_QPT_RC,
+    };
+    uint32_t keys[64], numbers[COUNT(keys)];
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        keys[i] = new_region(endpoint.pd, FULL_ACCESS)->rkey;
+        struct ibv_qp *qp = ibv_create_qp(endpoint.pd, &init);
+        CHECK(qp);
+        numbers[i] = qp->qp_num;
+    }
+    check_no_step_repeats_much(keys, COUNT(keys));
+    check_no_step_repeats_much(numbers, COUNT(numbers));
+}

@@ -5,8 +5,6 @@
 #include "pair.h"
 #include "raw_packet.h"
 
-enum { RC_SEND_ONLY = 0x04, RC_WRITE_ONLY = 0x0A, RC_RESERVED = 0x1F, UD_SEND_ONLY = 0x64 };
-
 /* The 8-byte send that the responder expects next. */
 static struct packet valid_packet(const struct pair *pair)
 {

@@ -38,25 +38,47 @@ static uint32_t icrc_of(struct packet packet, in_port_t source_port)
     return ~extend_crc(crc, packet.bytes, packet.length);
 }
 
+/* One socket serves until the source changes. */
 void send_packet(struct packet packet)
 {
-    struct sockaddr_in from = { .sin_family = AF_INET, .sin_addr = packet.source };
+    static struct sockaddr_in from;
+    static int fd = -1;
+    if (fd < 0 || from.sin_addr.s_addr != packet.source.s_addr) {
+        close(fd);
+        from = (struct sockaddr_in){ .sin_family = AF_INET, .sin_addr = packet.source };
+        socklen_t size = sizeof from;
+        /* With this option an unconnected socket sends DF and ID 0, as the ICRC assumes. */
+        int discovery = IP_PMTUDISC_DO;
+        fd = socket(AF_INET, SOCK_DGRAM, 0);
+        CHECK_EQ(setsockopt(fd, IPPROTO_IP, IP_MTU_DISCOVER, &discovery, sizeof discovery), 0);
+        CHECK_EQ(bind(fd, (struct sockaddr *)&from, size), 0);
+        CHECK_EQ(getsockname(fd, (struct sockaddr *)&from, &size), 0);
+    }
     struct sockaddr_in to = { AF_INET, htons(ROCE_PORT), packet.destination, { 0 } };
-    socklen_t size = sizeof from;
-    /* With this option an unconnected socket sends DF and ID 0, as the ICRC assumes. */
-    int fd = socket(AF_INET, SOCK_DGRAM, 0), discovery = IP_PMTUDISC_DO;
-    CHECK_EQ(setsockopt(fd, IPPROTO_IP, IP_MTU_DISCOVER, &discovery, sizeof discovery), 0);
-    CHECK_EQ(bind(fd, (struct sockaddr *)&from, size), 0);
-    CHECK_EQ(getsockname(fd, (struct sockaddr *)&from, &size), 0);
     uint32_t icrc = htole32(icrc_of(packet, from.sin_port) ^ packet.icrc_damage);
     memcpy(packet.bytes + packet.length, &icrc, ICRC_BYTES);
     size_t length = packet.length + ICRC_BYTES;
     CHECK_EQ(sendto(fd, packet.bytes, length, 0, (struct sockaddr *)&to, sizeof to), length);
-    close(fd);
 }
 
 void put_word(struct packet *packet, size_t offset, uint32_t word)
 {
     word = htonl(word);
     memcpy(packet->bytes + offset, &word, sizeof word);
+}
+
+struct packet cm_message(struct in_addr source, struct in_addr destination, uint8_t attribute)
+{
+    enum { CM_CLASS = 7, SEND = 3 };
+    struct packet packet = {
+        .source = source,
+        .destination = destination,
+        .bytes = { UD_SEND_ONLY, 0, 0xFF, 0xFF, [BASE_VERSION] = 1, CM_CLASS, 2, SEND,
+                   [ATTRIBUTE] = attribute },
+        .length = MAD + MAD_BYTES,
+    };
+    put_word(&packet, 4, 1);
+    put_word(&packet, DETH, 0x80010000);
+    put_word(&packet, DETH + 4, 1);
+    return packet;
 }

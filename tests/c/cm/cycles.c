@@ -1,33 +1,7 @@
 /* Connections leave nothing behind. */
-#include <dirent.h>
-#include <stdio.h>
-
 #include "case.h"
+#include "footprint.h"
 #include "ids.h"
-
-static long resident_kib(void)
-{
-    char line[256];
-    long kib = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    CHECK(status);
-    while (fgets(line, sizeof line, status) && sscanf(line, "RssAnon: %ld", &kib) != 1) {
-    }
-    fclose(status);
-    CHECK(kib > 0);
-    return kib;
-}
-
-static int open_descriptors(void)
-{
-    int count = 0;
-    DIR *directory = opendir("/proc/self/fd");
-    CHECK(directory);
-    while (readdir(directory))
-        count++;
-    closedir(directory);
-    return count;
-}
 
 static void cycle(struct rdma_cm_id *listener, int times)
 {

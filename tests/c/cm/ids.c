@@ -109,6 +109,8 @@ struct rdma_conn_param parameters(const void *data, uint8_t length)
     return (struct rdma_conn_param){
         .private_data = data,
         .private_data_len = length,
+        .responder_resources = 4,
+        .initiator_depth = 4,
         .retry_count = 7,
         .rnr_retry_count = 7,
         .qp_num = next_qpn++,

@@ -4,24 +4,13 @@
 #include "raw_packet.h"
 #include "traffic.h"
 
-enum { UD_SEND_ONLY = 0x64, DETH = BTH_BYTES, MAD = DETH + 8, MAD_BYTES = 256 };
-enum { BASE_VERSION = MAD, CLASS, CLASS_VERSION, METHOD, ATTRIBUTE = MAD + 17, BODY = MAD + 24 };
-enum { CM_CLASS = 7, SEND = 3, DREP = 0x16 };
+enum { DREP = 0x16 };
 
 /* A well-formed DREP for a connection that does not exist. */
 static struct packet stray_drep(void)
 {
     struct in_addr own = own_address(AF_INET, 0).v4.sin_addr;
-    struct packet packet = {
-        .source = own,
-        .destination = own,
-        .bytes = { UD_SEND_ONLY, 0, 0xFF, 0xFF, [BASE_VERSION] = 1, CM_CLASS, 2, SEND,
-                   [ATTRIBUTE] = DREP },
-        .length = MAD + MAD_BYTES,
-    };
-    put_word(&packet, 4, 1);
-    put_word(&packet, DETH, 0x80010000);
-    put_word(&packet, DETH + 4, 1);
+    struct packet packet = cm_message(own, own, DREP);
     put_word(&packet, BODY, 0x12345678);
     put_word(&packet, BODY + 4, 0x23456789);
     return packet;

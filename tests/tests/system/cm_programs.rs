@@ -142,7 +142,7 @@ fn cmtime_makes_1000_connections(topology: Topology, stack: Stack) {
             let failed = output.stdout.contains("event:") || !output.stderr.is_empty();
             assert!(!failed, "a connection failed\n{output}");
         }
-        RdmaCore::Newest => {
+        _ => {
             let own = if topology == Topology::OneHost {
                 address
             } else {

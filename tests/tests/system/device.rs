@@ -15,7 +15,6 @@ pub fn register(suite: &mut Suite) {
     suite.add(default_route_chooses_the_interface);
     suite.add_each(RdmaCore::ALL, asyncwatch_waits_for_events);
     suite.add_each(RdmaCore::ALL, is_found_through_a_private_libibverbs);
-    suite.add(valgrind_finds_nothing);
 }
 
 #[track_caller]
@@ -132,10 +131,4 @@ fn is_found_through_a_private_libibverbs(rdma_core: RdmaCore) {
         .run(&rdma_core.select("rxe-rs run -- dlopen-verbs"))
         .assert_success()
         .assert_prints("created a QP on rxe-rs");
-}
-
-fn valgrind_finds_nothing() {
-    let program = "behaviour forked_child_has_no_socket_and_leaves_the_parent_connected";
-    let line = format!("rxe-rs run --datapath mmsg -- valgrind -q --error-exitcode=9 {program}");
-    Host::offline().run(&line).assert_success();
 }

@@ -15,6 +15,7 @@ mod extended;
 mod fabric;
 mod faults;
 mod inspection;
+mod install;
 mod local_link;
 mod loss;
 mod messages;
@@ -23,6 +24,8 @@ mod mistakes;
 mod perftest;
 mod pingpong;
 mod rdma_core_suite;
+mod robustness;
+mod security;
 mod sharing;
 mod verify;
 mod wire;
@@ -59,5 +62,8 @@ fn main() -> ExitCode {
     faults::register(&mut suite);
     inspection::register(&mut suite);
     doctor::register(&mut suite);
+    install::register(&mut suite);
+    security::register(&mut suite);
+    robustness::register(&mut suite);
     suite.run()
 }

@@ -45,9 +45,8 @@ fn port_held_by_another_program_points_to_udp_port(datapath: Datapath) {
 fn port_held_by_another_user_points_to_udp_port(datapath: Datapath) {
     let network = Network::new(Topology::OneHost);
     let host = network.server();
-    let as_another_user = "setpriv --pdeathsig KILL --reuid 65533 --regid 65533 --clear-groups";
     let server = datapath.line("ibv_rc_pingpong -g 0 -p 20000");
-    let mut holder = host.spawn_as_root(&format!("{as_another_user} {server}"));
+    let mut holder = host.spawn_as_stranger(&server);
     holder.wait_until("it listens", |_| host.is_listening(20000));
     check_only_another_port_works(&network, datapath);
 }

@@ -1,0 +1,55 @@
+//! Finds the plugin's file, or writes out the copy that this program carries.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::StatVfsMountFlags;
+use rxe_rs_provider::internal::private_directories;
+
+pub const NAME: &str = "librxe_rs_plugin.so";
+static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"));
+
+pub fn locate() -> Result<PathBuf> {
+    let program = env::current_exe().context("cannot find this program's file")?;
+    let beside = program.with_file_name(NAME);
+    let packaged = program
+        .ancestors()
+        .nth(2)
+        .map(|prefix| prefix.join("lib/rxe-rs").join(NAME));
+    if let Some(found) = [beside.clone()]
+        .into_iter()
+        .chain(packaged)
+        .find(|file| file.exists())
+    {
+        return Ok(found);
+    }
+    ensure!(
+        !EMBEDDED.is_empty(),
+        "{beside:?} is missing: `cargo build` puts it beside this program"
+    );
+    let allows_code = |directory: &PathBuf| {
+        rustix::fs::statvfs(directory)
+            .is_ok_and(|found| !found.f_flag.contains(StatVfsMountFlags::NOEXEC))
+    };
+    private_directories()
+        .filter(allows_code)
+        .find_map(|directory| write_out(&directory).ok())
+        .context(
+            "the plugin needs a writable directory that is not mounted noexec: set TMPDIR to one",
+        )
+}
+
+/// Programs may be running another build's, so each has its own directory and appears whole.
+fn write_out(private: &Path) -> Result<PathBuf> {
+    let directory = private.join(format!("plugin-{:08x}", crc32fast::hash(EMBEDDED)));
+    let path = directory.join(NAME);
+    if !fs::read(&path).is_ok_and(|found| found == EMBEDDED) {
+        fs::create_dir_all(&directory)?;
+        let mut file = tempfile::NamedTempFile::new_in(&directory)?;
+        file.write_all(EMBEDDED)?;
+        file.persist(&path)?;
+    }
+    Ok(path)
+}

@@ -1,0 +1,206 @@
+//! Each way to install, where nothing of the checkout can be seen; and each rdma-core layout.
+
+use std::{fmt, fs};
+
+use rxe_rs_tests::{Host, Machine, Network, RdmaCore, Suite, Topology, built, cm};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Clone, Copy, Debug)]
+enum Package {
+    Deb,
+    Tarball,
+    Cargo,
+}
+
+/// Each takes one thing from a desktop, and a container takes them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Setting {
+    Desktop,
+    NoIoUring,
+    ReadOnlyHome,
+    NoRuntimeDirectory,
+    NoexecRuntimeDirectory,
+    LittleLockedMemory,
+    LoopbackAlone,
+    Container,
+}
+
+impl fmt::Display for Package {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+pub fn register(suite: &mut Suite) {
+    use {Package::*, Setting::*};
+    let settings = [
+        Desktop,
+        NoIoUring,
+        ReadOnlyHome,
+        NoRuntimeDirectory,
+        NoexecRuntimeDirectory,
+        LittleLockedMemory,
+        LoopbackAlone,
+        Container,
+    ];
+    suite.add_matrix([Deb, Tarball, Cargo], settings, pingpong_and_rping_pass);
+    suite.add(deb_brings_manual_pages_and_completions);
+    suite.add(carried_plugin_says_when_no_directory_allows_code);
+    suite.add_each(
+        [&RdmaCore::ALL[..], &RdmaCore::OLDER].concat(),
+        each_provider_layout_works,
+    );
+    suite.add(rust_example_needs_no_plugin);
+}
+
+/// Returns the command's path.
+fn install(host: &Host, package: Package) -> &'static str {
+    let packaged = |end: &str| {
+        let mut files = fs::read_dir(built("packages"))
+            .unwrap()
+            .map(|file| file.unwrap().path());
+        let found = files.find(|file| {
+            file.file_name()
+                .and_then(|name| name.to_str())
+                .is_some_and(|name| name.contains(VERSION) && name.ends_with(end))
+        });
+        found.expect("the package is built")
+    };
+    let file = match package {
+        Package::Deb => packaged(".deb"),
+        Package::Tarball => packaged(".tar.gz"),
+        Package::Cargo => built("installed/bin/rxe-rs"),
+    };
+    fs::copy(file, host.file("/run/package")).unwrap();
+    host.administer(&format!(
+        "umount /run/rxe-rs-build /run/rxe-rs-debug
+         for hidden in '{}/..' '{}'; do [ ! -e \"$hidden\" ] || mount -t tmpfs tmpfs \"$hidden\"; done",
+        env!("CARGO_MANIFEST_DIR"),
+        built("").display(),
+    ));
+    match package {
+        Package::Deb => {
+            host.overlay("/usr");
+            host.overlay("/var");
+            host.administer("dpkg --force-unsafe-io --no-triggers --install /run/package");
+            "rxe-rs"
+        }
+        Package::Tarball => {
+            let unpack = "mkdir '/tmp/my tools'; tar -xf /run/package -C '/tmp/my tools' --strip-components 1";
+            host.run(&format!("sh -ec \"{unpack}\"")).assert_success();
+            "'/tmp/my tools/bin/rxe-rs'"
+        }
+        Package::Cargo => "/run/package",
+    }
+}
+
+fn check_programs(network: &Network, line: impl Fn(&str) -> String) {
+    network
+        .run_pair(&line("ibv_rc_pingpong -g 0"))
+        .assert_prints("1000 iters in");
+    let rping = |role| {
+        line(&format!(
+            "rping {role} -a {} -V -v -C 3",
+            network.server_address()
+        ))
+    };
+    cm::start_pair(
+        network.server(),
+        &rping("-s"),
+        network.client(),
+        &rping("-c"),
+    )
+    .succeed()
+    .assert_prints("rdma-ping-2:");
+}
+
+fn pingpong_and_rping_pass(package: Package, setting: Setting) {
+    let only_for = |wanted, text| {
+        if [wanted, Setting::Container].contains(&setting) {
+            text
+        } else {
+            ""
+        }
+    };
+    let network = Network::new(match setting {
+        Setting::LoopbackAlone | Setting::Container => Topology::Loopback,
+        _ => Topology::OneHost,
+    });
+    let command = install(network.server(), package);
+    network.server().administer(&format!(
+        "mount --mkdir -t tmpfs -o uid=65534,mode=700{} tmpfs /run/home
+         mount --mkdir -t tmpfs -o uid=65534,mode=700{} tmpfs /run/user",
+        only_for(Setting::ReadOnlyHome, ",ro"),
+        only_for(Setting::NoexecRuntimeDirectory, ",noexec"),
+    ));
+    let launcher = [
+        "env -C / HOME=/run/home XDG_RUNTIME_DIR=/run/user",
+        only_for(Setting::NoRuntimeDirectory, "env -u XDG_RUNTIME_DIR"),
+        only_for(Setting::LittleLockedMemory, "prlimit --memlock=65536"),
+        only_for(Setting::NoIoUring, "refuse-io-uring"),
+    ]
+    .join(" ");
+    check_programs(&network, |program| {
+        format!("{launcher} {command} run -- {program}")
+    });
+}
+
+fn deb_brings_manual_pages_and_completions() {
+    let host = Host::offline();
+    install(&host, Package::Deb);
+    host.run("man rxe-rs").assert_prints("doctor");
+    host.run("man rxe-rs-run").assert_prints("RXE_RS_NETDEV");
+    let complete = "source /usr/share/bash-completion/completions/rxe-rs; COMP_WORDS=(rxe-rs run --net); COMP_CWORD=2
+        $(complete -p rxe-rs | sed -E \"s/.* -F ([^ ]+).*/\\1/\") rxe-rs --net run; echo ${COMPREPLY[*]}";
+    assert_eq!(
+        host.run(&format!("bash -c '{complete}'")).stdout,
+        "--netdev\n"
+    );
+}
+
+fn carried_plugin_says_when_no_directory_allows_code() {
+    let host = Host::offline();
+    let command = install(&host, Package::Cargo);
+    host.administer("mount -o remount,noexec /tmp; mount -o remount,noexec /dev/shm");
+    host.run(&format!("{command} run -- true"))
+        .assert_failure()
+        .assert_message(&["noexec", "TMPDIR"]);
+}
+
+fn each_provider_layout_works(rdma_core: RdmaCore) {
+    let network = Network::new(Topology::ETHERNET);
+    let line = |program: &str| rdma_core.select(&format!("rxe-rs run -- {program}"));
+    check_programs(&network, line);
+    // These reach entries from all over the provider's table.
+    for program in [
+        "ibv_rc_pingpong -N -t -j",
+        "ibv_ud_pingpong -e",
+        "ibv_srq_pingpong",
+        "ibv_xsrq_pingpong",
+    ] {
+        network.run_pair(&line(&format!("{program} -g 0 -n 50")));
+    }
+    network
+        .server()
+        .run(&line("ibv_devinfo -v"))
+        .assert_success()
+        .assert_prints("PORT_ACTIVE");
+    for program in ["udaddy", "ucmatose -m"] {
+        let client = line(&format!("{program} -s {}", network.server_address()));
+        cm::start_pair(network.server(), &line(program), network.client(), &client).succeed();
+    }
+}
+
+fn rust_example_needs_no_plugin() {
+    Host::offline()
+        .run("/run/rxe-rs-debug/examples/hello")
+        .assert_success()
+        .assert_prints("received \"hello\"");
+}
