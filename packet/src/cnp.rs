@@ -23,5 +23,5 @@ pub fn build(dest_qp: Qpn) -> [u8; LEN] {
 /// The QP that is to slow down, if this is a CNP.
 pub fn parse(bytes: &[u8]) -> Option<Qpn> {
     let (bth, _) = Bth::ref_from_prefix(bytes).ok()?;
-    (bth.opcode_byte() == OPCODE && bytes.len() == LEN).then(|| bth.dest_qp())
+    ((bth.opcode_byte(), bth.version()) == (OPCODE, 0) && bytes.len() == LEN).then(|| bth.dest_qp())
 }

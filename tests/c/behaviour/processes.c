@@ -205,3 +205,18 @@ CASE(idle_device_never_wakes)
     WAIT_UNTIL(stays_quiet_for_a_second());
     check_send_arrives(&pair);
 }
+
+/* As the socket of a process that has just ended may, with io_uring. */
+CASE(socket_that_lingers_on_the_port_takes_no_packet)
+{
+    struct sockaddr_in6 port = { .sin6_family = AF_INET6, .sin6_port = htons(4791) };
+    int lingering = socket(AF_INET6, SOCK_DGRAM, 0), on = 1;
+    CHECK_EQ(setsockopt(lingering, SOL_SOCKET, SO_REUSEPORT, &on, sizeof on), 0);
+    CHECK_EQ(bind(lingering, (struct sockaddr *)&port, sizeof port), 0);
+    CHECK_EQ(setenv("RXE_RS_LOCAL_LINK", "udp", 1), 0);
+    struct pair pair = connect_pair_of(IBV_QPT_UC);
+    struct pair back = { pair.responder, pair.requester, pair.target, pair.source };
+    post_receive(&back.responder, back.target, MESSAGE_BYTES, 0);
+    post_send(&back, MESSAGE_BYTES);
+    EXPECT_COMPLETION(back.responder.recv_cq, IBV_WC_SUCCESS);
+}

@@ -54,7 +54,7 @@ impl Member {
         let socket = Arc::new(socket);
         member.socket = Some(socket.clone());
         member.steer();
-        member.index = member.find_first_index(&socket, is_alone);
+        member.index = member.find_first_index(&socket).or(is_alone.then_some(0));
         member.steer();
         for &peer in member.peers.keys() {
             member.tell(peer, kind::SEAT, Some(socket.as_fd()));
@@ -101,11 +101,9 @@ impl Member {
     }
 
     /// Loopback delivers during the send, so each probe is looked for at once, and none goes
-    /// astray. Whatever else is in the socket was for the slot's last owner.
-    fn find_first_index(&mut self, socket: &Receiver, is_alone: bool) -> Option<u8> {
-        if is_alone {
-            return Some(0);
-        }
+    /// astray. Whatever else is in the socket was for the slot's last owner. Even a lone member
+    /// must ask, since io_uring keeps a dead process's socket in the group for a time.
+    fn find_first_index(&mut self, socket: &Receiver) -> Option<u8> {
         let mut buffer = [0; 64];
         let mut drain = |search: Search| {
             let arrivals = std::iter::from_fn(|| {
