@@ -55,11 +55,11 @@ impl Suite {
         }));
     }
 
-    /// Runs the tests one at a time on the main thread.
     pub fn run(self) -> ExitCode {
         let mut arguments = Arguments::from_args();
-        // Polling programs fill the cores, and a peer that is starved looks like one that is dead.
-        arguments.test_threads.get_or_insert(1);
+        // One more than there are cores, as some tests wait for timeouts.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        arguments.test_threads.get_or_insert(cores + 1);
         let conclusion = libtest_mimic::run(&arguments, self.trials);
         if !arguments.list && conclusion.num_passed + conclusion.num_failed == 0 {
             eprintln!("no test matches");

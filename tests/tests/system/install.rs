@@ -1,6 +1,6 @@
 //! Each way to install, where nothing of the checkout can be seen; and each rdma-core layout.
 
-use std::{fmt, fs};
+use std::fs;
 
 use rxe_rs_tests::{Host, Machine, Network, RdmaCore, Suite, Topology, built, cm};
 
@@ -26,18 +26,6 @@ enum Setting {
     Container,
 }
 
-impl fmt::Display for Package {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
-impl fmt::Display for Setting {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
 pub fn register(suite: &mut Suite) {
     use {Package::*, Setting::*};
     let settings = [
@@ -50,7 +38,12 @@ pub fn register(suite: &mut Suite) {
         LoopbackAlone,
         Container,
     ];
-    suite.add_matrix([Deb, Tarball, Cargo], settings, pingpong_and_rping_pass);
+    for package in [Deb, Tarball, Cargo] {
+        for setting in settings {
+            let name = format!("install::pingpong_and_rping_pass/{package:?}/{setting:?}");
+            suite.add_named(name, move || pingpong_and_rping_pass(package, setting));
+        }
+    }
     suite.add(deb_brings_manual_pages_and_completions);
     suite.add(carried_plugin_says_when_no_directory_allows_code);
     suite.add_each(
