@@ -3,12 +3,17 @@
 use std::any::type_name_of_val;
 use std::fmt::Display;
 use std::process::ExitCode;
+use std::sync::RwLock;
 
 use libtest_mimic::{Arguments, Trial};
+
+/// A test shares it, unless it runs alone.
+static CORES: RwLock<()> = RwLock::new(());
 
 #[derive(Default)]
 pub struct Suite {
     trials: Vec<Trial>,
+    is_adding_alone: bool,
 }
 
 impl Suite {
@@ -48,8 +53,21 @@ impl Suite {
         }
     }
 
+    /// The tests that `register` adds fill the cores, so no other runs beside them.
+    pub fn add_alone(&mut self, register: impl FnOnce(&mut Self)) {
+        self.is_adding_alone = true;
+        register(self);
+        self.is_adding_alone = false;
+    }
+
     pub fn add_named(&mut self, name: String, test: impl FnOnce() + Send + 'static) {
-        self.trials.push(Trial::test(name, || {
+        let is_alone = self.is_adding_alone;
+        self.trials.push(Trial::test(name, move || {
+            // A poisoned lock is held all the same.
+            let _held = (
+                is_alone.then(|| CORES.write()),
+                (!is_alone).then(|| CORES.read()),
+            );
             test();
             Ok(())
         }));

@@ -1,4 +1,5 @@
 /* UC and UD drop what they cannot deliver, tell nobody, and carry on. */
+#include "counters.h"
 #include "pair.h"
 
 /* Not MESSAGE_BYTES, so that it is not mistaken for the message that follows it. */
@@ -12,10 +13,9 @@ static void post_dropped(const struct pair *pair, struct request request)
 
 static void check_dropped_without_a_receive(enum ibv_qp_type type)
 {
-    struct pair pair = connect_pair_of(type), other = connect_pair_of(type);
+    struct pair pair = connect_pair_of(type);
     post_dropped(&pair, request_for(&pair, IBV_WR_SEND, DROPPED_BYTES));
-    /* Both pairs share one path, so the first message has arrived once this one has. */
-    check_send_arrives(&other);
+    WAIT_UNTIL(read_counter("undeliverable_msgs") == 1);
     check_send_arrives(&pair);
 }
 

@@ -10,11 +10,13 @@ const VICTIMS: usize = 4;
 
 pub fn register(suite: &mut Suite) {
     let topologies = [Topology::OneHost, Topology::ETHERNET];
-    suite.add_matrix(
-        topologies,
-        Datapath::ALL,
-        sixteen_pairs_finish_while_others_are_killed,
-    );
+    suite.add_alone(|suite| {
+        suite.add_matrix(
+            topologies,
+            Datapath::ALL,
+            sixteen_pairs_finish_while_others_are_killed,
+        )
+    });
     suite.add_matrix(
         topologies,
         Datapath::ALL,
