@@ -9,6 +9,6 @@ $(OUT)/verbs-load: $(SOURCES) $(wildcard *.h $(SUPPORT)/*.h) Makefile
 	$(CC) $(FLAGS) -o $@ $(SOURCES) -libverbs -pthread
 
 lint:
-	printf '%s\n' $(wildcard *.c) | xargs -I FILE clang-tidy --quiet FILE -- $(FLAGS)
+	printf '%s\n' $(wildcard *.c) | xargs -I FILE clang-tidy --quiet FILE -- $(FLAGS) -fno-caret-diagnostics
 
 .PHONY: lint

@@ -36,6 +36,6 @@ $(OUT)/%.o: %.c $(wildcard */*.h) Makefile
 
 # One file at a time, because the analyser misreads va_start in all files but the first.
 lint:
-	printf '%s\n' $(wildcard *.c */*.c) | xargs -I FILE clang-tidy --quiet FILE -- $(FLAGS)
+	printf '%s\n' $(wildcard *.c */*.c) | xargs -I FILE clang-tidy --quiet FILE -- $(FLAGS) -fno-caret-diagnostics
 
 .PHONY: all lint
