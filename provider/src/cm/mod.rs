@@ -215,7 +215,7 @@ impl Cm {
             .deadline()
             .into_iter()
             .chain(self.watch.deadline)
-            .chain(self.watch.again.as_ref().map(|(at, _)| *at))
+            .chain(self.watch.again.front().map(|(at, _)| *at))
             .min()
     }
 

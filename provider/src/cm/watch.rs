@@ -4,7 +4,7 @@
 //! RTU, which a live connection ignores. Another process on the peer's host rejects it, and with
 //! none left the host reports a closed port. Silence proves nothing: the peer may be in a debugger.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use rxe_rs_packet::Gid;
@@ -26,7 +26,7 @@ type Process = (Gid, Slot);
 pub(super) struct Watch {
     pub deadline: Option<Instant>,
     /// The slots of this host to ask about once more, and when.
-    pub again: Option<(Instant, Vec<Slot>)>,
+    pub again: VecDeque<(Instant, Slot)>,
     probed: Vec<CommId>,
     /// Each has lost one connection, so the next round asks about all of the others.
     suspects: HashSet<Process>,
@@ -61,15 +61,12 @@ impl Cm {
     pub fn suspect_neighbour(&mut self, slot: Slot, now: Instant) {
         // The first question may yet be steered to its socket.
         if self.probe_neighbour(slot) {
-            let (at, slots) = self.watch.again.get_or_insert((now, Vec::new()));
-            *at = now + STEERING_TIME;
-            slots.push(slot);
+            self.watch.again.push_back((now + STEERING_TIME, slot));
         }
     }
 
     pub(super) fn probe_neighbours_again(&mut self, now: Instant) {
-        let due = self.watch.again.take_if(|(at, _)| *at <= now);
-        for slot in due.into_iter().flat_map(|(_, slots)| slots) {
+        while let Some((_, slot)) = self.watch.again.pop_front_if(|(at, _)| *at <= now) {
             self.probe_neighbour(slot);
         }
     }

@@ -246,6 +246,7 @@ impl Engine {
         if let Some((mut ingress, ..)) = self.ingress().filter(|_| is_last) {
             ingress.recall(qpn);
             ingress.qps.remove(qpn, ingress.resources);
+            self.faults.iter().for_each(|faults| faults.forget_qp(qpn));
         }
         is_last
     }

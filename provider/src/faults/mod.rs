@@ -96,10 +96,11 @@ impl Faults {
         let (places, count) = &mut *lock(&self.qps);
         *count = count.saturating_add(1);
         // Later ones cannot be named, as their places look like QP numbers.
-        match *count <= u16::MAX.into() {
-            true => places.insert(qpn, *count),
-            false => places.remove(&qpn),
-        };
+        places.extend((*count <= u16::MAX.into()).then_some((qpn, *count)));
+    }
+
+    pub fn forget_qp(&self, qpn: Qpn) {
+        lock(&self.qps).0.remove(&qpn);
     }
 
     /// `own_qp` is the sender of an outgoing packet, and the receiver of an incoming one.
