@@ -259,3 +259,93 @@ impl Qps {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{IpAddr, Ipv4Addr};
+    use std::sync::Arc;
+
+    use rxe_rs_packet::{
+        Aeth, Envelope, Headers, Mtu, Opcode, Operation, Packet, Position, Psn, Service, Syndrome,
+    };
+    use rxe_rs_transport::{Action, Capacity, Counter, CqId, Payload, SendFlags, SendRequest};
+
+    use super::*;
+    use crate::engine::Completions;
+    use crate::link::{Outbox, Scope, Senders};
+    use crate::port_watch::KnownPorts;
+    use crate::{EventQueue, Settings};
+
+    /// One RC QP with a small window, in virtual time. Its packets never leave the outbox.
+    fn connected() -> (Qps, Resources, Qpn) {
+        let mut resources = Resources::new(&Settings::default(), Arc::default());
+        let (ifindex, ports) = (0, KnownPorts(Arc::default()));
+        let senders = Senders::open(0, 0, Scope { ifindex, ports }, None).unwrap();
+        resources.connect(Outbox::new(&senders), 0);
+        let events = Arc::new(EventQueue::new().unwrap());
+        let owner = Owner { events, tag: 0 };
+        resources.add_cq(CqId(0), &Completions::new(owner.clone(), None).into());
+        let spec = QpSpec {
+            service: Service::Rc,
+            xrc_domain: None,
+            send_cq: Some(CqId(0)),
+            capacity: Capacity {
+                sends: 64,
+                ..Capacity::default()
+            },
+            ..QpSpec::xrc_target(0, Mtu::M1024)
+        };
+        let (mut qps, mut attributes) = (Qps::default(), Attributes::default());
+        qps.insert(spec, vec![owner]);
+        attributes.path.source = IpAddr::from(Ipv4Addr::LOCALHOST).into();
+        attributes.path.destination = attributes.path.source;
+        attributes.dest_qp = Qpn::new(2);
+        for state in [State::Init, State::ReadyToReceive, State::ReadyToSend] {
+            attributes.state = state;
+            let mask = AttributeMask::to_reach(Service::Rc, state).unwrap();
+            qps.modify(spec.qpn, &attributes, mask, &mut resources)
+                .unwrap();
+        }
+        (qps, resources, spec.qpn)
+    }
+
+    fn post_and_transmit(qps: &mut Qps, resources: &mut Resources, qpn: Qpn, count: u64) {
+        for id in 0..count {
+            let (action, payload) = (Action::Send { immediate: None }, Payload::Inline(&[]));
+            let request = SendRequest::new(id, action, SendFlags::empty(), payload);
+            let posted = qps.with(qpn, resources, |qp, host| qp.post_send(&request, host));
+            assert_eq!(posted, Some(Ok(())));
+        }
+        qps.transmit(resources);
+    }
+
+    fn acknowledge_first(qps: &mut Qps, resources: &mut Resources, qpn: Qpn) {
+        let opcode = Opcode::new(Service::Rc, Operation::Ack, Position::Only).unwrap();
+        let ack = Headers::new(opcode, qpn, Psn::new(0), 0).with(Aeth::new(Syndrome::Ack, 1));
+        let mut bytes = vec![0; ack.packet_len()];
+        ack.emit(&mut bytes);
+        let envelope = Envelope {
+            source: qps.get(qpn).unwrap().attributes().path.destination,
+            ..Envelope::default()
+        };
+        qps.deliver(qpn, &Packet::parse(&bytes).unwrap(), &envelope, resources);
+    }
+
+    #[test]
+    fn qp_that_waits_for_the_window_still_probes_for_its_lost_tail() {
+        let (mut qps, mut resources, qpn) = connected();
+        let count = |resources: &Resources, counter| resources.counters[counter as usize];
+        // A probe's delay needs a measured round trip.
+        post_and_transmit(&mut qps, &mut resources, qpn, 1);
+        acknowledge_first(&mut qps, &mut resources, qpn);
+        post_and_transmit(&mut qps, &mut resources, qpn, 60);
+        assert!(qps.is_congested());
+
+        let sent = count(&resources, Counter::Sent);
+        resources.now = qps.deadline().unwrap();
+        qps.handle_timers(&mut resources);
+        qps.transmit(&mut resources);
+        assert_eq!(count(&resources, Counter::TailProbe), 1);
+        assert_eq!(count(&resources, Counter::Sent), sent + 1);
+    }
+}
