@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "case.h"
@@ -198,5 +199,58 @@ CASE(event_that_another_thread_has_polled_outlasts_destroy_id)
     while (polls < 2)
         sched_yield();
     CHECK_EQ(rdma_destroy_id(id), 0);
+    CHECK_EQ(pthread_join(reader.thread, NULL), 0);
+}
+
+static _Atomic bool has_read, is_closing;
+
+static void *read_again_late(void *unused)
+{
+    /* Destroying the channel frees it. */
+    static struct rdma_event_channel copy;
+    copy = *reader.channel;
+    reader.channel = &copy;
+    EXPECT_EVENT(&copy, ADDR_RESOLVED);
+    has_read = true;
+    while (!is_closing)
+        sched_yield();
+    /* To the closing thread, this looks like a wait for a core. */
+    for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 500;)
+        continue;
+    return read_event(unused);
+}
+
+CASE(reader_between_two_reads_outlasts_its_channel)
+{
+    struct rdma_event_channel *channel = reader.channel = new_channel();
+    struct rdma_cm_id *id = raise_event(channel);
+    CHECK_EQ(pthread_create(&reader.thread, NULL, read_again_late, NULL), 0);
+    WAIT_UNTIL(has_read);
+    CHECK_EQ(rdma_destroy_id(id), 0);
+    is_closing = true;
+    rdma_destroy_event_channel(channel);
+    WAIT_UNTIL(reader.tid && reader_sleeps());
+}
+
+static void *read_and_spin(void *unused)
+{
+    EXPECT_EVENT(reader.channel, ADDR_RESOLVED);
+    has_read = true;
+    while (!reader.returned)
+        continue;
+    return unused;
+}
+
+CASE(channel_closes_though_its_reader_never_sleeps)
+{
+    reader.channel = new_channel();
+    struct rdma_cm_id *id = raise_event(reader.channel);
+    CHECK_EQ(pthread_create(&reader.thread, NULL, read_and_spin, NULL), 0);
+    WAIT_UNTIL(has_read);
+    CHECK_EQ(rdma_destroy_id(id), 0);
+    int fd = reader.channel->fd;
+    rdma_destroy_event_channel(reader.channel);
+    CHECK_FAILS(fcntl(fd, F_GETFD), EBADF);
+    reader.returned = true;
     CHECK_EQ(pthread_join(reader.thread, NULL), 0);
 }

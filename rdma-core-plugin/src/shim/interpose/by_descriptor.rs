@@ -152,6 +152,9 @@ pub(super) unsafe extern "C-unwind" fn write(
 pub(super) unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     if descriptors::is_listed(fd) {
         let _ = boundary::enter(|| {
+            if let Some(Descriptor::Cm(channel)) = descriptors::get(fd) {
+                channel.wait_before_closing();
+            }
             descriptors::forget(fd);
             Ok(())
         });

@@ -231,7 +231,7 @@ fn create(table: &mut Table, channel: &Channel, request: &Request) -> Result<()>
 fn destroy(channel: &Channel, request: &Request) -> Result<()> {
     let rdma_ucm_destroy_id { response, id, .. } = request.body()?;
     let key = table::lock().get(channel, id)?.rust.key();
-    super::events::let_reader_finish(channel, key);
+    channel.wait_before_destroying(key);
     let mut table = table::lock();
     request.respond(response, &table.get(channel, id)?.events_read)?;
     table.remove(channel, id).map(drop)

@@ -1,9 +1,5 @@
 //! CM events, as librdmacm reads them from the kernel.
 
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-
 use rxe_rs_provider::{CmEvent, CmEventKind, Destination, Service, Terms};
 use rxe_rs_verbs_abi::ucma::events::*;
 use rxe_rs_verbs_abi::ucma::*;
@@ -12,33 +8,9 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 use super::table::{self, Id};
 use super::{Channel, encode};
 
-/// The thread that last read a channel, or 0.
-#[derive(Default)]
-pub struct Reader(AtomicI32);
-
-fn this_thread() -> i32 {
-    rustix::thread::gettid().as_raw_nonzero().get()
-}
-
-/// Another thread may have polled the channel and be about to read. If destroying the id emptied
-/// the channel first, that read would block for ever. A reader that does not come is forgotten.
-pub fn let_reader_finish(channel: &Channel, id: u64) {
-    const PATIENCE: Duration = Duration::from_millis(200);
-    let Channel(queue, Reader(reader)) = channel;
-    let give_up = Instant::now() + PATIENCE;
-    while queue.events().holds_only(|event| event.id == id)
-        && ![0, this_thread()].contains(&reader.load(Relaxed))
-    {
-        std::thread::sleep(Duration::from_micros(100));
-        if Instant::now() > give_up {
-            reader.store(0, Relaxed);
-        }
-    }
-}
-
 /// `None` if the event was taken back, or is not for the program.
 pub fn claim(channel: &Channel) -> Option<rdma_ucm_event_resp> {
-    channel.1.0.store(this_thread(), Relaxed);
+    channel.1.note_this_thread();
     let table = &mut *table::lock();
     let event = channel.0.events().claim(|event| event)?;
     let handle = table.handle(channel, event.id)?;

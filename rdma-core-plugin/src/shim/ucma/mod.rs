@@ -3,6 +3,7 @@
 mod commands;
 mod encode;
 mod events;
+mod reader;
 mod request;
 mod table;
 
@@ -20,12 +21,12 @@ pub use request::execute;
 pub use table::id_count;
 
 /// The first device's CM serves them all. Closing a channel destroys its ids.
-pub struct Channel(pub CmChannel, events::Reader);
+pub struct Channel(pub CmChannel, reader::Reader);
 
 pub fn open(flags: OFlags) -> Result<OwnedFd> {
     let channel = Arc::new(Channel(
         device::all()?[0].create_cm_channel()?,
-        events::Reader::default(),
+        reader::Reader::default(),
     ));
     let fd = descriptors::share(channel.0.events().as_fd(), Descriptor::Cm(channel.clone()))?;
     rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
