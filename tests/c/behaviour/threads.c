@@ -1,7 +1,6 @@
 /* The program's own threads and signals. */
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "pair.h"
@@ -18,17 +17,6 @@ static void *join_thread(pthread_t thread)
     void *result;
     CHECK_EQ(pthread_join(thread, &result), 0);
     return result;
-}
-
-static bool is_asleep(pid_t thread)
-{
-    char path[64], state = 0;
-    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
-    FILE *stat = fopen(path, "r");
-    CHECK(stat);
-    CHECK_EQ(fscanf(stat, "%*d %*s %c", &state), 1);
-    fclose(stat);
-    return state == 'S';
 }
 
 static _Atomic pid_t waiter;

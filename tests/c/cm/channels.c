@@ -2,9 +2,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/epoll.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "case.h"
@@ -117,14 +115,8 @@ static void *read_event(void *unused)
 
 static bool reader_sleeps(void)
 {
-    char path[64], state;
     CHECK(!reader.returned);
-    snprintf(path, sizeof path, "/proc/self/task/%d/stat", reader.tid);
-    FILE *file = fopen(path, "r");
-    CHECK(file);
-    CHECK_EQ(fscanf(file, "%*d %*s %c", &state), 1);
-    fclose(file);
-    return state == 'S';
+    return is_asleep(reader.tid);
 }
 
 static void count_signal(int number)
@@ -196,8 +188,7 @@ CASE(event_that_another_thread_has_polled_outlasts_destroy_id)
     raise_event(reader.channel);
     WAIT_UNTIL(!has_event(reader.channel, 0));
     struct rdma_cm_id *id = raise_event(reader.channel);
-    while (polls < 2)
-        sched_yield();
+    WAIT_UNTIL(polls == 2);
     CHECK_EQ(rdma_destroy_id(id), 0);
     CHECK_EQ(pthread_join(reader.thread, NULL), 0);
 }
@@ -212,11 +203,10 @@ static void *read_again_late(void *unused)
     reader.channel = &copy;
     EXPECT_EVENT(&copy, ADDR_RESOLVED);
     has_read = true;
-    while (!is_closing)
-        sched_yield();
+    WAIT_UNTIL(is_closing);
     /* To the closing thread, this looks like a wait for a core. */
-    for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 500;)
-        continue;
+    double resumes = seconds_now() + 0.002;
+    WAIT_UNTIL(seconds_now() > resumes);
     return read_event(unused);
 }
 

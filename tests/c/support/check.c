@@ -38,3 +38,14 @@ double seconds_now(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec + now.tv_nsec / 1e9;
 }
+
+bool is_asleep(pid_t thread)
+{
+    char path[64], state = 0;
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+    FILE *stat = fopen(path, "r");
+    CHECK(stat);
+    CHECK_EQ(fscanf(stat, "%*d %*s %c", &state), 1);
+    fclose(stat);
+    return state == 'S';
+}

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -52,3 +53,5 @@ _Noreturn void fail_at(const char *file, int line, const char *format, ...)
 void describe_step(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 double seconds_now(void);
+
+bool is_asleep(pid_t thread);

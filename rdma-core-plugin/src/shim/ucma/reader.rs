@@ -25,7 +25,8 @@ impl Reader {
     fn wait_while(&self, is_on_its_way: impl Fn(i32) -> bool) {
         let give_up = Instant::now() + PATIENCE;
         while let reader = self.0.load(Relaxed)
-            && ![NOBODY, this_thread()].contains(&reader)
+            && reader != NOBODY
+            && reader != this_thread()
             && is_on_its_way(reader)
         {
             std::thread::sleep(Duration::from_micros(100));
