@@ -144,7 +144,8 @@ impl CmId {
     }
 
     /// The id of one of this listener's [`CmEventKind::ConnectRequest`]s. Until it is taken, the
-    /// request counts against the backlog.
+    /// request counts against the backlog. It has no events until it is accepted: if the peer
+    /// gives up first, [`accept`](Self::accept) fails.
     pub fn take_request(&self, new: u64) -> Result<Self, Error> {
         self.call(|cm, _| cm.take_request(self.key, new))?;
         Ok(Self {
@@ -246,6 +247,14 @@ impl CmId {
             );
             Ok(())
         })
+    }
+
+    /// The id gets no further events.
+    #[doc(hidden)]
+    pub fn mute(&self) {
+        if let Ok(mut engine) = self.device.driver().lock_quietly() {
+            engine.cm.id(self.key).is_muted = true;
+        }
     }
 
     /// Later events go to `channel`, and so do those that are unread.

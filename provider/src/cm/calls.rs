@@ -101,7 +101,9 @@ impl Cm {
             terms.qkey = UDP_QKEY;
         }
         let comm = self.comm(key)?;
-        Ok(self.manager.accept(comm, terms, data, now)?)
+        self.manager.accept(comm, terms, data, now)?;
+        self.id(key).is_muted = false;
+        Ok(())
     }
 
     pub(super) fn take_request(&mut self, listener: u64, new: u64) -> Result<(), Error> {
@@ -196,14 +198,10 @@ impl Cm {
 
     /// Unread events and requests move too.
     pub(super) fn migrate(&mut self, key: u64, channel: &Arc<EventQueue<CmEvent>>) {
-        let moving = [vec![key], self.offered(key)].concat();
-        let unread = self
-            .id(key)
-            .channel
-            .withdraw(|event| moving.contains(&event.id));
-        moving
-            .iter()
-            .for_each(|&key| self.id(key).channel = channel.clone());
+        let unread = self.id(key).channel.withdraw(|event| event.id == key);
+        for moving in self.offered(key).into_iter().chain([key]) {
+            self.id(moving).channel = channel.clone();
+        }
         unread.into_iter().for_each(|event| channel.push(event));
     }
 

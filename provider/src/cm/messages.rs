@@ -150,6 +150,7 @@ impl Cm {
             *unread += 1;
         }
         let mut id = Id::new(parent.channel.clone(), parent.space, parent.service);
+        id.is_muted = true;
         (id.stage, id.comm, id.type_of_service) = (
             Stage::Offered { listener },
             Some(comm),

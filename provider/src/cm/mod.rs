@@ -107,6 +107,8 @@ enum Stage {
 
 struct Id {
     channel: Arc<EventQueue<CmEvent>>,
+    /// It gets no events: it is a request that is not yet accepted, or it is about to go.
+    is_muted: bool,
     space: PortSpace,
     service: Service,
     stage: Stage,
@@ -136,6 +138,7 @@ impl Id {
     fn new(channel: Arc<EventQueue<CmEvent>>, space: PortSpace, service: Service) -> Self {
         Self {
             channel,
+            is_muted: false,
             space,
             service,
             stage: Stage::Idle,
@@ -189,11 +192,14 @@ impl Cm {
 
     fn raise(&mut self, key: u64, kind: CmEventKind, private_data: Vec<u8>) {
         self.explain(key, kind);
-        self.id(key).channel.push(CmEvent {
-            id: key,
-            kind,
-            private_data,
-        });
+        let id = self.id(key);
+        if !id.is_muted {
+            id.channel.push(CmEvent {
+                id: key,
+                kind,
+                private_data,
+            });
+        }
     }
 
     #[inline]

@@ -2,7 +2,9 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "case.h"
@@ -191,6 +193,59 @@ CASE(event_that_another_thread_has_polled_outlasts_destroy_id)
     WAIT_UNTIL(polls == 2);
     CHECK_EQ(rdma_destroy_id(id), 0);
     CHECK_EQ(pthread_join(reader.thread, NULL), 0);
+}
+
+static _Atomic pid_t destroyer;
+static _Atomic bool is_destroyed;
+
+/* It stays, so that its state can still be read. */
+static void *destroy_and_stay(void *id)
+{
+    destroyer = gettid();
+    CHECK_EQ(rdma_destroy_id(id), 0);
+    is_destroyed = true;
+    for (;;)
+        pause();
+    return NULL;
+}
+
+/* A wait for a lock is another call. */
+static bool is_napping(pid_t thread)
+{
+    char path[64];
+    long call;
+    snprintf(path, sizeof path, "/proc/self/task/%d/syscall", thread);
+    FILE *file = fopen(path, "r");
+    CHECK(file);
+    bool naps = fscanf(file, "%ld", &call) == 1 && call == SYS_clock_nanosleep;
+    fclose(file);
+    return naps;
+}
+
+/* Another thread could poll such an event just before it is taken back. */
+CASE(id_gets_no_new_event_once_destroy_id_has_begun)
+{
+    struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP, wildcard(AF_INET, 0), 3);
+    struct rdma_cm_id *late = new_client(listener);
+    struct rdma_event_channel *channel = listener->channel;
+    CHECK_EQ(connect_with(new_client(listener), NULL, 0), 0);
+    EXPECT_EVENT(channel, CONNECT_REQUEST);
+    /* While this request is unread, rdma_destroy_id waits for this thread. */
+    CHECK_EQ(connect_with(new_client(listener), NULL, 0), 0);
+    WAIT_UNTIL(has_event(channel, 100));
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, destroy_and_stay, listener), 0);
+    WAIT_UNTIL(is_destroyed || (destroyer && is_napping(destroyer)));
+
+    CHECK_EQ(connect_with(late, NULL, 0), 0);
+    usleep(20000);
+    CHECK_EQ(fcntl(channel->fd, F_SETFL, O_NONBLOCK), 0);
+    struct rdma_cm_event *event;
+    for (int requests = 1; rdma_get_cm_event(channel, &event) == 0; requests++) {
+        CHECK_EQ(requests, 1);
+        CHECK_EQ(rdma_ack_cm_event(event), 0);
+    }
+    EXPECT_EVENT(late->channel, REJECTED);
 }
 
 static _Atomic bool has_read, is_closing;

@@ -69,6 +69,7 @@ CASE(accepting_a_client_that_gave_up_is_einval)
     struct rdma_cm_id *server = EXPECT_EVENT(listener->channel, CONNECT_REQUEST).fields.id;
     CHECK_EQ(rdma_destroy_id(client), 0);
     let_messages_arrive();
+    CHECK(!has_event(listener->channel, 0));
     CHECK_FAILS(accept_with(server, NULL, 0), EINVAL);
 }
 

@@ -230,7 +230,12 @@ fn create(table: &mut Table, channel: &Channel, request: &Request) -> Result<()>
 
 fn destroy(channel: &Channel, request: &Request) -> Result<()> {
     let rdma_ucm_destroy_id { response, id, .. } = request.body()?;
-    let key = table::lock().get(channel, id)?.rust.key();
+    request.check_response(response, size_of::<u32>())?;
+    let key = table::lock().get(channel, id).map(|id| {
+        // An event that came after the wait could still be polled, and then taken back.
+        id.rust.mute();
+        id.rust.key()
+    })?;
     channel.wait_before_destroying(key);
     let mut table = table::lock();
     request.respond(response, &table.get(channel, id)?.events_read)?;

@@ -8,14 +8,13 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 use super::table::{self, Id};
 use super::{Channel, encode};
 
-/// `None` if the event was taken back, or is not for the program.
+/// `None` if the event was taken back.
 pub fn claim(channel: &Channel) -> Option<rdma_ucm_event_resp> {
     channel.1.note_this_thread();
     let table = &mut *table::lock();
     let event = channel.0.events().claim(|event| event)?;
     let handle = table.handle(channel, event.id)?;
-    // Before it is accepted, a request's failure shows in the accept.
-    let id = table.get(channel, handle).ok().filter(|id| id.uid != 0)?;
+    let id = table.get(channel, handle).ok()?;
     let mut response = translate(&event, id.service)?;
     (response.id, response.uid) = (handle, id.uid);
     let request = match event.kind {
