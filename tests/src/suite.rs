@@ -7,6 +7,8 @@ use std::sync::RwLock;
 
 use libtest_mimic::{Arguments, Trial};
 
+use crate::perftest;
+
 /// A test shares it, unless it runs alone.
 static CORES: RwLock<()> = RwLock::new(());
 
@@ -18,19 +20,19 @@ pub struct Suite {
 
 impl Suite {
     /// Adds a function under its own name.
-    pub fn add(&mut self, test: impl FnOnce() + Send + 'static) {
+    pub fn add(&mut self, test: impl Fn() + Send + 'static) {
         self.add_named(name_of(&test).to_owned(), test);
     }
 
     /// Adds a function once for each case, as `module::function/case`.
-    pub fn add_each<C: Display + Send + 'static>(
+    pub fn add_each<C: Display + Clone + Send + 'static>(
         &mut self,
         cases: impl IntoIterator<Item = C>,
         test: impl Fn(C) + Copy + Send + 'static,
     ) {
         for case in cases {
             let name = format!("{}/{case}", name_of(&test));
-            self.add_named(name, move || test(case));
+            self.add_named(name, move || test(case.clone()));
         }
     }
 
@@ -60,7 +62,7 @@ impl Suite {
         self.is_adding_alone = false;
     }
 
-    pub fn add_named(&mut self, name: String, test: impl FnOnce() + Send + 'static) {
+    pub fn add_named(&mut self, name: String, test: impl Fn() + Send + 'static) {
         let is_alone = self.is_adding_alone;
         self.trials.push(Trial::test(name, move || {
             // A poisoned lock is held all the same.
@@ -68,7 +70,7 @@ impl Suite {
                 is_alone.then(|| CORES.write()),
                 (!is_alone).then(|| CORES.read()),
             );
-            test();
+            perftest::repeat_if_miscalibrated(test);
             Ok(())
         }));
     }
