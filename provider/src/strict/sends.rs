@@ -23,6 +23,8 @@ struct Request {
     checksum: Option<u32>,
     /// How many requests the QP had taken from its peer by then.
     heard: u64,
+    /// The program has polled a receive of the QP since.
+    may_be_answered: bool,
 }
 
 struct Queue {
@@ -67,6 +69,7 @@ impl Strict {
                 .flatten(),
             sges,
             heard: qp.requests_heard(),
+            may_be_answered: false,
         };
         let queues = &mut lock(&self.sends).0;
         let new = || Queue {
@@ -94,7 +97,7 @@ impl Strict {
             completion.kind,
             CompletionKind::Receive | CompletionKind::ReceiveWriteImmediate
         ) {
-            return;
+            return self.note_receive(qpn);
         }
         if completion.status != Status::Success {
             return self.forget(qpn);
@@ -118,9 +121,9 @@ impl Strict {
         };
         // What the peer has sent since may be its answer, which shows that the buffer was read.
         let heard = engine.qps.get(qpn).map(|qp| qp.requests_heard());
-        let unanswered = requests
-            .iter()
-            .filter(|request| request.checksum.is_some() && Some(request.heard) == heard);
+        let unanswered = requests.iter().filter(|request| {
+            request.checksum.is_some() && !request.may_be_answered && Some(request.heard) == heard
+        });
         for Request {
             id,
             sges,
@@ -140,6 +143,16 @@ impl Strict {
                     sges[0].address
                 )
             });
+        }
+    }
+
+    /// A program cannot tell whether a message came just before its post or just after, so the
+    /// verdict must not depend on that.
+    fn note_receive(&self, qpn: Qpn) {
+        if let Some(queue) = lock(&self.sends).0.get_mut(&qpn) {
+            (queue.requests.iter_mut().rev())
+                .take_while(|request| !request.may_be_answered)
+                .for_each(|request| request.may_be_answered = true);
         }
     }
 

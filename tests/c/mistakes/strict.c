@@ -33,6 +33,45 @@ CASE(strict_buffer_reused_before_its_completion)
     close_pair(&pair);
 }
 
+static void hear_from_the_peer(const struct pair *pair, struct ibv_mr *inbox)
+{
+    struct request message = request_for(pair, IBV_WR_SEND, 0);
+    message.wr.num_sge = 0;
+    post_receive(&pair->requester, inbox, 64, 0);
+    CHECK_EQ(try_post(&pair->responder, message), 0);
+    EXPECT_COMPLETION(pair->responder.send_cq, IBV_WC_SUCCESS);
+}
+
+static void reuse_and_poll(const struct pair *pair)
+{
+    ++*(uint8_t *)pair->source->addr;
+    EXPECT_COMPLETION(pair->requester.send_cq, IBV_WC_SUCCESS);
+}
+
+/* Only the first finding of a kind is printed, so a false one would hide that of wr_id 5. */
+CASE(strict_buffer_may_be_reused_after_an_answer)
+{
+    struct pair pair = connect_pair(defaults);
+    struct ibv_mr *inbox = new_region(pair.requester.pd, FULL_ACCESS);
+    struct request write = request_for(&pair, IBV_WR_RDMA_WRITE, 64);
+
+    describe_step("a message comes after the post");
+    post(&pair, write);
+    hear_from_the_peer(&pair, inbox);
+    reuse_and_poll(&pair);
+
+    describe_step("it came before the post, and is polled after");
+    post(&pair, write);
+    EXPECT_COMPLETION(pair.requester.recv_cq, IBV_WC_SUCCESS);
+    reuse_and_poll(&pair);
+
+    describe_step("it was polled before the post");
+    write.wr.wr_id = 5;
+    post(&pair, write);
+    reuse_and_poll(&pair);
+    EXPLAINS("strict|wr_id 5 at %p changed", pair.source->addr);
+}
+
 CASE(strict_buffer_unmapped_before_its_completion)
 {
     struct pair pair = pair_with_a_write_in_flight();
