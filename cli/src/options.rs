@@ -26,6 +26,12 @@ pub struct NetworkOptions {
 pub struct Options {
     #[command(flatten)]
     network: NetworkOptions,
+    /// The device's name, such as rxe0 or mlx5_0; one for each --netdev [default: rxe-rs]
+    #[arg(long, env = "RXE_RS_NAME", value_name = "NAME")]
+    name: Vec<String>,
+    /// Send runs of packets as one: auto, or off for a NIC that numbers them wrongly [default: auto]
+    #[arg(long, env = "RXE_RS_GSO", value_name = "WHEN")]
+    gso: Option<String>,
     /// How packets move: auto, uring or mmsg [default: auto, which is uring where allowed]
     #[arg(long, env = "RXE_RS_DATAPATH", value_name = "PATH")]
     datapath: Option<String>,
@@ -103,7 +109,8 @@ impl NetworkOptions {
     }
 
     pub fn settings(&self) -> Result<Settings> {
-        settings(&self.variables())
+        // Names in the environment are for the interfaces there, and these commands need none.
+        settings(&[self.variables(), vec![("RXE_RS_NAME", "".into())]].concat())
     }
 }
 
@@ -124,6 +131,8 @@ impl Options {
         let capture = self.capture.as_ref().map(std::path::absolute).transpose()?;
         let capture = Vec::from_iter(capture.map(|path| ("RXE_RS_CAPTURE", path.into())));
         let own = given([
+            ("RXE_RS_NAME", list(&self.name, ",")),
+            ("RXE_RS_GSO", self.gso.clone()),
             ("RXE_RS_DATAPATH", self.datapath.clone()),
             ("RXE_RS_LOCAL_LINK", self.local_link.clone()),
             ("RXE_RS_SOCKET_BUFFER", self.socket_buffer.clone()),

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use rxe_rs_transport::Counter;
 
+use crate::Milestone;
 use crate::engine::{Driver, Engine};
 use crate::faults::Faults;
 use crate::lanes::Lanes;
@@ -11,6 +12,7 @@ use crate::memory::Regions;
 use crate::objects::Census;
 use crate::port_watch::{KnownPort, KnownPorts, Watcher};
 use crate::sharing::Board;
+use crate::status::ObjectCounts;
 use crate::strict::Strict;
 use crate::{
     AsyncEventKind, Call, Context, Error, Gid, Key, Port, PortCounters, Settings, explain, lock,
@@ -24,6 +26,8 @@ use crate::{
 pub struct Device(Arc<Shared>);
 
 struct Shared {
+    name: String,
+    counts: Arc<ObjectCounts>,
     settings: Settings,
     known: Arc<KnownPort>,
     all_known: KnownPorts,
@@ -75,7 +79,11 @@ impl Device {
         let all_known = KnownPorts(ports.collect::<Result<_, Error>>()?);
         explain::configure(settings);
         let faults = Faults::new(settings, &all_known);
-        let open = |known: &Arc<KnownPort>| {
+        if let Some(file) = &settings.milestones {
+            Milestone::record_in(file);
+        }
+        let open = |(index, known): (usize, &Arc<KnownPort>)| {
+            let counts = Arc::<ObjectCounts>::default();
             let regions = Arc::<Mutex<Regions>>::default();
             let engine = |lane| {
                 Engine::new(
@@ -84,10 +92,12 @@ impl Device {
                     &all_known,
                     regions.clone(),
                     faults.clone(),
-                    lane,
+                    (lane == 0).then(|| counts.clone()),
                 )
             };
             Self(Arc::new(Shared {
+                name: settings.device_name(index),
+                counts: counts.clone(),
                 settings: settings.clone(),
                 known: known.clone(),
                 all_known: all_known.clone(),
@@ -99,7 +109,7 @@ impl Device {
                 strict: settings.strict.then(Strict::default),
             }))
         };
-        let devices: Vec<_> = all_known.0.iter().map(open).collect();
+        let devices: Vec<_> = all_known.0.iter().enumerate().map(open).collect();
         let weak = || {
             Vec::from_iter(
                 devices
@@ -113,7 +123,17 @@ impl Device {
 
     /// A set of objects with its own queue of async events.
     pub fn create_context(&self) -> Result<Context, Error> {
+        Milestone::OpenedContext.reach();
         Context::new(self.clone())
+    }
+
+    /// As `ibv_devices` shows it.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub(crate) fn counts(&self) -> &ObjectCounts {
+        &self.0.counts
     }
 
     /// Those that it was opened with.

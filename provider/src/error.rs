@@ -80,6 +80,10 @@ pub enum Error {
         "the way to {destination} does not start at {netdev}: name its interface with --netdev"
     )]
     OtherInterface { destination: IpAddr, netdev: String },
+    #[error(
+        "the next hop, {0}, answers no ARP or neighbour solicitation: check the address, and that its host is up"
+    )]
+    SilentNextHop(IpAddr),
     #[error("{0} is not a multicast group that the QP can join or has joined")]
     Group(Gid),
     #[error("the CM needs /proc")]
@@ -133,6 +137,7 @@ impl Error {
             Self::NotOurAddress(_) => libc::EADDRNOTAVAIL,
             Self::Cm(CmError::ServiceTaken) | Self::WindowsBound => libc::EBUSY,
             Self::Cm(CmError::AlreadyConnected) => libc::EISCONN,
+            Self::SilentNextHop(_) => libc::ETIMEDOUT,
             Self::NoSuchGid(_) => libc::ENODATA,
             Self::TooMany { .. }
             | Self::TooManyProcesses(_)

@@ -13,6 +13,8 @@ pub use crate::explain::{
 };
 pub use crate::faults::Call;
 pub use crate::mad::{MadAddress, MadDelivery, MadError, MadFilter, MadPort, PortCounters};
+pub use crate::milestones::Milestone;
+pub use crate::network::netlink;
 pub use crate::objects::{DeviceMemory, Existence, MemoryWindow, SendBatch, WindowKind, XrcDomain};
 pub use crate::status::{CmIdStatus, LaneStatus, QpStatus};
 pub use crate::system::{Uncancellable, namespace_name, private_directories};

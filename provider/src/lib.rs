@@ -41,6 +41,8 @@ pub mod limits;
 mod link;
 mod mad;
 mod memory;
+mod milestones;
+mod network;
 mod objects;
 mod port;
 mod port_watch;
@@ -71,4 +73,4 @@ pub use rxe_rs_transport::{
     Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote, SendFlags,
     SendRequest, Sge, State, Status,
 };
-pub use settings::{Datapath, LocalLink, LogLevel, Settings};
+pub use settings::{Datapath, Gso, LocalLink, LogLevel, Settings};

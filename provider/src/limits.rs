@@ -20,6 +20,8 @@ pub const MULTICAST_GROUPS: u32 = 256;
 pub const QPS_IN_A_GROUP: u32 = 256;
 pub(crate) const INLINE_NAME: &str = "max_inline_data";
 pub const GIDS: usize = 32;
+/// A work request names a GID by one byte.
+pub const GID_TABLE: std::ops::RangeInclusive<usize> = 32..=256;
 /// An ACK may take 4.096 µs times two to this power, as our process may have to wait for a core.
 pub const ACK_DELAY: u8 = 14;
 

@@ -1,13 +1,15 @@
 //! The device's one port: a network interface, seen as GIDs and an MTU.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::IpAddr;
 
-use pnet_datalink::{self as datalink, NetworkInterface};
 use rxe_rs_packet::{Gid, Mtu};
 use rxe_rs_transport::Path;
 
-use crate::{Error, limits, system};
+use crate::network::interfaces::{self, Interface};
+use crate::network::routes::Route;
+use crate::{Error, limits};
 
 /// It stands where a kernel device on the same interface has ff:fe, and so tells ours apart.
 const GUID_MARK: u64 = 0x4791 << 24;
@@ -21,8 +23,16 @@ pub struct Port {
     pub is_up: bool,
     pub guid: u64,
     pub active_mtu: Mtu,
-    /// IPv4 first and link-local last, so that index 0 reaches the most peers.
+    /// IPv4 first and link-local last, so that index 0 reaches the most peers. After the
+    /// interface's own come those of the VLANs, bonds and bridges above it.
     pub gids: Vec<Gid>,
+    /// Programs read it once, so it stays as it was when the device was opened.
+    #[doc(hidden)]
+    pub gid_table_len: usize,
+    /// The name and index of the interface that has each GID.
+    gid_netdevs: BTreeMap<Gid, (String, u32)>,
+    /// Every address of the host, with the index of its interface.
+    host_addresses: BTreeSet<(Gid, u32)>,
 }
 
 impl Port {
@@ -38,19 +48,15 @@ impl Port {
 
     /// Reads the named interface, or else the one most likely to reach a peer.
     pub fn find(netdev: Option<&str>) -> Result<Self, Error> {
-        let interfaces = datalink::interfaces();
+        let interfaces = interfaces::read()?;
         let named = |name: &str| interfaces.iter().find(|interface| interface.name == name);
-        let usable =
-            |interface: &&NetworkInterface| interface.is_lower_up() && !interface.ips.is_empty();
+        let usable = |interface: &&Interface| interface.has_link && !interface.addresses.is_empty();
         let found = match netdev {
             Some(name) => named(name),
             None => (default_route().and_then(|name| named(&name)).filter(usable)).or_else(|| {
-                let rank = |interface: &&NetworkInterface| {
-                    let routable = interface
-                        .ips
-                        .iter()
-                        .any(|network| !is_link_local(network.ip()));
-                    (!(usable(interface) && routable), interface.is_loopback())
+                let rank = |interface: &&Interface| {
+                    let routable = interface.addresses.iter().any(|&ip| !is_link_local(ip));
+                    (!(usable(interface) && routable), interface.is_loopback)
                 };
                 interfaces.iter().min_by_key(rank)
             }),
@@ -63,37 +69,83 @@ impl Port {
                 .collect(),
         })?;
 
-        Self::read(interface, &interfaces)
+        Ok(Self::read(interface, &interfaces))
     }
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        let interfaces = datalink::interfaces();
-        (0..interfaces.len())
-            .filter_map(move |index| Self::read(&interfaces[index], &interfaces).ok())
+        let interfaces = interfaces::read().unwrap_or_default();
+        (0..interfaces.len()).map(move |index| Self::read(&interfaces[index], &interfaces))
     }
 
-    fn read(interface: &NetworkInterface, interfaces: &[NetworkInterface]) -> Result<Self, Error> {
-        let mut addresses: Vec<IpAddr> = interface.ips.iter().map(|network| network.ip()).collect();
-        addresses.sort_by_key(|&ip| (ip.is_ipv6(), is_link_local(ip)));
-        let [a, b, c, d, e, f] = interface.mac.unwrap_or_default().octets();
+    fn read(interface: &Interface, interfaces: &[Interface]) -> Self {
+        let (mut gids, mut gid_netdevs) = (Vec::new(), BTreeMap::new());
+        for owner in interface.and_uppers(interfaces) {
+            let mut addresses = owner.addresses.clone();
+            addresses.sort_by_key(|&ip| (ip.is_ipv6(), is_link_local(ip)));
+            for gid in addresses.into_iter().map(Gid::from) {
+                gid_netdevs.entry(gid).or_insert_with(|| {
+                    gids.push(gid);
+                    (owner.name.clone(), owner.index)
+                });
+            }
+        }
+        gids.truncate(*limits::GID_TABLE.end());
+        let [a, b, c, d, e, f] = interface.mac;
         // A VLAN or a bridge has the address of another interface, and a GUID must be its own.
         let twins = interfaces
             .iter()
             .filter(|other| other.mac == interface.mac && other.index < interface.index);
         let a = a ^ 2 ^ (twins.count() as u8) << 2;
-        let mtu = Mtu::fitting(system::interface_mtu(&interface.name)?);
-        Ok(Self {
+        let mtu = Mtu::fitting(interface.mtu);
+        Self {
             netdev: interface.name.clone(),
             ifindex: interface.index,
-            is_up: interface.is_lower_up() && mtu.is_some(),
+            is_up: interface.has_link && mtu.is_some(),
             guid: u64::from_be_bytes([a, b, c, 0, 0, d, e, f]) | GUID_MARK,
             active_mtu: mtu.unwrap_or(Mtu::M256),
-            gids: addresses
-                .into_iter()
-                .take(limits::GIDS)
-                .map(Gid::from)
+            // The table has room for as many addresses again.
+            gid_table_len: (2 * gids.len())
+                .clamp(*limits::GID_TABLE.start(), *limits::GID_TABLE.end()),
+            gids,
+            gid_netdevs,
+            host_addresses: (interfaces.iter())
+                .flat_map(|it| it.addresses.iter().map(|&ip| (ip.into(), it.index)))
                 .collect(),
-        })
+        }
+    }
+
+    /// The name and index of the interface that has the GID.
+    #[doc(hidden)]
+    pub fn gid_netdev(&self, index: usize) -> Option<(&str, u32)> {
+        self.netdev_of(*self.gids.get(index)?)
+    }
+
+    pub(crate) fn netdev_of(&self, gid: Gid) -> Option<(&str, u32)> {
+        let (name, ifindex) = self.gid_netdevs.get(&gid)?;
+        Some((name, *ifindex))
+    }
+
+    /// Whether the address is this host's, on whichever interface.
+    pub(crate) fn is_on_this_host(&self, gid: Gid) -> bool {
+        let mut owners = self.host_addresses.range((gid, 0)..=(gid, u32::MAX));
+        owners.next().is_some() || gid.ip().is_loopback()
+    }
+
+    pub(crate) fn interface_has(&self, ifindex: u32, gid: Gid) -> bool {
+        self.host_addresses.contains(&(gid, ifindex))
+    }
+
+    /// The route that a packet on this path takes: by its source's interface, unless it stays here.
+    pub(crate) fn route_of(&self, path: &Path) -> std::io::Result<Route> {
+        let ifindex = self.egress(path).unwrap_or(0);
+        Route::find(Some(path.source.ip()), path.destination.ip(), ifindex)
+    }
+
+    /// The interface that a packet must leave by. `None` if it is for this host.
+    pub(crate) fn egress(&self, path: &Path) -> Option<u32> {
+        let is_scoped = is_link_local(path.source.ip()) || is_link_local(path.destination.ip());
+        let ifindex = self.netdev_of(path.source).map_or(self.ifindex, |it| it.1);
+        (is_scoped || !self.is_on_this_host(path.destination)).then_some(ifindex)
     }
 
     /// The codes of the logical and the physical state.
@@ -137,6 +189,8 @@ impl Port {
             };
         };
         new.gids = keeping_places(&self.gids, &new.gids);
+        new.gid_table_len = self.gid_table_len;
+        new.gids.truncate(new.gid_table_len);
         new
     }
 

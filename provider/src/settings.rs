@@ -11,6 +11,8 @@ use crate::limits::Limits;
 use crate::{Error, FaultSpec};
 
 const MOST_DEVICES: usize = 16;
+const NAME_SYNTAX: &str = "a different name for each --netdev, of up to 19 letters, digits, \
+    '_', '-' and '.', that starts with a letter or a digit";
 
 /// The system calls that move packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,6 +34,16 @@ pub enum LocalLink {
     Udp,
 }
 
+/// Whether runs of packets go to the kernel as one, for it or the NIC to cut up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Gso {
+    /// Until the kernel refuses such a batch and takes its packets one by one.
+    #[default]
+    Auto,
+    Off,
+}
+
 /// Which explanations are printed to stderr.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -50,7 +62,10 @@ pub enum LogLevel {
 pub struct Settings {
     /// An interface for each device. With none, there is one on that of the default route.
     pub netdevs: Vec<String>,
+    /// A name for each device. With none they are `rxe-rs`, `rxe-rs1` and so on.
+    pub names: Vec<String>,
     pub datapath: Datapath,
+    pub gso: Gso,
     pub local_link: LocalLink,
     pub udp_port: u16,
     /// Bytes to ask for in each socket buffer. The kernel caps it at `rmem_max` and `wmem_max`.
@@ -62,6 +77,7 @@ pub struct Settings {
     /// Reports what works here and may break on hardware.
     pub strict: bool,
     pub(crate) findings: Option<PathBuf>,
+    pub(crate) milestones: Option<PathBuf>,
     pub limits: Limits,
     /// A pcapng file to append every packet to.
     pub capture: Option<PathBuf>,
@@ -77,6 +93,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             netdevs: Vec::new(),
+            names: Vec::new(),
+            gso: Gso::Auto,
+            milestones: None,
             discoverable: false,
             datapath: Datapath::Auto,
             local_link: LocalLink::SharedMemory,
@@ -96,6 +115,14 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub(crate) fn device_name(&self, index: usize) -> String {
+        match (self.names.get(index), index) {
+            (Some(name), _) => name.clone(),
+            (None, 0) => "rxe-rs".into(),
+            (None, _) => format!("rxe-rs{index}"),
+        }
+    }
+
     /// Reads the `RXE_RS_*` variables. An empty one counts as unset.
     pub fn from_env() -> Result<Self, Error> {
         Self::from_variables(|name| env::var_os(name))
@@ -117,6 +144,11 @@ impl Settings {
             "udp" => Some(LocalLink::Udp),
             _ => None,
         };
+        let gso = |text: &str| match text {
+            "auto" => Some(Gso::Auto),
+            "off" => Some(Gso::Off),
+            _ => None,
+        };
         let port = |text: &str| number(text).map(NonZeroU16::get);
         let buffer = |text: &str| number(text).filter(|bytes| (1 << 16..=1 << 30).contains(bytes));
         let exponent = |text: &str| number(text).filter(|exponent| (8..=31).contains(exponent));
@@ -127,10 +159,19 @@ impl Settings {
                 log_levels,
             )?
             .unwrap_or_default();
+        let netdevs = variables
+            .read("RXE_RS_NETDEV", "up to 16 different interfaces", names)?
+            .unwrap_or_default();
+        let device_names = |list: &str| names(list).filter(|all| are_device_names(all, &netdevs));
         Ok(Self {
-            netdevs: variables
-                .read("RXE_RS_NETDEV", "up to 16 different interfaces", interfaces)?
+            names: variables
+                .read("RXE_RS_NAME", NAME_SYNTAX, device_names)?
                 .unwrap_or_default(),
+            netdevs,
+            gso: variables
+                .read("RXE_RS_GSO", "auto or off", gso)?
+                .unwrap_or(defaults.gso),
+            milestones: variables.raw("RXE_RS_MILESTONES").map(PathBuf::from),
             discoverable: variables
                 .read("RXE_RS_DISCOVERABLE", "1 or 0", switch)?
                 .unwrap_or_default(),
@@ -180,7 +221,16 @@ impl Settings {
     }
 }
 
-fn interfaces(list: &str) -> Option<Vec<String>> {
+/// A name becomes a file's, and libibumad keeps only 19 bytes of it.
+fn are_device_names(names: &[String], netdevs: &[String]) -> bool {
+    let is_valid = |name: &String| {
+        let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter);
+        name.len() <= 19 && name.starts_with(char::is_alphanumeric) && name.chars().all(is_allowed)
+    };
+    names.len() == netdevs.len().max(1) && names.iter().all(is_valid)
+}
+
+fn names(list: &str) -> Option<Vec<String>> {
     let names: Vec<_> = list.split(',').map(|name| name.trim().to_owned()).collect();
     let different = BTreeSet::from_iter(&names).len();
     (different == names.len() && different <= MOST_DEVICES).then_some(names)

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek};
 use std::net::{IpAddr, SocketAddr};
 
+use std::sync::atomic::AtomicU64;
+
 use rustix::fs::MemfdFlags;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +18,8 @@ use crate::{Error, sharing};
 pub struct LaneStatus {
     pub netdev: String,
     pub counters: BTreeMap<String, u64>,
+    /// How many of each of `pd`, `cq`, `mr` and `srq` the device has. Only its first lane says.
+    pub objects: BTreeMap<String, u64>,
     pub qps: Vec<QpStatus>,
     pub cm_ids: Vec<CmIdStatus>,
 }
@@ -30,6 +34,8 @@ pub struct QpStatus {
     pub peer: Option<IpAddr>,
     pub peer_qpn: Option<u32>,
     pub mtu: usize,
+    pub sq_psn: u32,
+    pub rq_psn: u32,
     /// The requests that have not completed.
     pub sends: usize,
     pub receives: usize,
@@ -39,9 +45,17 @@ pub struct QpStatus {
 #[serde(default)]
 pub struct CmIdStatus {
     pub id: u64,
+    /// An `rdma_port_space`.
+    pub port_space: u32,
     pub state: String,
     pub local: Option<SocketAddr>,
     pub peer: Option<SocketAddr>,
+}
+
+#[derive(Default)]
+pub(crate) struct ObjectCounts {
+    pub pds: AtomicU64,
+    pub cqs: AtomicU64,
 }
 
 impl LaneStatus {

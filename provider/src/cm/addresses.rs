@@ -1,17 +1,19 @@
 //! Binding ids to addresses and ports, and finding the path to a peer.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use rxe_rs_packet::{Gid, UDP_PORT};
+use rxe_rs_packet::Gid;
 use rxe_rs_transport::Path;
 use rxe_rs_transport::cm::{CmError, ServiceRange};
 
 use super::{Cm, CmEventKind, HOP_LIMIT, Stage};
-use crate::port::is_link_local;
+use crate::network::routes::Route;
 use crate::sharing::{Claim, Member, Ports};
-use crate::{Error, Kind, Port, Weight, explain, limits, link, system};
+use crate::{Error, Kind, Port, Weight, explain, limits, system};
 
 /// Linux's default range.
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32_768..=60_999;
@@ -38,6 +40,20 @@ impl Port {
                 .first()
                 .copied()
                 .filter(|_| ip.to_canonical().is_loopback())
+        }
+    }
+
+    /// The address of ours that the routes choose. `None` if they lead only by other interfaces.
+    fn source_for(&self, destination: IpAddr) -> Result<Option<IpAddr>, Error> {
+        let is_ours = |route: &Route| route.source.is_some_and(|source| self.has(source));
+        let best = Route::find(None, destination, 0);
+        let own_interfaces = (0..self.gids.len()).filter_map(|index| self.gid_netdev(index));
+        let others = BTreeSet::from_iter(own_interfaces.map(|(_, ifindex)| ifindex)).into_iter();
+        let others = others.filter_map(|ifindex| Route::find(None, destination, ifindex).ok());
+        let found = best.iter().copied().chain(others).find(is_ours);
+        match found {
+            Some(route) => Ok(route.source),
+            None => Ok(best.map(|_| None)?),
         }
     }
 
@@ -75,10 +91,7 @@ impl Port {
                 .map(|gid| gid.ip())
                 .find(|ip| ip.is_ipv4() == group.is_ipv4())
                 .ok_or_else(elsewhere)?,
-            (None, IpAddr::V6(ip)) if is_link_local(destination) => {
-                link::route_source(SocketAddrV6::new(ip, UDP_PORT, 0, self.ifindex).into())?
-            }
-            (None, _) => link::route_source(SocketAddr::new(destination, UDP_PORT))?,
+            (None, _) => self.source_for(destination)?.ok_or_else(elsewhere)?,
         };
         if source.is_ipv4() != destination.is_ipv4() {
             return Err(Error::MixedFamilies);
@@ -166,7 +179,9 @@ impl Cm {
         key: u64,
         source: Option<SocketAddr>,
         mut peer: SocketAddr,
+        timeout: Option<Duration>,
         member: &mut Member,
+        now: Instant,
     ) -> Result<(), Error> {
         if self.id(key).stage == Stage::Idle {
             self.bind(
@@ -190,30 +205,64 @@ impl Cm {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        let route = |port: Arc<Port>| port.route(Some(local.ip()), peer.ip());
+        let route = |port: Arc<Port>| {
+            let (ip, path) = port.route(Some(local.ip()), peer.ip())?;
+            let is_remote = !port.is_on_this_host(path.destination) && !peer.ip().is_multicast();
+            let route = is_remote.then(|| port.route_of(&path)).transpose()?;
+            Ok((ip, path, route))
+        };
+        // The device whose address the routes prefer is asked first.
+        let preferred = Route::find(None, peer.ip().to_canonical(), 0).ok();
+        let preferred = preferred.and_then(|route| route.source);
+        let first = ports.best_for(preferred.unwrap_or(peer.ip().to_canonical()));
         let any_route = |error| ports.iter().find_map(|port| route(port).ok()).ok_or(error);
-        match route(ports.best_for(peer.ip().to_canonical())).or_else(any_route) {
-            Ok((ip, path)) => {
+        match route(first).or_else(any_route) {
+            Ok((ip, path, route)) => {
                 local.set_ip(if local.is_ipv6() {
                     Ipv6Addr::from(Gid::from(ip).0).into()
                 } else {
                     ip
                 });
-                (id.route.local, id.route.peer, id.route.path) =
-                    (Some(local), Some(peer), Some(path));
-                self.enter(key, Stage::AddressResolved);
-                self.raise(key, CmEventKind::AddressResolved, Vec::new());
+                self.id(key).stage = Stage::Resolving(local, peer, path);
+                let hop = route.and_then(|route| route.next_hop(path.destination.ip()));
+                let waits = |(hop, timeout)| self.neighbours.wait_for(hop, key, timeout, now);
+                if !hop.zip(timeout).is_some_and(waits) {
+                    self.end_resolving(key, Ok(()));
+                }
             }
-            Err(error) => {
-                explain(
-                    Weight::Mistake,
-                    Kind::new("address", error.variety()),
-                    || format!("CM id {key}: RDMA_CM_EVENT_ADDR_ERROR for {peer}: {error}"),
-                );
-                self.raise(key, CmEventKind::AddressError(error.errno()), Vec::new());
-            }
+            Err(error) => self.fail_resolving(key, peer, &error),
         }
         Ok(())
+    }
+
+    pub(super) fn finish_resolving(&mut self, now: Instant) {
+        for (key, silent_hop) in self.neighbours.take_outcomes(now) {
+            let outcome = silent_hop.map_or(Ok(()), |hop| Err(Error::SilentNextHop(hop.address)));
+            self.end_resolving(key, outcome);
+        }
+    }
+
+    /// The id may have been destroyed while it waited.
+    fn end_resolving(&mut self, key: u64, outcome: Result<(), Error>) {
+        let Some(id) = self.ids.get_mut(&key) else {
+            return;
+        };
+        let Stage::Resolving(local, peer, path) = id.stage else {
+            return;
+        };
+        if let Err(error) = outcome {
+            id.stage = Stage::Bound;
+            return self.fail_resolving(key, peer, &error);
+        }
+        (id.route.local, id.route.peer, id.route.path) = (Some(local), Some(peer), Some(path));
+        self.enter(key, Stage::AddressResolved);
+        self.raise(key, CmEventKind::AddressResolved, Vec::new());
+    }
+
+    fn fail_resolving(&mut self, key: u64, peer: SocketAddr, error: &Error) {
+        let text = || format!("CM id {key}: RDMA_CM_EVENT_ADDR_ERROR for {peer}: {error}");
+        explain(Weight::Mistake, Kind::new("address", error.variety()), text);
+        self.raise(key, CmEventKind::AddressError(error.errno()), Vec::new());
     }
 
     pub(super) fn resolve_route(&mut self, key: u64) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rxe_rs_packet::Service;
 use rxe_rs_packet::mad::cm::reason;
@@ -106,13 +106,31 @@ impl CmId {
         self.call_joined(|cm, member, _| cm.bind(self.key, address, member))
     }
 
-    /// Binds the id first, if need be. The outcome is an event.
+    /// Binds the id first, if need be. The outcome is an event, which is there at once: only the
+    /// host's routes are asked.
     pub fn resolve_address(
         &self,
         source: Option<SocketAddr>,
         peer: SocketAddr,
     ) -> Result<(), Error> {
-        self.call_joined(|cm, member, _| cm.resolve_address(self.key, source, peer, member))
+        self.call_joined(|cm, member, now| {
+            cm.resolve_address(self.key, source, peer, None, member, now)
+        })
+    }
+
+    /// As `rdma_resolve_addr` does, this also waits for the peer, or the router before it, to
+    /// answer ARP or neighbour discovery. The event comes within `timeout`.
+    pub fn resolve_address_within(
+        &self,
+        source: Option<SocketAddr>,
+        peer: SocketAddr,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        // A longer one could overflow the clock.
+        let timeout = Some(timeout.min(Duration::from_millis(u32::MAX.into())));
+        self.call_joined(|cm, member, now| {
+            cm.resolve_address(self.key, source, peer, timeout, member, now)
+        })
     }
 
     /// Call it once the address is resolved. The outcome is an event.

@@ -178,6 +178,7 @@ impl Cm {
                     self.trace_phase(comm, phase);
                     if phase == Phase::Established {
                         self.start_watching(comm, now);
+                        crate::Milestone::SentPacket.reach();
                     }
                 }
             }

@@ -5,6 +5,7 @@ mod api;
 mod calls;
 mod event;
 mod messages;
+mod neighbours;
 mod trace;
 mod watch;
 
@@ -19,6 +20,7 @@ use rxe_rs_packet::{Mtu, Psn, Service};
 use rxe_rs_transport::Path;
 use rxe_rs_transport::cm::{CommId, Config, Fresh, Listeners, Manager};
 
+use self::neighbours::Neighbours;
 use self::watch::Watch;
 use crate::port_watch::KnownPorts;
 use crate::sharing::{Claim, Slot};
@@ -92,6 +94,8 @@ pub struct CmRoute {
 enum Stage {
     Idle,
     Bound,
+    /// It waits for its next hop, which will give it these two ends and this path.
+    Resolving(SocketAddr, SocketAddr, Path),
     AddressResolved,
     RouteResolved,
     Listening {
@@ -132,6 +136,7 @@ pub(crate) struct Cm {
     services: Listeners<u64>,
     outgoing: VecDeque<(Path, Mad)>,
     watch: Watch,
+    neighbours: Neighbours,
 }
 
 impl Id {
@@ -170,6 +175,7 @@ impl Cm {
             services: Listeners::default(),
             outgoing: VecDeque::new(),
             watch: Watch::default(),
+            neighbours: Neighbours::default(),
         }
     }
 
@@ -220,12 +226,14 @@ impl Cm {
         self.manager
             .deadline()
             .into_iter()
+            .chain(self.neighbours.deadline())
             .chain(self.watch.deadline)
             .chain(self.watch.again.front().map(|(at, _)| *at))
             .min()
     }
 
     pub fn handle_timers(&mut self, now: Instant) {
+        self.finish_resolving(now);
         self.probe_neighbours_again(now);
         self.manager.handle_timers(now);
         self.take_outputs(now);

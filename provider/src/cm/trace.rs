@@ -38,9 +38,11 @@ impl Cm {
     pub fn status(&self) -> Vec<CmIdStatus> {
         let mut all = Vec::from_iter(self.ids.iter().map(|(&key, id)| CmIdStatus {
             id: key,
+            port_space: id.space as u32,
             state: match (id.stage, id.comm.and_then(|comm| self.manager.get(comm))) {
                 (_, Some(connection)) => format!("{:?}", connection.phase),
                 (Stage::Listening { .. }, _) => "Listening".into(),
+                (Stage::Resolving(..), _) => "Resolving".into(),
                 (stage, _) => format!("{stage:?}"),
             },
             local: id.route.local,
@@ -54,6 +56,7 @@ impl Cm {
         if self.is_traced {
             let what = match self.ids[&key].stage {
                 Stage::Listening { backlog, .. } => format!("Listening (backlog {backlog})"),
+                Stage::Resolving(..) => "Resolving".into(),
                 stage => format!("{stage:?}"),
             };
             self.trace(

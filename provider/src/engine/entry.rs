@@ -43,6 +43,8 @@ impl Entry {
             peer: self.peer.map(Gid::ip),
             peer_qpn: self.peer.map(|_| attributes.dest_qp.get()),
             mtu: attributes.mtu.bytes(),
+            sq_psn: attributes.send_psn.get(),
+            rq_psn: attributes.receive_psn.get(),
             sends,
             receives,
         }

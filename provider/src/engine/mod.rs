@@ -37,6 +37,7 @@ use crate::mad::{Agents, Node};
 use crate::memory::Regions;
 use crate::port_watch::{KnownPort, KnownPorts};
 use crate::sharing::{Board, Member, OwnRow, Slot};
+use crate::status::ObjectCounts;
 use crate::system::Private;
 use crate::{AsyncEventKind, Error, Port, Settings};
 pub(crate) use completions::Completions;
@@ -77,11 +78,11 @@ impl Engine {
         all: &KnownPorts,
         regions: Arc<Mutex<Regions>>,
         faults: Option<Arc<Faults>>,
-        lane: usize,
+        counts: Option<Arc<ObjectCounts>>,
     ) -> Self {
         Self {
             qps: Qps::default(),
-            resources: Resources::new(settings, regions),
+            resources: Resources::new(settings, regions).with_counts(counts.clone()),
             cm: Cm::new(settings, all.clone()),
             agents: Agents::new(Node {
                 known: own.clone(),
@@ -91,7 +92,7 @@ impl Engine {
             xrc: Xrc::default(),
             network: None,
             faults,
-            is_first_lane: lane == 0,
+            is_first_lane: counts.is_some(),
             is_local: false,
             socket_rest: 0,
         }
@@ -179,6 +180,7 @@ impl Engine {
         {
             network.link.serve_datagrams()?;
         }
+        crate::Milestone::MadeQp.reach();
         let qpn = self.qps.create(spec, owner);
         self.faults
             .iter()

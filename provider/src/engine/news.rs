@@ -1,14 +1,15 @@
 //! What an engine does with word from the other processes on its port.
 
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rxe_rs_transport::Counter;
 
 use super::Engine;
 use super::ingress::{Ingress, Way};
-use crate::LaneStatus;
 use crate::link::Inlets;
 use crate::sharing::{MAX_MESSAGE_LEN, Tidings};
+use crate::{LaneStatus, lock};
 
 /// In one turn.
 const MOST_TIDINGS: usize = 256;
@@ -62,7 +63,19 @@ impl Ingress<'_> {
 
     fn status(&self) -> LaneStatus {
         let counts = Counter::NAMES.iter().zip(self.resources.counters);
+        let objects = self.resources.counts.iter().flat_map(|counts| {
+            [
+                ("pd", counts.pds.load(Relaxed)),
+                ("cq", counts.cqs.load(Relaxed)),
+                (
+                    "mr",
+                    lock(&self.resources.regions.table).region_count() as u64,
+                ),
+                ("srq", self.resources.srqs.len() as u64),
+            ]
+        });
         LaneStatus {
+            objects: objects.map(|(name, count)| (name.into(), count)).collect(),
             netdev: self.agents.port().netdev.clone(),
             counters: counts.map(|(&name, count)| (name.into(), count)).collect(),
             qps: self.qps.status(),

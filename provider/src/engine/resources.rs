@@ -17,7 +17,8 @@ use super::tap::Tap;
 use crate::link::{Outbox, Outlets};
 use crate::memory::{RegionCache, Regions};
 use crate::sharing::Slot;
-use crate::{AsyncEvent, AsyncEventKind, EventQueue, Settings};
+use crate::status::ObjectCounts;
+use crate::{AsyncEvent, AsyncEventKind, EventQueue, Milestone, Settings};
 
 /// Where an object's async events go.
 #[derive(Clone, Debug)]
@@ -108,6 +109,8 @@ pub(crate) struct Resources {
     pub(super) tap: Option<Box<Tap>>,
     /// How many completions there have been.
     pub(super) completed: u64,
+    /// The device's, in its first lane.
+    pub(super) counts: Option<Arc<ObjectCounts>>,
 }
 
 impl Resources {
@@ -132,7 +135,12 @@ impl Resources {
             running: Qpn::default(),
             tap: None,
             completed: 0,
+            counts: None,
         }
+    }
+
+    pub fn with_counts(self, counts: Option<Arc<ObjectCounts>>) -> Self {
+        Self { counts, ..self }
     }
 
     /// Peers are taken to have been granted the socket buffer that we were.
@@ -282,6 +290,7 @@ impl Host for Resources {
         headers: &Headers,
         fill: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
+        Milestone::SentPacket.reach();
         let mut path = *path;
         if headers.opcode().service.is_reliable() {
             path.traffic_class = path.traffic_class & !cnp::ECN_BITS | cnp::ECN_CAPABLE;

@@ -25,7 +25,7 @@ use crate::{Datapath, Error, Settings};
 pub(crate) use local::{Inlets, Outlets, PathBytes};
 pub(crate) use outbox::Outbox;
 pub(crate) use prober::Prober;
-pub(crate) use sockets::{Scope, Senders, bind_receiver, join_group, route_source};
+pub(crate) use sockets::{Scope, Senders, bind_receiver, join_group};
 
 /// How many datagrams one call receives. Each may be a whole GRO batch.
 const BUFFERS: usize = 16;

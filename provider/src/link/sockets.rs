@@ -210,14 +210,3 @@ pub(crate) fn join_group(group: IpAddr, ifindex: u32) -> io::Result<Private<Sock
     }
     Ok(socket)
 }
-
-/// The address that the kernel would send from. Nothing is sent.
-pub(crate) fn route_source(destination: SocketAddr) -> io::Result<IpAddr> {
-    let socket = open_for(destination.ip())?;
-    rustix::net::connect(&*socket, &destination)?;
-    Ok(socket
-        .local_addr()?
-        .as_socket()
-        .ok_or(io::ErrorKind::AddrNotAvailable)?
-        .ip())
-}

@@ -12,7 +12,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::performance;
 use crate::port_watch::KnownPort;
 use crate::sharing::Board;
-use crate::{Device, Port, limits};
+use crate::{Device, Port};
 
 pub(crate) struct Node {
     pub known: Arc<KnownPort>,
@@ -130,7 +130,7 @@ fn port_info(port: &Port) -> PortInfo {
         lanes_and_init_type: halves(ONE_LANE, 0),
         init_reply_and_largest_mtu: Mtu::M4096 as u8,
         lanes_in_use_and_filters: halves(ONE_LANE, 0),
-        guids: limits::GIDS as u8,
+        guids: port.gid_table_len.try_into().unwrap_or(u8::MAX),
         ..FromZeros::new_zeroed()
     }
 }

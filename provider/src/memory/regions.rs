@@ -77,10 +77,14 @@ impl Region {
 }
 
 impl Regions {
+    pub fn region_count(&self) -> usize {
+        self.entries.len() - self.windows
+    }
+
     /// # Safety
     /// Until it is removed, whatever is mapped in the region must be the device's to use.
     pub unsafe fn insert(&mut self, region: Region) -> Result<Key, Error> {
-        limits::check_room("MRs", self.entries.len() - self.windows, limits::MRS)?;
+        limits::check_room("MRs", self.region_count(), limits::MRS)?;
         Ok(self.add(region, Role::Region { windows: 0 }))
     }
 

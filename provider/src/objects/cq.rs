@@ -52,6 +52,7 @@ impl Context {
         completions.resize(entries, self.device().settings().limits.cq_entries)?;
         let cqs = &mut self.device().census()?.cqs;
         limits::check_room("CQs", cqs.len(), limits::CQS)?;
+        self.device().counts().cqs.fetch_add(1, Relaxed);
         let id = CqId(cqs.insert(()));
         Ok(CompletionQueue(Arc::new(Cq {
             context: self.clone(),
@@ -167,6 +168,7 @@ impl Drop for Cq {
         }
         if let Ok(mut census) = device.census() {
             census.cqs.remove(self.id.0);
+            device.counts().cqs.fetch_sub(1, Relaxed);
             let Completions { owner, channel, .. } = &*self.completions;
             owner.withdraw(|kind| kind == AsyncEventKind::CqOverrun);
             if let Some(channel) = channel {

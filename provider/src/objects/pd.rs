@@ -1,6 +1,7 @@
 //! Protection domains.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rxe_rs_transport::Domain;
 
@@ -22,6 +23,7 @@ impl Context {
     pub fn alloc_pd(&self) -> Result<ProtectionDomain, Error> {
         let domains = &mut self.device().census()?.domains;
         limits::check_room("PDs", domains.len(), limits::PDS)?;
+        self.device().counts().pds.fetch_add(1, Relaxed);
         Ok(ProtectionDomain(Arc::new(Pd {
             context: self.clone(),
             number: domains.insert(()) as u32,
@@ -84,6 +86,7 @@ impl Drop for Pd {
             drop(engine);
             if let Ok(mut census) = self.device().census() {
                 census.domains.remove(self.number as usize);
+                self.device().counts().pds.fetch_sub(1, Relaxed);
             }
         }
     }

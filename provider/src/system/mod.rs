@@ -13,7 +13,7 @@ pub use directory::{namespace_name, private_directories};
 pub(crate) use file_lock::{find_lock, set_lock};
 pub(crate) use fork::{Private, generation};
 pub(crate) use shared::SharedMemory;
-pub(crate) use socket::{attach_steering, enable_option, interface_mtu, set_option};
+pub(crate) use socket::{attach_steering, enable_option, set_option};
 pub use thread::Uncancellable;
 pub(crate) use thread::spawn;
 

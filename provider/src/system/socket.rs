@@ -1,8 +1,8 @@
-//! Socket options and interface requests.
+//! Socket options.
 
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::{io, mem, ptr};
+use std::{io, ptr};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
@@ -23,25 +23,6 @@ pub(super) fn namespace_cookie() -> Option<u64> {
     let result =
         unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, value, &mut len) };
     (result == 0).then_some(cookie)
-}
-
-/// sysfs cannot tell, as it may show another network namespace.
-pub(crate) fn interface_mtu(name: &str) -> io::Result<usize> {
-    let socket = any_socket()?;
-    // SAFETY: zeroes are a valid `ifreq`, the name keeps its terminator, and the call sets the MTU.
-    unsafe {
-        let mut request: libc::ifreq = mem::zeroed();
-        for (to, from) in request.ifr_name[..libc::IFNAMSIZ - 1]
-            .iter_mut()
-            .zip(name.bytes())
-        {
-            *to = from as _;
-        }
-        match libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFMTU, &raw mut request) {
-            0 => Ok(request.ifr_ifru.ifru_mtu as usize),
-            _ => Err(io::Error::last_os_error()),
-        }
-    }
 }
 
 pub(crate) fn enable_option(socket: &impl AsRawFd, level: c_int, name: c_int) -> io::Result<()> {
