@@ -6,10 +6,11 @@ mod environment;
 mod fault_file;
 mod options;
 mod plugin;
+mod preload;
 mod run;
 mod stats;
+mod traffic;
 
-use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -32,13 +33,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a program with the rxe-rs device
-    Run {
-        #[command(flatten)]
-        options: Options,
-        /// The program and its arguments
-        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
-        program: Vec<OsString>,
-    },
+    Run(run::Arguments),
     /// Print the exports that give the device to every program of a shell
     Env {
         #[command(flatten)]
@@ -85,7 +80,7 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run { options, program } => return run::run(&options, &program),
+        Command::Run(arguments) => return run::run(&arguments),
         Command::Doctor(arguments) => return doctor::examine(&arguments),
         Command::ListDevices => doctor::list_devices()?,
         Command::Completions { shell } => {
