@@ -1,7 +1,8 @@
 //! A host of the tests' own: a network namespace with a private `/tmp`, `/run` and `/dev/shm`.
 
-use std::fs;
-use std::path::PathBuf;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::build::built;
@@ -98,6 +99,14 @@ impl Host {
     /// The name by which the tests reach one of this host's files.
     pub fn file(&self, path: &str) -> PathBuf {
         format!("/proc/{}/root{path}", self.id()).into()
+    }
+
+    /// Copies a file of the checkout's `tests` into `/tmp`, where every user can read it.
+    pub fn receive(&self, source: &str) {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(source);
+        let copy = self.file("/tmp").join(source.file_name().expect("a file"));
+        fs::copy(source, &copy).expect("the file can be copied");
+        fs::set_permissions(copy, Permissions::from_mode(0o644)).expect("the copy is ours");
     }
 
     /// What `ip link` takes after `netns`.

@@ -1,7 +1,9 @@
 //! The software under a program: which datapath, and which rdma-core.
 
+use std::fmt;
 use std::path::PathBuf;
-use std::{env, fmt};
+
+use crate::tools;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Datapath {
@@ -50,22 +52,14 @@ impl RdmaCore {
             Self::Newest => 65,
             Self::Older(release) => release,
         };
-        let tools = env::var_os("TEST_TOOLS").unwrap_or("/opt/rxe-rs-tests".into());
-        let prefix = PathBuf::from(tools).join(format!("rdma-core-{release}"));
-        // Otherwise the search paths would quietly lead to the distribution's.
-        let installed = prefix.join("lib/libibverbs.so.1").exists();
-        assert!(installed, "{} has no rdma-core", prefix.display());
-        prefix
+        tools::installed(&format!("rdma-core-{release}"), "lib/libibverbs.so.1")
     }
 
     /// Makes `line` find this release's tools and libraries first.
     pub fn select(self, line: &str) -> String {
         match self {
             Self::Distribution => line.to_owned(),
-            _ => format!(
-                "env PATH={0}/bin:$PATH LD_LIBRARY_PATH={0}/lib {line}",
-                self.prefix().display()
-            ),
+            _ => tools::select(&self.prefix(), line),
         }
     }
 }

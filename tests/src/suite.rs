@@ -8,6 +8,7 @@ use std::sync::RwLock;
 use libtest_mimic::{Arguments, Trial};
 
 use crate::perftest;
+use crate::scope::Scope;
 
 /// A test shares it, unless it runs alone.
 static CORES: RwLock<()> = RwLock::new(());
@@ -75,6 +76,15 @@ impl Suite {
         }));
     }
 
+    /// A test whose name has one of these parts is for `tests/wide`, and any other for `tests/run`.
+    pub fn keep_chosen_half(&mut self, wide: &[&str]) {
+        if let Some(scope) = Scope::chosen() {
+            let is_wide = |trial: &Trial| wide.iter().any(|part| trial.name().contains(part));
+            self.trials
+                .retain(|trial| is_wide(trial) == (scope == Scope::Wide));
+        }
+    }
+
     pub fn run(self) -> ExitCode {
         let mut arguments = Arguments::from_args();
         // One more than there are cores, as some tests wait for timeouts.
@@ -82,7 +92,7 @@ impl Suite {
         arguments.test_threads.get_or_insert(cores + 1);
         let conclusion = libtest_mimic::run(&arguments, self.trials);
         if !arguments.list && conclusion.num_passed + conclusion.num_failed == 0 {
-            eprintln!("no test matches");
+            eprintln!("no test matches; tests/run and tests/wide each have their own");
             return ExitCode::FAILURE;
         }
         conclusion.exit_code()

@@ -32,11 +32,30 @@ mod robustness;
 mod security;
 mod sharing;
 mod verify;
+mod wide;
 mod wire;
 
 use std::process::ExitCode;
 
 use rxe_rs_tests::Suite;
+
+/// The parts of a name that leave a test to `tests/wide`.
+const WIDE: &[&str] = &[
+    // These need conda-forge, PyPI, Docker or more builds.
+    "newest",
+    "wide::",
+    "install::",
+    "robustness::",
+    // These are slow.
+    "behaviour::limit_",
+    "cm_behaviour::ten_thousand_cycles",
+    "faults::rping_and_verify_pass_for_each_seed",
+    "perftest::passes_at_all_sizes",
+    "sharing::sixteen_pairs",
+    // These repeat a test on one more link.
+    "/veth1280",
+    "/veth9000_no_offloads",
+];
 
 fn main() -> ExitCode {
     let mut suite = Suite::default();
@@ -73,5 +92,7 @@ fn main() -> ExitCode {
     install::register(&mut suite);
     security::register(&mut suite);
     robustness::register(&mut suite);
+    wide::register(&mut suite);
+    suite.keep_chosen_half(WIDE);
     suite.run()
 }

@@ -1,0 +1,17 @@
+//! Today's releases of RDMA software, from conda-forge and PyPI, and real containers.
+
+mod containers;
+mod libfabric;
+mod mpi;
+mod python;
+mod ucx;
+
+use rxe_rs_tests::Suite;
+
+pub fn register(suite: &mut Suite) {
+    containers::register(suite);
+    libfabric::register(suite);
+    mpi::register(suite);
+    python::register(suite);
+    ucx::register(suite);
+}
