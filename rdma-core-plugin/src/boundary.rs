@@ -4,14 +4,11 @@
 
 use std::ffi::c_int;
 use std::fmt::Display;
+use std::io;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
-use std::{io, ptr};
 
 use rxe_rs_provider::Error;
-pub use rxe_rs_provider::internal::Call;
-use rxe_rs_provider::internal::{Kind, Uncancellable, Weight, explain, note_success};
-
-use crate::device;
+use rxe_rs_provider::internal::{Kind, Uncancellable, Weight, explain};
 
 /// A refusal, and what to tell the user of it.
 #[derive(Clone, Debug)]
@@ -144,30 +141,6 @@ pub fn enter<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = contain(work);
     drop(uncancellable);
     result.inspect_err(|errno| errno.set())
-}
-
-/// Runs one of the program's calls, unless a fault fails it, and explains a refusal.
-#[inline]
-pub fn serve<T>(call: Call, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    contain(|| {
-        let result = device::before_call(call).and_then(|()| work());
-        result.inspect_err(|errno| errno.explain(call.name()))
-    })
-}
-
-/// As [`serve`], for a call that is not on the fast path.
-pub fn serve_slowly<T>(call: Call, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    enter(|| serve(call, work).inspect(|_| note_success(call.name())))
-}
-
-/// For calls that return 0 or an errno.
-pub fn status(call: Call, work: impl FnOnce() -> Result<()>) -> c_int {
-    serve_slowly(call, work).err().map_or(0, |errno| errno.code)
-}
-
-/// For calls that return null and set errno.
-pub fn pointer<T>(call: Call, work: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    serve_slowly(call, work).unwrap_or(ptr::null_mut())
 }
 
 #[cold]

@@ -1,17 +1,34 @@
-//! The devices of this process, and their names.
+//! The devices of this process, and the names of their nodes.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, OnceLock, Weak};
 
 use rxe_rs_provider::internal::{Call, tell_user};
 use rxe_rs_provider::{Device, Settings};
 
 use crate::boundary::{Errno, Result, is_privileged, require};
-use crate::lock;
+use crate::fork::{self, BriefLock, PerProcess};
 
 pub const PORT: u8 = 1;
 
-static DEVICES: Mutex<Option<Result<Arc<[Device]>>>> = Mutex::new(None);
+/// They are opened together, and go together.
+pub struct Devices(Vec<Device>);
+
+struct Slot {
+    /// Devices that the program has only looked at, and which so have no thread or descriptor.
+    /// A failure stays here, so that it is reported once.
+    idle: Option<Result<Arc<Devices>>>,
+    /// Devices that live for as long as the program's contexts and channels do.
+    held: Weak<Devices>,
+}
+
+static SLOT: BriefLock<Slot> = BriefLock::new(Slot {
+    idle: None,
+    held: Weak::new(),
+});
+static OPENING: PerProcess<()> = PerProcess::new();
+static NAMES: OnceLock<Vec<String>> = OnceLock::new();
 static HAS_FAULTS: AtomicBool = AtomicBool::new(false);
 
 pub fn name(index: usize) -> String {
@@ -19,6 +36,12 @@ pub fn name(index: usize) -> String {
         0 => "rxe-rs".into(),
         _ => format!("rxe-rs{index}"),
     }
+}
+
+/// It opens no device and takes no lock.
+pub fn is_known_name(wanted: &[u8]) -> bool {
+    let mut names = NAMES.get().into_iter().flatten();
+    names.any(|name| name.as_bytes() == wanted)
 }
 
 /// The numbers are far above any that the kernel gives out.
@@ -31,24 +54,52 @@ pub fn mad_node(index: usize) -> String {
     format!("umad{}", 63 - index)
 }
 
-/// Opens them the first time, and again in a forked child. A failure is reported once.
-pub fn all() -> Result<Arc<[Device]>> {
+/// Opens them if there are none, or if those there are run in the parent of this forked child.
+pub fn all() -> Result<Arc<Devices>> {
     // Whoever starts a setuid program chooses its environment, and so our files.
     require(!is_privileged(), Errno::new(libc::ENODEV))?;
-    let mut devices = lock(&DEVICES);
-    devices.take_if(|all| {
-        all.as_ref()
-            .is_ok_and(|all| all.iter().any(Device::is_inherited))
-    });
-    let open = || {
-        let opened = Settings::from_env().and_then(|settings| Device::open_all(&settings));
-        let devices = opened
-            .inspect_err(|error| tell_user(error))
-            .map_err(|error| Errno::new(error.errno()))?;
-        HAS_FAULTS.store(!devices[0].settings().faults.is_empty(), Relaxed);
-        Ok(devices.into())
+    fork::watch();
+    let is_inherited = |all: &Arc<Devices>| all.iter().any(Device::is_inherited);
+    let usable = || {
+        SLOT.with(Slot::get)
+            .filter(|all| !all.as_ref().is_ok_and(is_inherited))
     };
-    devices.get_or_insert_with(open).clone()
+    usable().unwrap_or_else(|| {
+        let _opening = OPENING.lock();
+        usable().unwrap_or_else(|| {
+            let opened = open();
+            let inherited = SLOT.with(|slot| slot.idle.replace(opened.clone()));
+            drop(inherited);
+            opened
+        })
+    })
+}
+
+/// As [`all`], for a context or a channel, which must keep the result until it is closed. The
+/// devices' threads and descriptors go with the last one.
+pub fn hold() -> Result<Arc<Devices>> {
+    let devices = all()?;
+    // A fault counts the calls and packets of the whole process, so its devices must stay.
+    if !HAS_FAULTS.load(Relaxed) {
+        SLOT.with(|slot| {
+            let is_these =
+                |idle: &mut Result<_>| matches!(idle, Ok(idle) if Arc::ptr_eq(idle, &devices));
+            if slot.idle.take_if(is_these).is_some() {
+                slot.held = Arc::downgrade(&devices);
+            }
+        });
+    }
+    Ok(devices)
+}
+
+fn open() -> Result<Arc<Devices>> {
+    let opened = Settings::from_env().and_then(|settings| Device::open_all(&settings));
+    let devices = opened
+        .inspect_err(|error| tell_user(error))
+        .map_err(|error| Errno::new(error.errno()))?;
+    HAS_FAULTS.store(!devices[0].settings().faults.is_empty(), Relaxed);
+    fork::publish(&NAMES, (0..devices.len()).map(name).collect());
+    Ok(Arc::new(Devices(devices)))
 }
 
 #[inline]
@@ -59,20 +110,43 @@ pub fn before_call(call: Call) -> Result<()> {
     }
 }
 
-/// The device whose name of this kind is `wanted`.
-pub fn find(kind: fn(usize) -> String, wanted: &[u8]) -> Result<(usize, Device)> {
-    let devices = all()?;
-    let index = (0..devices.len()).find(|&index| kind(index).as_bytes() == wanted);
-    let index = index.ok_or(Errno::new(libc::ENODEV))?;
-    Ok((index, devices[index].clone()))
+pub fn prepare_for_exit() {
+    if let Some(Some(Ok(devices))) = SLOT.try_with(Slot::get) {
+        devices.take_leave();
+    }
 }
 
-/// Programs exit right after their last completion, when the peer may still wait for its ACK or DREQ.
-pub fn prepare_for_exit() {
-    // A lock that is held now may never be let go: this could be a signal handler or a fork.
-    let devices = DEVICES.try_lock().ok().and_then(|devices| devices.clone());
-    if let Some(Ok(devices)) = devices {
-        // The first has the CM, whose DREQs must follow every ACK.
-        devices.iter().rev().for_each(Device::prepare_for_exit);
+impl Slot {
+    fn get(&mut self) -> Option<Result<Arc<Devices>>> {
+        self.idle.clone().or_else(|| self.held.upgrade().map(Ok))
     }
+}
+
+impl Devices {
+    /// A program exits or closes the device right after its last completion, when the peer may
+    /// still wait for its ACK or DREQ.
+    fn take_leave(&self) {
+        // The first has the CM, whose DREQs must follow every ACK.
+        self.iter().rev().for_each(Device::prepare_for_exit);
+    }
+}
+
+impl Deref for Devices {
+    type Target = [Device];
+
+    fn deref(&self) -> &[Device] {
+        &self.0
+    }
+}
+
+impl Drop for Devices {
+    fn drop(&mut self) {
+        self.take_leave();
+    }
+}
+
+/// The index of the device whose name of this kind is `wanted`.
+pub fn find(kind: fn(usize) -> String, wanted: &[u8]) -> Result<usize> {
+    let index = (0..all()?.len()).find(|&index| kind(index).as_bytes() == wanted);
+    index.ok_or(Errno::new(libc::ENODEV))
 }

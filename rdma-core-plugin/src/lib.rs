@@ -5,8 +5,11 @@
 
 #[macro_use]
 mod boundary;
+mod calls;
+mod descriptors;
 mod device;
+mod fork;
+mod loaded;
+mod quirks;
 mod shim;
 mod verbs;
-
-use rxe_rs_provider::internal::lock;

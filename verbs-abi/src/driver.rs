@@ -95,6 +95,8 @@ pub struct verbs_sysfs_dev {
 #[repr(C)]
 pub struct verbs_device {
     pub public: ibv_device,
+    /// Those of the provider that the library gave the device to.
+    pub ops: *const verbs_device_ops,
     /// The library's own, which needs only to start as zeroes.
     private: [usize; 16],
 }

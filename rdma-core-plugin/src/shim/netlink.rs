@@ -12,8 +12,7 @@ use zerocopy::IntoBytes;
 
 use super::paths;
 use crate::boundary::{self, Errno, Result};
-use crate::device;
-use crate::verbs::library::file_of;
+use crate::{device, loaded};
 
 const LIST_DEVICES: c_int = RDMA_NL_NLDEV << 10 | RDMA_NLDEV_CMD_GET;
 /// Far above any that the kernel gives out.
@@ -91,7 +90,7 @@ unsafe extern "C" fn nl_socket_modify_cb(
 }
 
 unsafe fn announce(callback: Callback, argument: *mut c_void) -> Result<()> {
-    let file = file_of(callback as *const c_void).unwrap_or_default();
+    let file = loaded::holding(callback as *const c_void).unwrap_or_default();
     if !file.to_string_lossy().contains("libibverbs") || !paths::is_device_present() {
         return Ok(());
     }

@@ -6,18 +6,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{MemfdFlags, Mode, OFlags};
-use rxe_rs_provider::Device;
+use rustix::fs::{MemfdFlags, OFlags};
 
-use super::descriptors::{self, Descriptor};
-use super::{sysfs, tree, ucma, umad};
+use super::{sysfs, tree, ucma, umad, uverbs};
 use crate::boundary::{Errno, INVALID, Result, require};
 use crate::device;
-use crate::verbs::library::Missing;
 use crate::verbs::registration;
-
-/// libibverbs checks that a node is a character device, and falls back from `ioctl` on ENOTTY.
-const STAND_IN_NODE: &str = "/dev/null";
 
 /// Holds a redirected path on the stack, as nothing may need dropping in an interposed call.
 pub type PathBuffer = MaybeUninit<[u8; 512]>;
@@ -33,7 +27,7 @@ pub fn may_be_ours(path: &[u8]) -> bool {
 enum Place<'a> {
     Node,
     CmNode,
-    MadNode(Device),
+    MadNode(usize),
     /// A directory that lists our entry beside the kernel's.
     Class(&'a Path),
     /// Relative to `/sys`.
@@ -48,7 +42,7 @@ fn classify(path: &str) -> Option<Place<'_>> {
     if let Ok(node) = path.strip_prefix("/dev/infiniband") {
         let find = |kind| device::find(kind, node.as_os_str().as_bytes()).ok();
         return (find(device::verbs_node).map(|_| Place::Node))
-            .or_else(|| find(device::mad_node).map(|(_, device)| Place::MadNode(device)))
+            .or_else(|| find(device::mad_node).map(Place::MadNode))
             .or((node == Path::new("rdma_cm")).then_some(Place::CmNode));
     }
     let relative = path.strip_prefix("/sys").ok()?;
@@ -61,14 +55,14 @@ fn classify(path: &str) -> Option<Place<'_>> {
 
 /// Without a working device or a known libibverbs, the program sees the kernel's files alone.
 pub fn is_device_present() -> bool {
-    device::all().is_ok() && !matches!(registration::register(), Err(Missing::UnknownLayout))
+    device::all().is_ok() && registration::register()
 }
 
 /// The path to use in place of `path`, if there is one.
 pub fn redirect(path: &str, buffer: &mut PathBuffer) -> Result<Option<*const c_char>> {
     let target: PathBuf = match classify(path) {
         None => return Ok(None),
-        Some(Place::Node | Place::CmNode | Place::MadNode(_)) => STAND_IN_NODE.into(),
+        Some(Place::Node | Place::CmNode | Place::MadNode(_)) => uverbs::STAND_IN_NODE.into(),
         Some(Place::Class(class)) => tree::merged_with_kernel(class)?,
         Some(Place::Attribute(relative)) => tree::get()?.root.join(relative),
     };
@@ -82,11 +76,8 @@ pub fn redirect(path: &str, buffer: &mut PathBuffer) -> Result<Option<*const c_c
 pub fn open(path: &str, flags: c_int) -> Result<Option<OwnedFd>> {
     let flags = OFlags::from_bits_retain(flags as u32);
     match classify(path) {
-        Some(Place::Node) => {
-            let node = rustix::fs::open(STAND_IN_NODE, flags, Mode::empty())?;
-            descriptors::list(node, Descriptor::Commands).map(Some)
-        }
-        Some(Place::MadNode(device)) => umad::open(&device, flags).map(Some),
+        Some(Place::Node) => uverbs::open(flags).map(Some),
+        Some(Place::MadNode(device)) => umad::open(device, flags).map(Some),
         Some(Place::CmNode) => ucma::open(flags).map(Some),
         Some(Place::Attribute(relative)) => {
             require(

@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rxe_rs_provider::internal::{Mad, MadAddress, MadDelivery, MadError, MadFilter, MadPort};
-use rxe_rs_provider::{Device, Gid, Path, Qpn};
+use rxe_rs_provider::{Gid, Path, Qpn};
 use rxe_rs_verbs_abi::umad::*;
 use zerocopy::{FromZeros, IntoBytes, transmute};
 
-use super::descriptors::{self, Descriptor};
 use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, argument, require};
+use crate::descriptors;
+use crate::device::{self, Devices};
 
 /// The part of a MAD that every class has.
 const LEAST_MAD_LEN: usize = offset_of!(Mad, data);
@@ -26,6 +27,7 @@ pub struct Port {
     pub rust: MadPort,
     /// A program gets the P_Key index only if it asks.
     header_len: AtomicUsize,
+    _devices: Arc<Devices>,
 }
 
 impl From<MadError> for Errno {
@@ -37,13 +39,15 @@ impl From<MadError> for Errno {
     }
 }
 
-pub fn open(device: &Device, flags: OFlags) -> Result<OwnedFd> {
+pub fn open(device_index: usize, flags: OFlags) -> Result<OwnedFd> {
+    let devices = device::hold()?;
     let port = Arc::new(Port {
-        rust: device.open_mad_port()?,
+        rust: devices[device_index].open_mad_port()?,
         header_len: offset_of!(ib_user_mad_hdr, pkey_index).into(),
+        _devices: devices,
     });
     let deliveries = port.rust.deliveries().as_fd();
-    let fd = descriptors::share(deliveries, Descriptor::Mad(port.clone()))?;
+    let fd = descriptors::share(deliveries, port.clone())?;
     rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
     Ok(fd)
 }

@@ -2,16 +2,28 @@
 
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, IntoRawFd};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd};
 use std::ptr;
 use std::sync::Arc;
 
+use rustix::fs::{Mode, OFlags};
 use rxe_rs_provider::CompletionChannel;
 use rxe_rs_verbs_abi::uverbs::*;
 use zerocopy::FromBytes;
 
-use super::descriptors::{self, Descriptor};
 use crate::boundary::{INVALID, Result, UNSUPPORTED, argument, require};
+use crate::descriptors;
+
+/// libibverbs checks that a node is a character device, and falls back from `ioctl` on ENOTTY.
+pub const STAND_IN_NODE: &str = "/dev/null";
+
+/// What stands behind an open `uverbs` node.
+pub struct Commands;
+
+pub fn open(flags: OFlags) -> Result<OwnedFd> {
+    let node = rustix::fs::open(STAND_IN_NODE, flags, Mode::empty())?;
+    descriptors::list(node.as_raw_fd(), None, Arc::new(Commands)).map(|()| node)
+}
 
 /// # Safety
 /// The response address in `command` must be valid to write.
@@ -25,10 +37,7 @@ pub unsafe fn execute(command: &[u8]) -> Result<()> {
     // SAFETY: the caller's.
     let response = unsafe { argument(ptr::with_exposed_provenance_mut(body.response as usize))? };
     let channel = Arc::new(CompletionChannel::new()?);
-    let fd = descriptors::share(
-        channel.events().as_fd(),
-        Descriptor::CompletionEvents(channel.clone()),
-    )?;
+    let fd = descriptors::share(channel.events().as_fd(), channel.clone())?;
     *response = ib_uverbs_create_comp_channel_resp {
         fd: fd.into_raw_fd() as u32,
     };

@@ -8,7 +8,8 @@ use rxe_rs_verbs_abi::verbs::*;
 use super::domain::Pd;
 use super::handle;
 use super::object::Object;
-use crate::boundary::{Call, INVALID, Result, input, pointer, status};
+use crate::boundary::{INVALID, Result, input};
+use crate::calls::{Call, pointer, status};
 use crate::device;
 
 pub type Ah = Object<ibv_ah, AddressHandle>;

@@ -1,7 +1,6 @@
 //! The `ibv_wr_*` interface, which builds requests call by call and posts all of them or none.
 
 use std::ffi::{c_int, c_void};
-use std::ops::Range;
 use std::{ptr, slice};
 
 use rxe_rs_provider::{
@@ -11,28 +10,12 @@ use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::address::Ah;
+use super::binding::binding;
 use super::post::{remote, sges};
 use super::qp::Qp;
-use super::window::{binding, show_key};
-use crate::boundary::{Call, Errno, INVALID, Result, UNSUPPORTED, contain, input, require, serve};
-
-struct Staged {
-    request: SendRequest<'static>,
-    /// Its part of the builder's SGEs, or of its inline bytes.
-    data: Range<usize>,
-    is_inline: bool,
-    /// Of a bind.
-    window: *mut ibv_mw,
-}
-
-#[derive(Default)]
-pub struct Builder {
-    staged: Vec<Staged>,
-    sges: Vec<Sge>,
-    inline: Vec<u8>,
-    /// The first mistake, which the complete call reports.
-    error: Option<Errno>,
-}
+use super::staging::{Builder, Staged};
+use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, contain, input, require};
+use crate::calls::{Call, serve};
 
 /// The operations that a service has.
 pub fn send_ops(service: Service) -> u64 {
@@ -55,86 +38,6 @@ pub fn send_ops(service: Service) -> u64 {
                 | IBV_QP_EX_WITH_SEND_WITH_INV
                 | IBV_QP_EX_WITH_FLUSH
         }
-    }
-}
-
-impl Builder {
-    fn last(&mut self) -> Result<&mut Staged> {
-        self.staged
-            .last_mut()
-            .ok_or_else(|| INVALID.because("data or an address is set before any operation"))
-    }
-
-    fn set_sges(&mut self, sges: &[Sge], pair: &QueuePair) -> Result<()> {
-        ensure!(
-            sges.len() <= pair.capacity().send_sges as usize,
-            INVALID,
-            "{} SGEs are more than the queue's {}",
-            sges.len(),
-            pair.capacity().send_sges
-        )?;
-        let start = self.sges.len();
-        self.sges.extend_from_slice(sges);
-        let last = self.last()?;
-        (last.data, last.is_inline) = (start..start + sges.len(), false);
-        Ok(())
-    }
-
-    unsafe fn set_inline(&mut self, buffers: &[ibv_data_buf], pair: &QueuePair) -> Result<()> {
-        let total = buffers
-            .iter()
-            .fold(0usize, |total, buffer| total.saturating_add(buffer.length));
-        ensure!(
-            total <= pair.capacity().inline as usize && self.last()?.request.action.sends_payload(),
-            INVALID,
-            "{total} bytes are more than the {} that fit inline, or the operation sends no data",
-            pair.capacity().inline
-        )?;
-        let start = self.inline.len();
-        for buffer in buffers.iter().filter(|buffer| buffer.length != 0) {
-            ensure!(!buffer.addr.is_null(), INVALID, "an inline buffer is NULL")?;
-            // SAFETY: the verbs contract, by which inline data is readable.
-            self.inline.extend_from_slice(unsafe {
-                slice::from_raw_parts(buffer.addr.cast(), buffer.length)
-            });
-        }
-        let last = self.last()?;
-        (last.data, last.is_inline) = (start..start + total, true);
-        Ok(())
-    }
-
-    unsafe fn post(&self, pair: &QueuePair) -> Result<()> {
-        self.error.clone().map_or(Ok(()), Err)?;
-        ensure!(
-            self.staged
-                .iter()
-                .all(|staged| staged.request.action.suits(pair.service())),
-            INVALID,
-            "a {} QP lacks one of the operations, or a datagram has no address",
-            pair.service()
-        )?;
-        let mut batch = pair.send_batch()?;
-        batch.reserve(self.staged.len())?;
-        for Staged {
-            request,
-            data,
-            is_inline,
-            window,
-        } in &self.staged
-        {
-            let mut request = *request;
-            request.payload = if *is_inline {
-                Payload::Inline(&self.inline[data.clone()])
-            } else {
-                Payload::Registered(&self.sges[data.clone()])
-            };
-            batch.post(&request)?;
-            if let Action::Bind(binding) = &request.action {
-                // SAFETY: the verbs contract, by which a window outlives its bind.
-                unsafe { show_key(*window, binding) };
-            }
-        }
-        Ok(())
     }
 }
 

@@ -1,22 +1,22 @@
 //! Opening and closing the device.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::{Arc, Mutex};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
 use std::{mem, ptr};
 
 use rustix::io::DupFlags;
 use rxe_rs_provider as provider;
 use rxe_rs_verbs_abi::verbs::*;
 
+use super::inventory::Objects;
 use super::leaks;
 use super::library::Library;
-use super::object::Objects;
-use super::registration::ops_table;
-use crate::boundary::{Call, Errno, INVALID, Result, enter, pointer, require};
-use crate::shim::descriptors::{self, Descriptor};
-use crate::{device, lock};
+use crate::boundary::{Errno, INVALID, Result, enter, require};
+use crate::descriptors;
+use crate::device::{self, Devices};
+use crate::fork::{BriefLock, PerProcess};
 
 /// More than any release's `verbs_context`.
 const VERBS_CONTEXT_ROOM: usize = 4096;
@@ -24,7 +24,7 @@ const DRIVER_ID_UNKNOWN: u32 = 0;
 
 /// It lies right after the `ibv_context`.
 pub struct Context {
-    rust: Mutex<provider::Context>,
+    opened: BriefLock<Arc<Opened>>,
     device_index: usize,
     async_fd: RawFd,
     /// Closing the device destroys those that are left, as the kernel would.
@@ -33,24 +33,51 @@ pub struct Context {
     allocation: *mut c_void,
 }
 
+struct Opened {
+    context: provider::Context,
+    _devices: Arc<Devices>,
+}
+
+impl Opened {
+    fn new(device_index: usize) -> Result<Arc<Self>> {
+        let devices = device::hold()?;
+        Ok(Arc::new(Self {
+            context: devices[device_index].create_context()?,
+            _devices: devices,
+        }))
+    }
+}
+
 impl Context {
     /// A forked child may make new objects on its parent's context, and so gets its own behind it.
     pub fn rust(&self) -> Result<provider::Context> {
-        let mut rust = lock(&self.rust);
-        if rust.device().is_inherited() {
-            *rust = device::all()?[self.device_index].create_context()?;
-            if let Some(Descriptor::AsyncEvents(_)) = descriptors::get(self.async_fd) {
-                // SAFETY: the descriptor is the context's own, and stays open.
-                let mut ours = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.async_fd) });
-                rustix::io::dup3(rust.async_events(), &mut ours, DupFlags::CLOEXEC)?;
-                let _ = descriptors::list(
-                    ManuallyDrop::into_inner(ours),
-                    Descriptor::AsyncEvents(rust.clone()),
-                )?
-                .into_raw_fd();
-            }
+        static REOPENING: PerProcess<()> = PerProcess::new();
+        let usable = || {
+            let context = self.opened.with(|opened| opened.clone()).context.clone();
+            (!context.device().is_inherited()).then_some(Ok(context))
+        };
+        usable().unwrap_or_else(|| {
+            let _reopening = REOPENING.lock();
+            usable().unwrap_or_else(|| self.reopen())
+        })
+    }
+
+    fn reopen(&self) -> Result<provider::Context> {
+        let opened = Opened::new(self.device_index)?;
+        let context = opened.context.clone();
+        if descriptors::get::<provider::Context>(self.async_fd).is_some() {
+            // SAFETY: the descriptor is the context's own, and stays open.
+            let mut ours = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.async_fd) });
+            let events = context.async_events().as_fd();
+            rustix::io::dup3(events, &mut ours, DupFlags::CLOEXEC)?;
+            let object = Arc::new(context.clone());
+            descriptors::list(self.async_fd, Some(events.as_raw_fd()), object)?;
         }
-        Ok(rust.clone())
+        drop(
+            self.opened
+                .with(|inherited| mem::replace(inherited, opened)),
+        );
+        Ok(context)
     }
 
     pub unsafe fn of<'a>(context: *mut ibv_context) -> Result<&'a Self> {
@@ -60,23 +87,20 @@ impl Context {
     }
 }
 
-pub unsafe extern "C" fn alloc_context(
+/// Returns a `verbs_context` that has no operations yet.
+pub unsafe fn open(
+    library: &'static Library,
     device: *mut ibv_device,
-    command: c_int,
-    _: *mut c_void,
-) -> *mut c_void {
-    // SAFETY: libibverbs hands over `command`. The allocation is zeroed, and has room for our
+    command: OwnedFd,
+) -> Result<*mut c_void> {
+    // SAFETY: the verbs contract. The allocation is zeroed, and has room for our
     // state. The `ibv_context` in it starts with the only copy of `device`.
-    pointer(Call::ibv_open_device, || unsafe {
-        let command = OwnedFd::from_raw_fd(command);
-        let library = Library::get().map_err(|_| Errno::new(libc::ENODEV))?;
+    unsafe {
         let name = CStr::from_bytes_until_nul(&(*device).name).map_err(|_| INVALID)?;
-        let (device_index, found) = device::find(device::name, name.to_bytes())?;
-        let rust = found.create_context()?;
-        let events = descriptors::share(
-            rust.async_events().as_fd(),
-            Descriptor::AsyncEvents(rust.clone()),
-        )?;
+        let device_index = device::find(device::name, name.to_bytes())?;
+        let opened = Opened::new(device_index)?;
+        let events = opened.context.async_events().as_fd();
+        let events = descriptors::share(events, Arc::new(opened.context.clone()))?;
 
         let size = VERBS_CONTEXT_ROOM + size_of::<Context>();
         let allocation = (library.init_and_alloc_context)(
@@ -98,16 +122,15 @@ pub unsafe extern "C" fn alloc_context(
         let objects = Arc::default();
         leaks::watch(&objects);
         context.add(1).cast::<Context>().write(Context {
-            rust: Mutex::new(rust),
+            opened: BriefLock::new(opened),
             device_index,
             async_fd: (*context).async_fd,
             objects,
             library,
             allocation,
         });
-        (library.set_ops)(allocation, ops_table(library.release).as_ptr());
         Ok(allocation)
-    })
+    }
 }
 
 pub unsafe extern "C" fn free_context(context: *mut ibv_context) {
@@ -115,7 +138,7 @@ pub unsafe extern "C" fn free_context(context: *mut ibv_context) {
     let _ = enter(|| unsafe {
         let state = ptr::read(Context::of(context)?);
         leaks::check_at_close(&state.objects);
-        for (address, class) in mem::take(&mut *lock(&state.objects)) {
+        for (address, class) in state.objects.with(mem::take) {
             (class.destroy)(address);
         }
         (state.library.uninit_context)(state.allocation);

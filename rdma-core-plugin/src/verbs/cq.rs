@@ -10,8 +10,9 @@ use zerocopy::FromZeros;
 use super::handle;
 use super::object::Object;
 use super::section::Section;
-use crate::boundary::{BUSY, Call, Errno, INVALID, Result, pointer, serve, status};
-use crate::shim::descriptors::{self, Descriptor};
+use crate::boundary::{BUSY, Errno, INVALID, Result};
+use crate::calls::{Call, pointer, serve, status};
+use crate::descriptors;
 
 /// Every CQ has the extended struct, which starts as the plain one does.
 pub type Cq = Object<ibv_cq_ex, CqState>;
@@ -37,7 +38,7 @@ pub unsafe fn create(
     unsafe {
         let channel = match channel.as_ref().map(|channel| descriptors::get(channel.fd)) {
             None => None,
-            Some(Some(Descriptor::CompletionEvents(channel))) => Some(channel),
+            Some(Some(channel)) => Some(channel),
             Some(_) => {
                 return Err(
                     Errno::new(libc::EBADF).because("the channel is closed, or another device's")

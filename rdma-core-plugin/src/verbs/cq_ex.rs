@@ -10,7 +10,8 @@ use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::cq::{self, Cq, CqState, work_completion};
-use crate::boundary::{Call, Errno, INVALID, Result, UNSUPPORTED, null, pointer, require, serve};
+use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, null, require};
+use crate::calls::{Call, pointer, serve};
 
 const TIMESTAMPS: u64 =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;

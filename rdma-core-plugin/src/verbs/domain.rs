@@ -8,7 +8,8 @@ use rxe_rs_verbs_abi::verbs::*;
 
 use super::handle;
 use super::object::Object;
-use crate::boundary::{BUSY, Call, INVALID, input, pointer, status};
+use crate::boundary::{BUSY, INVALID, input};
+use crate::calls::{Call, pointer, status};
 
 pub type Pd = Object<ibv_pd, ProtectionDomain>;
 /// A promise that one thread uses the queues. We keep our locks all the same.

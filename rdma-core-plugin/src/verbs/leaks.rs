@@ -1,31 +1,31 @@
 //! Strict mode's look at what a program leaves behind.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rxe_rs_provider::internal::{Kind, is_strict, report_finding};
 
-use super::object::Objects;
-use crate::{lock, shim};
+use super::inventory::Objects;
+use crate::fork::BriefLock;
 
 /// The objects of each open context, with the process that opened it.
-static OPEN: Mutex<Vec<(u32, Arc<Objects>)>> = Mutex::new(Vec::new());
+static OPEN: BriefLock<Vec<(u32, Arc<Objects>)>> = BriefLock::new(Vec::new());
 
 pub fn watch(objects: &Arc<Objects>) {
     if is_strict() {
-        lock(&OPEN).push((std::process::id(), objects.clone()));
+        OPEN.with(|open| open.push((std::process::id(), objects.clone())));
     }
 }
 
 pub fn check_at_close(objects: &Arc<Objects>) {
     if is_strict() {
-        lock(&OPEN).retain(|(_, open)| !Arc::ptr_eq(open, objects));
+        OPEN.with(|open| open.retain(|(_, other)| !Arc::ptr_eq(other, objects)));
         report("ibv_close_device", [&**objects], 0);
     }
 }
 
-pub fn check_at_exit() {
-    let Some(open) = OPEN.try_lock().ok().filter(|_| is_strict()) else {
+pub fn check_at_exit(cm_ids: usize) {
+    let Some(open) = OPEN.try_with(|open| open.clone()).filter(|_| is_strict()) else {
         return;
     };
     let own = Vec::from_iter(
@@ -33,11 +33,7 @@ pub fn check_at_exit() {
             .filter(|(process, _)| *process == std::process::id()),
     );
     if !own.is_empty() {
-        report(
-            "exit",
-            own.iter().map(|(_, objects)| &**objects),
-            shim::cm_id_count(),
-        );
+        report("exit", own.iter().map(|(_, objects)| &**objects), cm_ids);
     }
 }
 
@@ -46,15 +42,14 @@ fn report<'a>(when: &'static str, contexts: impl IntoIterator<Item = &'a Objects
         BTreeMap::from_iter((cm_ids != 0).then_some(("CM id", cm_ids))),
         0,
     );
-    for objects in contexts
-        .into_iter()
-        .filter_map(|objects| objects.try_lock().ok())
-    {
-        for (&address, class) in objects.iter() {
-            *counts.entry(class.name).or_default() += 1;
-            // SAFETY: the table holds only live objects, each with its own class.
-            events += unsafe { (class.unacknowledged)(address) };
-        }
+    for objects in contexts {
+        objects.try_with(|objects| {
+            for (&address, class) in objects.iter() {
+                *counts.entry(class.name).or_default() += 1;
+                // SAFETY: the table holds only live objects, each with its own class.
+                events += unsafe { (class.unacknowledged)(address) };
+            }
+        });
     }
     if events != 0 {
         report_finding(Kind::new("unacknowledged", ()), || {

@@ -14,7 +14,8 @@ use super::domain::Pd;
 use super::handle;
 use super::object::Object;
 use super::post::sges;
-use crate::boundary::{BUSY, Call, INVALID, Result, UNSUPPORTED, input, pointer, require, status};
+use crate::boundary::{BUSY, INVALID, Result, UNSUPPORTED, input, require};
+use crate::calls::{Call, pointer, status};
 
 type Mr = Object<verbs_mr, MemoryRegion>;
 type Dm = Object<ibv_dm, DeviceMemory>;

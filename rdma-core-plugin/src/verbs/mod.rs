@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod address;
+mod binding;
 mod builder;
 mod context;
 mod cq;
@@ -13,16 +14,19 @@ mod cq_ex;
 mod domain;
 pub mod events;
 mod handle;
+mod inventory;
 pub mod leaks;
-pub mod library;
+mod library;
 mod memory;
 mod object;
 mod post;
-pub mod qp;
+mod qp;
 pub mod qp_attributes;
+pub mod qp_lifecycle;
 mod query;
 pub mod registration;
 mod section;
 mod srq;
+mod staging;
 mod window;
 mod xrc;

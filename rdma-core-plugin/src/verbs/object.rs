@@ -1,10 +1,8 @@
 //! A verbs object: the struct that C sees, followed by the Rust object behind it.
 
 use std::cell::UnsafeCell;
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
@@ -14,8 +12,8 @@ use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::context::Context;
+use super::inventory::Class;
 use crate::boundary::{Result, null};
-use crate::lock;
 
 #[repr(C)]
 pub struct Object<C, R> {
@@ -26,15 +24,6 @@ pub struct Object<C, R> {
     context: *mut ibv_context,
     rust: R,
 }
-
-/// What can be done with an object whose type is not known, given its address.
-pub struct Class {
-    pub name: &'static str,
-    pub destroy: unsafe fn(usize),
-    pub unacknowledged: unsafe fn(usize) -> u32,
-}
-
-pub type Objects = Mutex<BTreeMap<usize, Class>>;
 
 /// The struct of a verbs object.
 pub trait Verbs: 'static {
@@ -108,7 +97,7 @@ impl<C: Verbs, R: 'static> Object<C, R> {
                 Self::unacknowledged(std::ptr::with_exposed_provenance_mut(address))
             },
         };
-        lock(&state.objects).insert(object.expose_provenance(), class);
+        (state.objects).with(|objects| objects.insert(object.expose_provenance(), class));
         Ok(object.cast())
     }
 
@@ -197,7 +186,7 @@ impl<C: Verbs, R: 'static> Object<C, R> {
         // SAFETY: the verbs contract. The Rust object is dropped once, apart from its box.
         unsafe {
             let (context, _) = Self::with_context(pointer)?;
-            lock(&Context::of(context)?.objects).remove(&object.addr());
+            (Context::of(context)?.objects).with(|objects| objects.remove(&object.addr()));
             (&raw mut (*object).rust).drop_in_place();
             Self::await_acknowledgements(object);
             drop(Box::from_raw(object.cast::<MaybeUninit<Self>>()));

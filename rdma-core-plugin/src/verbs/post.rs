@@ -10,10 +10,11 @@ use rxe_rs_provider::{
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::address::Ah;
+use super::binding::{binding, show_key};
 use super::qp::{Qp, QpState};
 use super::srq::Srq;
-use super::window::{binding, show_key};
-use crate::boundary::{Call, INVALID, Result, UNSUPPORTED, serve};
+use crate::boundary::{INVALID, Result, UNSUPPORTED};
+use crate::calls::{Call, serve};
 
 const _: () = assert!(
     size_of::<Sge>() == size_of::<ibv_sge>()

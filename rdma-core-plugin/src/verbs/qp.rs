@@ -1,25 +1,14 @@
-//! Making and destroying queue pairs, and attaching them to multicast groups.
+//! What stands behind an `ibv_qp`.
 
-use std::ffi::c_int;
-use std::sync::Mutex;
+use rxe_rs_provider::{Device, QueuePair};
+use rxe_rs_verbs_abi::driver::verbs_qp;
+use rxe_rs_verbs_abi::verbs::{ibv_ah_attr, ibv_qp_init_attr};
 
-use rxe_rs_provider::{Capacity, Device, Gid, QpInit, Qpn, QueuePair, Service};
-use rxe_rs_verbs_abi::driver::{VERBS_QP_EX, verbs_qp, wr_functions};
-use rxe_rs_verbs_abi::extended::*;
-use rxe_rs_verbs_abi::verbs::*;
-use zerocopy::FromZeros;
-
-use super::builder::{self, Builder};
-use super::cq::Cq;
-use super::domain::Pd;
-use super::handle;
 use super::object::Object;
 use super::section::Section;
-use super::srq::Srq;
-use super::xrc::Xrcd;
-use crate::boundary::{
-    BUSY, Call, Errno, INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status,
-};
+use super::staging::Builder;
+use crate::boundary::Errno;
+use crate::fork::BriefLock;
 
 pub type Qp = Object<verbs_qp, QpState>;
 
@@ -29,226 +18,11 @@ pub struct QpState {
     pub device: Device,
     /// These two are kept only to answer queries.
     pub init: ibv_qp_init_attr,
-    pub address: Mutex<ibv_ah_attr>,
+    pub address: BriefLock<ibv_ah_attr>,
 }
 
 impl QpState {
     pub fn blame(&self, errno: Errno) -> Errno {
         errno.about(format_args!("QP {}", self.pair.qpn()))
     }
-}
-
-pub fn service(qp_type: u32) -> Result<Service> {
-    match qp_type {
-        IBV_QPT_RC => Ok(Service::Rc),
-        IBV_QPT_UC => Ok(Service::Uc),
-        IBV_QPT_UD => Ok(Service::Ud),
-        IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => Ok(Service::Xrc),
-        _ => Err(UNSUPPORTED),
-    }
-}
-
-unsafe fn make_pair(pd: *mut ibv_pd, init: &ibv_qp_init_attr, tag: u64) -> Result<QueuePair> {
-    let (service, cap) = (service(init.qp_type)?, init.cap);
-    let asked = Capacity {
-        sends: cap.max_send_wr,
-        receives: cap.max_recv_wr,
-        send_sges: cap.max_send_sge,
-        receive_sges: cap.max_recv_sge,
-        inline: cap.max_inline_data,
-    };
-    // SAFETY: the verbs contract.
-    unsafe {
-        let mut wanted = QpInit::new(service, &Cq::look_up(init.send_cq)?.queue, asked, tag);
-        if service != Service::Xrc {
-            wanted.receive_cq = &Cq::look_up(init.recv_cq)?.queue;
-            wanted.srq = (!init.srq.is_null())
-                .then(|| Srq::look_up(init.srq))
-                .transpose()?;
-        }
-        wanted.signal_all = init.sq_sig_all != 0;
-        Ok(Pd::look_up(pd)?.create_qp(&wanted)?)
-    }
-}
-
-/// An XRC target is made from `xrcd`, or opened there if it is `existing`. Any other QP is made from `pd`.
-unsafe fn create(
-    context: *mut ibv_context,
-    (pd, xrcd): (*mut ibv_pd, *mut ibv_xrcd),
-    init: &mut ibv_qp_init_attr,
-    has_builder: bool,
-    existing: Option<Qpn>,
-) -> Result<*mut ibv_qp> {
-    // SAFETY: the verbs contract. Zeroes are an unlocked mutex and a new condition.
-    unsafe {
-        Qp::create(context, |state, tag| {
-            let pair = match (init.qp_type, existing) {
-                (_, Some(qpn)) => Xrcd::get(xrcd)?.open_target(qpn, tag)?,
-                (IBV_QPT_XRC_RECV, _) => Xrcd::get(xrcd)?.create_target(tag)?,
-                _ => make_pair(pd, init, tag)?,
-            };
-            let granted = pair.capacity();
-            init.cap = ibv_qp_cap {
-                max_send_wr: granted.sends,
-                max_recv_wr: granted.receives,
-                max_send_sge: granted.send_sges,
-                max_recv_sge: granted.receive_sges,
-                max_inline_data: granted.inline,
-            };
-            let ibv_qp_init_attr {
-                qp_context,
-                send_cq,
-                recv_cq,
-                srq,
-                qp_type,
-                ..
-            } = *init;
-            let (mut c, qp_num) = (verbs_qp::new_zeroed(), pair.qpn().get());
-            c.public.qp_base = ibv_qp {
-                context,
-                qp_context,
-                pd,
-                send_cq,
-                recv_cq,
-                srq,
-                handle: handle::of(tag),
-                qp_num,
-                qp_type,
-                ..c.public.qp_base
-            };
-            if has_builder {
-                let count = wr_functions(state.library.release);
-                c.functions_then_mask[..count].copy_from_slice(&builder::functions()[..count]);
-                c.functions_then_mask[count] = VERBS_QP_EX;
-            }
-            let (device, address) = (
-                state.rust()?.device().clone(),
-                Mutex::new(FromZeros::new_zeroed()),
-            );
-            Ok((
-                c,
-                QpState {
-                    pair,
-                    builder: Section::default(),
-                    device,
-                    init: *init,
-                    address,
-                },
-            ))
-        })
-    }
-}
-
-pub unsafe extern "C" fn create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> *mut ibv_qp {
-    // SAFETY: the verbs contract.
-    pointer(Call::ibv_create_qp, || unsafe {
-        create(
-            Pd::with_context(pd)?.0,
-            (pd, std::ptr::null_mut()),
-            argument(init)?,
-            false,
-            None,
-        )
-    })
-}
-
-pub unsafe extern "C" fn create_qp_ex(
-    context: *mut ibv_context,
-    init: *mut ibv_qp_init_attr_ex,
-) -> *mut ibv_qp {
-    const KNOWN: u32 = IBV_QP_INIT_ATTR_PD
-        | IBV_QP_INIT_ATTR_XRCD
-        | IBV_QP_INIT_ATTR_CREATE_FLAGS
-        | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    // SAFETY: the verbs contract. The struct starts as the plain one does, and has each later
-    // field that its mask names.
-    pointer(Call::ibv_create_qp, || unsafe {
-        ensure!(!init.is_null(), INVALID, "the attributes are NULL")?;
-        let (mask, service) = ((*init).comp_mask, service((*init).qp_type)?);
-        let has = |bit| mask & bit != 0;
-        require(
-            mask & !KNOWN == 0
-                && !(has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && (*init).create_flags != 0),
-            UNSUPPORTED,
-        )?;
-        let has_builder = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
-        require(
-            !has_builder || (*init).send_ops_flags & !builder::send_ops(service) == 0,
-            UNSUPPORTED,
-        )?;
-        let pd = if has(IBV_QP_INIT_ATTR_PD) {
-            (*init).pd
-        } else {
-            std::ptr::null_mut()
-        };
-        let xrcd = if has(IBV_QP_INIT_ATTR_XRCD) {
-            (*init).xrcd
-        } else {
-            std::ptr::null_mut()
-        };
-        let mut plain = input(init.cast::<ibv_qp_init_attr>())?;
-        let qp = create(context, (pd, xrcd), &mut plain, has_builder, None)?;
-        (*init).cap = plain.cap;
-        Ok(qp)
-    })
-}
-
-pub unsafe extern "C" fn open_qp(
-    context: *mut ibv_context,
-    wanted: *const ibv_qp_open_attr,
-) -> *mut ibv_qp {
-    const REQUIRED: u32 = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
-    // SAFETY: the verbs contract.
-    pointer(Call::ibv_open_qp, || unsafe {
-        let wanted = input(wanted)?;
-        let has_context = wanted.comp_mask & IBV_QP_OPEN_ATTR_CONTEXT != 0;
-        ensure!(
-            wanted.comp_mask & !IBV_QP_OPEN_ATTR_CONTEXT == REQUIRED
-                && wanted.qp_type == IBV_QPT_XRC_RECV,
-            INVALID,
-            "comp_mask needs the number, the XRC domain and the type, which must be IBV_QPT_XRC_RECV"
-        )?;
-        let mut init = ibv_qp_init_attr {
-            qp_context: if has_context {
-                wanted.qp_context
-            } else {
-                std::ptr::null_mut()
-            },
-            qp_type: wanted.qp_type,
-            ..FromZeros::new_zeroed()
-        };
-        create(
-            context,
-            (std::ptr::null_mut(), wanted.xrcd),
-            &mut init,
-            false,
-            Some(Qpn::new(wanted.qp_num)),
-        )
-    })
-}
-
-pub unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> c_int {
-    // SAFETY: the verbs contract.
-    status(Call::ibv_destroy_qp, || unsafe {
-        ensure!(
-            !Qp::look_up(qp)?.pair.is_attached(),
-            BUSY,
-            "the QP is attached to a multicast group: detach it first"
-        )?;
-        Qp::destroy(qp)
-    })
-}
-
-pub unsafe extern "C" fn attach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
-    // SAFETY: the verbs contract.
-    status(Call::ibv_attach_mcast, || unsafe {
-        Ok(Qp::look_up(qp)?.pair.attach_multicast(Gid(input(group)?))?)
-    })
-}
-
-pub unsafe extern "C" fn detach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
-    // SAFETY: the verbs contract.
-    status(Call::ibv_detach_mcast, || unsafe {
-        Ok(Qp::look_up(qp)?.pair.detach_multicast(Gid(input(group)?))?)
-    })
 }

@@ -8,8 +8,9 @@ use zerocopy::FromZeros;
 
 use super::address;
 use super::qp::Qp;
-use crate::boundary::{Call, INVALID, Result, UNSUPPORTED, argument, input, require, status};
-use crate::{device, lock};
+use crate::boundary::{INVALID, Result, UNSUPPORTED, argument, input, require};
+use crate::calls::{Call, status};
+use crate::device;
 
 pub unsafe extern "C" fn modify_qp(
     qp: *mut ibv_qp,
@@ -31,7 +32,7 @@ pub unsafe extern "C" fn modify_qp(
         };
         modify().map_err(|errno| qp.blame(errno))?;
         if mask.contains(AttributeMask::AV) {
-            *lock(&qp.address) = given.ah_attr;
+            qp.address.with(|address| *address = given.ah_attr);
         }
         Ok(())
     })
@@ -123,7 +124,7 @@ pub unsafe extern "C" fn query_qp(
             dest_qp_num: now.dest_qp.get(),
             qp_access_flags: now.access.bits(),
             cap: qp.init.cap,
-            ah_attr: *lock(&qp.address),
+            ah_attr: qp.address.with(|address| *address),
             max_rd_atomic: now.max_rd_atomic,
             max_dest_rd_atomic: now.max_dest_rd_atomic,
             min_rnr_timer: now.rnr_timer.code(),

@@ -9,7 +9,8 @@ use rxe_rs_verbs_abi::verbs::*;
 use zerocopy::FromZeros;
 
 use super::context::Context;
-use crate::boundary::{Call, INVALID, argument, status};
+use crate::boundary::{INVALID, argument};
+use crate::calls::{Call, status};
 use crate::device;
 
 const NANOSECONDS: u64 = 1_000_000_000;

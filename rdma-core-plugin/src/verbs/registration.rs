@@ -1,43 +1,101 @@
 //! Registers the provider with libibverbs, and gives it our operations in its release's order.
 
-use std::ffi::CStr;
-use std::ptr;
-use std::sync::Once;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::{mem, ptr};
 
+use rxe_rs_provider::internal::tell_user;
 use rxe_rs_verbs_abi::driver::{context_ops, verbs_device, verbs_device_ops, verbs_sysfs_dev};
+use rxe_rs_verbs_abi::verbs::ibv_device;
 use zerocopy::FromZeros;
 
-use super::library::{Library, Missing};
+use super::library::Library;
 use super::{
-    address, context, cq, cq_ex, domain, memory, post, qp, qp_attributes, query, srq, window, xrc,
+    address, context, cq, cq_ex, domain, memory, post, qp_attributes, qp_lifecycle, query, srq,
+    window, xrc,
 };
+use crate::calls::{Call, pointer};
 use crate::device;
+use crate::fork::BriefLock;
+use crate::loaded::{self, SharedObject};
 
 /// Only the zeroed entry that ends a table. libibverbs walks it when a real device exists.
 static NO_MATCHES: [u64; 4] = [0; 4];
 
+/// Each copy of libibverbs that has been seen, and whether we are registered with it.
+static COPIES: BriefLock<BTreeMap<CString, bool>> = BriefLock::new(BTreeMap::new());
+
+/// What one copy is given. Its devices point to `ops`, and so lead back to the copy.
+#[repr(C)]
+struct Driver {
+    ops: verbs_device_ops,
+    library: Library,
+}
+
+/// Registers with each copy that is loaded, since a Python wheel may bundle its own. Returns false
+/// if there are copies and none has a known layout.
+///
 /// Call it while libibverbs lists devices. That is before it loads other providers, which
 /// matters because the kernel rxe's provider takes every device whose name starts with "rxe".
-pub fn register() -> Result<(), Missing> {
-    static REGISTERED: Once = Once::new();
-    let library = Library::get()?;
-    REGISTERED.call_once(|| {
-        let mut last = [ptr::null(), alloc_device as _, uninit_device as _];
-        last.rotate_left(usize::from(library.release < 34));
-        let ops = Box::leak(Box::new(verbs_device_ops {
-            name: c"rxe-rs".as_ptr(),
-            match_min_abi_version: 0,
-            match_max_abi_version: u32::MAX,
-            match_table: NO_MATCHES.as_ptr().cast(),
-            static_providers: ptr::null(),
-            match_device,
-            alloc_context: context::alloc_context,
-            last,
-        }));
-        // SAFETY: the table has the release's layout, and lives for ever.
-        unsafe { (library.register_driver)(ops) };
+pub fn register() -> bool {
+    let copies = loaded::named("libibverbs").into_iter();
+    let known = |path: &CString| COPIES.with(|copies| copies.get(path).copied());
+    let outcomes = copies.filter_map(|path| known(&path).or_else(|| register_with(path)));
+    outcomes.max().unwrap_or(true)
+}
+
+/// `None` if the object only has a name like libibverbs'.
+fn register_with(path: CString) -> Option<bool> {
+    let object = SharedObject::find(&path)?;
+    object.symbol(c"ibv_get_device_list")?;
+    let library = Library::read(&object, &path);
+    // Our registration would not outlive the library.
+    mem::forget(object);
+    let is_first = COPIES.with(|copies| {
+        let is_first = copies.insert(path, library.is_ok()).is_none();
+        if let (true, Ok(library)) = (is_first, &library) {
+            let driver = Box::into_raw(Box::new(driver(*library)));
+            // SAFETY: the table has the release's layout, and lives for ever.
+            unsafe { (library.register_driver)(driver.cast()) };
+        }
+        is_first
     });
-    Ok(())
+    if let (true, Err(reason)) = (is_first, &library) {
+        tell_user(reason);
+    }
+    Some(library.is_ok())
+}
+
+fn driver(library: Library) -> Driver {
+    let mut last = [ptr::null(), alloc_device as _, uninit_device as _];
+    last.rotate_left(usize::from(library.release < 34));
+    let ops = verbs_device_ops {
+        name: c"rxe-rs".as_ptr(),
+        match_min_abi_version: 0,
+        match_max_abi_version: u32::MAX,
+        match_table: NO_MATCHES.as_ptr().cast(),
+        static_providers: ptr::null(),
+        match_device,
+        alloc_context,
+        last,
+    };
+    Driver { ops, library }
+}
+
+unsafe extern "C" fn alloc_context(
+    device: *mut ibv_device,
+    command: c_int,
+    _: *mut c_void,
+) -> *mut c_void {
+    // SAFETY: libibverbs hands over `command`, and passes a device that it gave to a driver of ours.
+    pointer(Call::ibv_open_device, || unsafe {
+        let command = OwnedFd::from_raw_fd(command);
+        let library = &(*(*device.cast::<verbs_device>()).ops.cast::<Driver>()).library;
+        let context = context::open(library, device, command)?;
+        (library.set_ops)(context, ops_table(library.release).as_ptr());
+        Ok(context)
+    })
 }
 
 unsafe extern "C" fn match_device(found: *const verbs_sysfs_dev) -> bool {
@@ -57,7 +115,7 @@ unsafe extern "C" fn uninit_device(device: *mut verbs_device) {
 }
 
 /// A null entry keeps libibverbs' own, which returns EOPNOTSUPP.
-pub(super) fn ops_table(release: u32) -> Vec<usize> {
+fn ops_table(release: u32) -> Vec<usize> {
     macro_rules! by_name {
         ($name:expr, $($module:ident::{$($op:ident),*}),*) => {
             match $name {
@@ -76,7 +134,7 @@ pub(super) fn ops_table(release: u32) -> Vec<usize> {
             domain::{alloc_pd, alloc_parent_domain, dealloc_pd, alloc_td, dealloc_td},
             memory::{reg_mr, rereg_mr, dereg_mr, advise_mr, alloc_dm, reg_dm_mr, free_dm},
             post::{post_send, post_recv, post_srq_recv},
-            qp::{create_qp, create_qp_ex, open_qp, destroy_qp, attach_mcast, detach_mcast},
+            qp_lifecycle::{create_qp, create_qp_ex, open_qp, destroy_qp, attach_mcast, detach_mcast},
             qp_attributes::{modify_qp, query_qp},
             query::{query_device, query_device_ex, query_port, query_rt_values},
             srq::{create_srq, create_srq_ex, destroy_srq, modify_srq, query_srq, get_srq_num},

@@ -12,9 +12,8 @@ use super::domain::Pd;
 use super::handle;
 use super::object::Object;
 use super::xrc::Xrcd;
-use crate::boundary::{
-    BUSY, Call, INVALID, Result, UNSUPPORTED, argument, input, pointer, require, status,
-};
+use crate::boundary::{BUSY, INVALID, Result, UNSUPPORTED, argument, input, require};
+use crate::calls::{Call, pointer, status};
 
 pub type Srq = Object<ibv_srq, SharedReceiveQueue>;
 

@@ -2,15 +2,17 @@
 
 use std::ffi::c_int;
 
-use rxe_rs_provider::internal::{Binding, MemoryWindow, WindowKind};
-use rxe_rs_provider::{Access, Action, Key, Payload, SendFlags, SendRequest};
+use rxe_rs_provider::internal::{MemoryWindow, WindowKind};
+use rxe_rs_provider::{Action, Payload, SendFlags, SendRequest};
 use rxe_rs_verbs_abi::verbs::*;
 
+use super::binding::{binding, show_key};
 use super::domain::Pd;
 use super::handle;
 use super::object::Object;
 use super::qp::Qp;
-use crate::boundary::{Call, INVALID, Result, input, pointer, status};
+use crate::boundary::{INVALID, input};
+use crate::calls::{Call, pointer, status};
 
 type Mw = Object<ibv_mw, MemoryWindow>;
 
@@ -44,37 +46,6 @@ pub unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
         Mw::look_up(mw)?;
         Mw::destroy(mw)
     })
-}
-
-/// Only the low byte of `rkey` counts.
-pub unsafe fn binding(
-    mw: *mut ibv_mw,
-    of_type: u32,
-    rkey: u32,
-    info: &ibv_mw_bind_info,
-) -> Result<Binding> {
-    // SAFETY: the verbs contract.
-    let (window, region) = unsafe { (input(mw)?, input(info.mr).ok()) };
-    ensure!(
-        window.r#type == of_type,
-        INVALID,
-        "the window has type {}: ibv_bind_mw binds type 1, and a work request type 2",
-        window.r#type
-    )?;
-    Ok(Binding {
-        key: Key(window.rkey & !0xff | rkey & 0xff),
-        region: Key(region.map_or(0, |region| region.lkey)),
-        address: info.addr,
-        len: info.length,
-        access: Access::from_bits_truncate(info.mw_access_flags),
-        is_zero_based: info.mw_access_flags & IBV_ACCESS_ZERO_BASED != 0,
-    })
-}
-
-/// Once a bind is posted, the window's struct shows the key that it will have.
-pub unsafe fn show_key(mw: *mut ibv_mw, binding: &Binding) {
-    // SAFETY: the verbs contract, and `binding` has read this window.
-    unsafe { (*mw).rkey = binding.key.0 };
 }
 
 pub unsafe extern "C" fn bind_mw(

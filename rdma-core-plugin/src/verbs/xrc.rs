@@ -8,7 +8,8 @@ use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::object::Object;
-use crate::boundary::{BUSY, Call, INVALID, input, pointer, status};
+use crate::boundary::{BUSY, INVALID, input};
+use crate::calls::{Call, pointer, status};
 
 pub type Xrcd = Object<ibv_xrcd, XrcDomain>;
 

@@ -1,14 +1,16 @@
 //! The replaced functions that take a descriptor.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::ffi::{c_int, c_ulong, c_void};
 use std::{ptr, slice};
 
+use rxe_rs_provider::{CompletionChannel, Context};
 use zerocopy::IntoBytes;
 
 use crate::boundary::{self, Errno, INVALID, Result, require};
-use crate::shim::descriptors::{self, Descriptor};
-use crate::shim::{ucma, uverbs};
+use crate::descriptors::{self, Entry};
+use crate::shim::{ucma, umad, uverbs};
 use crate::verbs::events;
 
 /// What a call on one of our descriptors comes to.
@@ -22,13 +24,13 @@ enum Outcome {
 thread_local! {
     /// Keeps a channel open while this thread waits on it, as the kernel would if another thread
     /// closed it. It is here and not on the stack, so that a cancelled thread lets go of it too.
-    static SERVED: RefCell<Option<Descriptor>> = const { RefCell::new(None) };
+    static SERVED: RefCell<Option<Entry>> = const { RefCell::new(None) };
 }
 
 /// Runs `call` until it is done, telling it whether a count has been taken for it.
 /// `None` if the descriptor is not ours.
 #[inline]
-fn serve(fd: c_int, call: impl Fn(&Descriptor, bool) -> Result<Outcome> + Copy) -> Option<isize> {
+fn serve(fd: c_int, call: impl Fn(&dyn Any, bool) -> Result<Outcome> + Copy) -> Option<isize> {
     if !descriptors::is_listed(fd) {
         return None;
     }
@@ -39,14 +41,14 @@ fn serve(fd: c_int, call: impl Fn(&Descriptor, bool) -> Result<Outcome> + Copy) 
                 .then(|| SERVED.try_with(RefCell::take).ok())
                 .flatten()
                 .flatten();
-            let Some(descriptor) = held.or_else(|| descriptors::get(fd)) else {
+            let Some(entry) = held.or_else(|| descriptors::entry(fd)) else {
                 return Ok(None);
             };
-            let outcome = call(&descriptor, has_count)?;
+            let outcome = call(&*entry.object, has_count)?;
             let mut semaphore = fd;
-            if let (Outcome::Wait, Some(own)) = (outcome, descriptor.semaphore())
+            if let (Outcome::Wait, Some(own)) = (outcome, entry.semaphore)
                 && SERVED
-                    .try_with(|served| served.replace(Some(descriptor)))
+                    .try_with(|served| served.replace(Some(entry)))
                     .is_ok()
             {
                 semaphore = own;
@@ -88,23 +90,22 @@ pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len:
         unsafe { ptr::copy_nonoverlapping(event.as_ptr(), buffer.cast(), len) };
         Outcome::Done(len)
     };
-    let next_event = |descriptor: &Descriptor, has_count: bool| {
+    let next_event = |object: &dyn Any, has_count: bool| {
         require(!buffer.is_null(), INVALID)?;
-        let claimed = match descriptor {
-            Descriptor::Commands | Descriptor::Cm(_) => return Err(INVALID),
-            Descriptor::AsyncEvents(context) if !has_count => {
+        let claimed = if let Some(channel) = object.downcast_ref::<CompletionChannel>() {
+            let event = has_count.then(|| events::claim_completion_event(channel));
+            event.flatten().map(|event| give(event.as_bytes()))
+        } else if let Some(context) = object.downcast_ref::<Context>() {
+            if !has_count {
                 context.device().watch_port();
-                None
             }
-            Descriptor::Mad(port) if len < port.message_len() => return Err(INVALID),
-            _ if !has_count => None,
-            Descriptor::AsyncEvents(context) => {
-                events::claim_async_event(context).map(|event| give(event.as_bytes()))
-            }
-            Descriptor::Mad(port) => port.claim().map(|message| give(&message)),
-            Descriptor::CompletionEvents(channel) => {
-                events::claim_completion_event(channel).map(|event| give(event.as_bytes()))
-            }
+            let event = has_count.then(|| events::claim_async_event(context));
+            event.flatten().map(|event| give(event.as_bytes()))
+        } else {
+            let port = object.downcast_ref::<umad::Port>().ok_or(INVALID)?;
+            require(len >= port.message_len(), INVALID)?;
+            let message = has_count.then(|| port.claim());
+            message.flatten().map(|message| give(&message))
         };
         Ok(claimed.unwrap_or(Outcome::Wait))
     };
@@ -122,18 +123,18 @@ pub(super) unsafe extern "C-unwind" fn write(
     len: usize,
 ) -> isize {
     // SAFETY: the caller's buffer has `len` bytes, and the addresses in a command are its to give.
-    let execute = |descriptor: &Descriptor, has_count| unsafe {
+    let execute = |object: &dyn Any, has_count| unsafe {
         require(!buffer.is_null(), INVALID)?;
         let command = slice::from_raw_parts(buffer.cast(), len);
-        let is_done = match descriptor {
-            Descriptor::Commands => uverbs::execute(command).map(|()| true)?,
-            Descriptor::Cm(channel) => ucma::execute(channel, command, has_count)?,
-            Descriptor::Mad(port) => port
-                .write(command)
-                .inspect_err(|errno| errno.explain("umad_send"))
-                .map(|()| true)?,
-            _ => return Err(INVALID),
-        };
+        let mut is_done = true;
+        if let Some(channel) = object.downcast_ref() {
+            is_done = ucma::execute(channel, &ucma::Request::parse(command)?, has_count)?;
+        } else if let Some(port) = object.downcast_ref::<umad::Port>() {
+            (port.write(command)).inspect_err(|errno| errno.explain("umad_send"))?;
+        } else {
+            require(object.is::<uverbs::Commands>(), INVALID)?;
+            uverbs::execute(command)?;
+        }
         Ok(if is_done {
             Outcome::Done(len)
         } else {
@@ -152,8 +153,8 @@ pub(super) unsafe extern "C-unwind" fn write(
 pub(super) unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     if descriptors::is_listed(fd) {
         let _ = boundary::enter(|| {
-            if let Some(Descriptor::Cm(channel)) = descriptors::get(fd) {
-                channel.wait_before_closing();
+            if let Some(channel) = descriptors::get::<ucma::Channel>(fd) {
+                channel.reader.wait_before_closing();
             }
             descriptors::forget(fd);
             Ok(())
@@ -173,8 +174,8 @@ pub(super) unsafe extern "C-unwind" fn ioctl(
     // SAFETY: the arguments are the caller's.
     unsafe {
         let served = descriptors::is_listed(fd).then(|| {
-            boundary::enter(|| match descriptors::get(fd) {
-                Some(Descriptor::Mad(port)) => port.control(request as u32, data),
+            boundary::enter(|| match descriptors::get::<umad::Port>(fd) {
+                Some(port) => port.control(request as u32, data),
                 _ => Ok(false),
             })
         });
@@ -206,9 +207,10 @@ macro_rules! describing {
 describing!(fstat(), fstat64(), __fxstat(version: c_int), __fxstat64(version: c_int));
 
 fn disguise(fd: c_int, status: &mut libc::stat) {
-    let number = boundary::enter(|| {
-        Ok(matches!(descriptors::get(fd), Some(Descriptor::Cm(_))).then(ucma::device_number))
-    });
+    let number =
+        boundary::enter(
+            || Ok(descriptors::get::<ucma::Channel>(fd).map(|_| ucma::device_number())),
+        );
     if let Ok(Some(number)) = number {
         (status.st_mode, status.st_rdev) = (libc::S_IFCHR | 0o666, number);
     }

@@ -5,14 +5,27 @@ use rxe_rs_provider::{CmOption, PortSpace, Qpn, Service, Terms};
 use rxe_rs_verbs_abi::ucma::*;
 use rxe_rs_verbs_abi::verbs::IBV_EVENT_COMM_EST;
 
+use super::channel::Channel;
 use super::request::Request;
 use super::table::{self, Id, Join, Table};
-use super::{Channel, encode};
-use crate::boundary::{Call, Errno, INVALID, Result, UNSUPPORTED, require, serve_slowly};
-use crate::shim::descriptors::{self, Descriptor};
-use crate::verbs::{qp, qp_attributes};
+use super::{encode, events};
+use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, require};
+use crate::calls::{Call, serve_slowly};
+use crate::descriptors;
+use crate::verbs::{qp_attributes, qp_lifecycle};
 
-pub fn run(channel: &Channel, request: &Request) -> Result<()> {
+/// Returns false if the command asks for an event, and must wait for one.
+pub fn execute(channel: &Channel, request: &Request, has_count: bool) -> Result<bool> {
+    if channel.device().is_inherited() {
+        return Err(rxe_rs_provider::Error::Forked.into());
+    }
+    match request.command {
+        RDMA_USER_CM_CMD_GET_EVENT => events::get(channel, request, has_count),
+        _ => run(channel, request).map(|()| true),
+    }
+}
+
+fn run(channel: &Channel, request: &Request) -> Result<()> {
     let accepts = || {
         request
             .body::<rdma_ucm_accept>()
@@ -212,16 +225,16 @@ fn create(table: &mut Table, channel: &Channel, request: &Request) -> Result<()>
     let space = PortSpace::from_code(ps.into()).ok_or(INVALID)?;
     let service = match space {
         PortSpace::Tcp => Service::Rc,
-        PortSpace::Ib => qp::service(qp_type.into())?,
+        PortSpace::Ib => qp_lifecycle::service(qp_type.into())?,
         _ => Service::Ud,
     };
-    let rust = channel.0.create_id(space, service)?;
+    let rust = channel.create_id(space, service)?;
     request.respond(
         response,
         &table.insert(Id {
             rust,
             service,
-            channel: channel.address(),
+            channel: table::address(channel),
             uid,
             events_read: 0,
         }),
@@ -236,7 +249,9 @@ fn destroy(channel: &Channel, request: &Request) -> Result<()> {
         id.rust.mute();
         id.rust.key()
     })?;
-    channel.wait_before_destroying(key);
+    channel
+        .reader
+        .wait_before_destroying(|| channel.events().holds_only(|event| event.id == key));
     let mut table = table::lock();
     request.respond(response, &table.get(channel, id)?.events_read)?;
     table.remove(channel, id).map(drop)
@@ -269,9 +284,7 @@ fn join(table: &mut Table, channel: &Channel, request: &Request) -> Result<()> {
 fn migrate(to: &Channel, request: &Request) -> Result<()> {
     let rdma_ucm_migrate_id { response, id, fd } = request.body()?;
     // Dropping a channel takes the table's lock, so this one is dropped after it.
-    let Some(Descriptor::Cm(from)) = descriptors::get(fd) else {
-        return Err(INVALID);
-    };
+    let from = descriptors::get::<Channel>(fd).ok_or(INVALID)?;
     let mut table = table::lock();
     request.respond(response, &table.get(&from, id)?.events_read)?;
     table.migrate(&from, to, id)

@@ -5,14 +5,31 @@ use rxe_rs_verbs_abi::ucma::events::*;
 use rxe_rs_verbs_abi::ucma::*;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
+use super::channel::Channel;
+use super::encode;
+use super::request::Request;
 use super::table::{self, Id};
-use super::{Channel, encode};
+use crate::boundary::Result;
+
+/// Returns whether there was an event, which there can be only for a caller that has taken a count
+/// from the descriptor.
+pub fn get(channel: &Channel, request: &Request, has_count: bool) -> Result<bool> {
+    let rdma_ucm_get_event { response } = request.body()?;
+    request.check_response(
+        response,
+        std::mem::offset_of!(rdma_ucm_event_resp, reserved),
+    )?;
+    let Some(event) = has_count.then(|| claim(channel)).flatten() else {
+        return Ok(false);
+    };
+    request.respond(response, &event).map(|()| true)
+}
 
 /// `None` if the event was taken back.
-pub fn claim(channel: &Channel) -> Option<rdma_ucm_event_resp> {
-    channel.1.note_this_thread();
+fn claim(channel: &Channel) -> Option<rdma_ucm_event_resp> {
+    channel.reader.note_this_thread();
     let table = &mut *table::lock();
-    let event = channel.0.events().claim(|event| event)?;
+    let event = channel.events().claim(|event| event)?;
     let handle = table.handle(channel, event.id)?;
     let id = table.get(channel, handle).ok()?;
     let mut response = translate(&event, id.service)?;

@@ -7,46 +7,27 @@ use std::ptr;
 use rxe_rs_verbs_abi::ucma::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Channel, commands, events};
 use crate::boundary::{Errno, INVALID, Result, require};
 
-/// Made only by [`execute`], whose caller vouches for the addresses in it.
+/// Made only by [`Request::parse`], whose caller vouches for the addresses in it.
 pub struct Request<'a> {
     pub command: u32,
     body: &'a [u8],
     response_len: usize,
 }
 
-/// Returns false if the command asks for an event, and must wait for one.
-///
-/// # Safety
-/// Each address in the command must be valid for the length that goes with it.
-pub unsafe fn execute(channel: &Channel, bytes: &[u8], has_count: bool) -> Result<bool> {
-    let (header, rest) = rdma_ucm_cmd_hdr::read_from_prefix(bytes).map_err(|_| INVALID)?;
-    let body = rest.get(..header.r#in.into()).ok_or(INVALID)?;
-    let request = Request {
-        command: header.cmd,
-        body,
-        response_len: header.out.into(),
-    };
-    if channel.0.device().is_inherited() {
-        return Err(rxe_rs_provider::Error::Forked.into());
+impl<'a> Request<'a> {
+    /// # Safety
+    /// Each address in the command must be valid for the length that goes with it.
+    pub unsafe fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let (header, rest) = rdma_ucm_cmd_hdr::read_from_prefix(bytes).map_err(|_| INVALID)?;
+        Ok(Self {
+            command: header.cmd,
+            body: rest.get(..header.r#in.into()).ok_or(INVALID)?,
+            response_len: header.out.into(),
+        })
     }
-    if request.command != RDMA_USER_CM_CMD_GET_EVENT {
-        return commands::run(channel, &request).map(|()| true);
-    }
-    let rdma_ucm_get_event { response } = request.body()?;
-    request.check_response(
-        response,
-        std::mem::offset_of!(rdma_ucm_event_resp, reserved),
-    )?;
-    let Some(event) = has_count.then(|| events::claim(channel)).flatten() else {
-        return Ok(false);
-    };
-    request.respond(response, &event).map(|()| true)
-}
 
-impl Request<'_> {
     pub fn body<T: FromBytes>(&self) -> Result<T> {
         T::read_from_prefix(self.body)
             .map(|(body, _)| body)

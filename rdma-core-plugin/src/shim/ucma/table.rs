@@ -1,13 +1,13 @@
 //! The small numbers by which librdmacm names ids and multicast joins.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::MutexGuard;
 
-use rxe_rs_provider::{CmId, Service};
+use rxe_rs_provider::{CmChannel, CmId, Service};
 use slab::Slab;
 
-use super::Channel;
 use crate::boundary::{Errno, Result};
+use crate::fork::PerProcess;
 
 pub struct Id {
     pub rust: CmId,
@@ -25,6 +25,7 @@ pub struct Join {
     pub events_read: u32,
 }
 
+#[derive(Default)]
 pub struct Table {
     ids: Slab<Id>,
     /// By channel and key.
@@ -33,19 +34,20 @@ pub struct Table {
 }
 
 /// librdmacm needs handles to be unique across channels.
-static TABLE: Mutex<Table> = Mutex::new(Table {
-    ids: Slab::new(),
-    handles: BTreeMap::new(),
-    joins: Slab::new(),
-});
+static TABLE: PerProcess<Table> = PerProcess::new();
 
 pub fn lock() -> MutexGuard<'static, Table> {
-    crate::lock(&TABLE)
+    TABLE.lock()
 }
 
 /// 0 if another thread has the table, since this is for an exit.
 pub fn id_count() -> usize {
     TABLE.try_lock().map_or(0, |table| table.ids.len())
+}
+
+/// Tells a channel from the others while it lives.
+pub fn address(channel: &CmChannel) -> usize {
+    std::ptr::from_ref(channel).addr()
 }
 
 impl Table {
@@ -56,38 +58,38 @@ impl Table {
         handle
     }
 
-    pub fn get(&mut self, channel: &Channel, handle: u32) -> Result<&mut Id> {
+    pub fn get(&mut self, channel: &CmChannel, handle: u32) -> Result<&mut Id> {
         self.ids
             .get_mut(handle as usize)
-            .filter(|id| id.channel == channel.address())
+            .filter(|id| id.channel == address(channel))
             .ok_or(Errno::new(libc::ENOENT))
     }
 
-    pub fn handle(&self, channel: &Channel, key: u64) -> Option<u32> {
-        self.handles.get(&(channel.address(), key)).copied()
+    pub fn handle(&self, channel: &CmChannel, key: u64) -> Option<u32> {
+        self.handles.get(&(address(channel), key)).copied()
     }
 
-    pub fn remove(&mut self, channel: &Channel, handle: u32) -> Result<Id> {
+    pub fn remove(&mut self, channel: &CmChannel, handle: u32) -> Result<Id> {
         let key = self.get(channel, handle)?.rust.key();
-        self.handles.remove(&(channel.address(), key));
+        self.handles.remove(&(address(channel), key));
         self.joins.retain(|_, join| join.id != handle);
         Ok(self.ids.remove(handle as usize))
     }
 
-    pub fn migrate(&mut self, from: &Channel, to: &Channel, handle: u32) -> Result<()> {
+    pub fn migrate(&mut self, from: &CmChannel, to: &CmChannel, handle: u32) -> Result<()> {
         let id = self.get(from, handle)?;
-        id.rust.migrate(&to.0)?;
-        id.channel = to.address();
+        id.rust.migrate(to)?;
+        id.channel = address(to);
         let key = id.rust.key();
-        self.handles.remove(&(from.address(), key));
-        self.handles.insert((to.address(), key), handle);
+        self.handles.remove(&(address(from), key));
+        self.handles.insert((address(to), key), handle);
         Ok(())
     }
 
-    pub fn remove_channel(&mut self, channel: &Channel) {
+    pub fn remove_channel(&mut self, channel: &CmChannel) {
         let its_ids = self
             .handles
-            .range((channel.address(), 0)..=(channel.address(), u64::MAX));
+            .range((address(channel), 0)..=(address(channel), u64::MAX));
         for handle in its_ids.map(|(_, &handle)| handle).collect::<Vec<_>>() {
             let _ = self.remove(channel, handle);
         }

@@ -1,0 +1,34 @@
+//! The frame around each verbs and CM call: faults before it, and an explanation if it fails.
+
+use std::ffi::c_int;
+use std::ptr;
+
+pub use rxe_rs_provider::internal::Call;
+use rxe_rs_provider::internal::note_success;
+
+use crate::boundary::{Result, contain, enter};
+use crate::device;
+
+/// Runs one of the program's calls, unless a fault fails it, and explains a refusal.
+#[inline]
+pub fn serve<T>(call: Call, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    contain(|| {
+        let result = device::before_call(call).and_then(|()| work());
+        result.inspect_err(|errno| errno.explain(call.name()))
+    })
+}
+
+/// As [`serve`], for a call that is not on the fast path.
+pub fn serve_slowly<T>(call: Call, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    enter(|| serve(call, work).inspect(|_| note_success(call.name())))
+}
+
+/// For calls that return 0 or an errno.
+pub fn status(call: Call, work: impl FnOnce() -> Result<()>) -> c_int {
+    serve_slowly(call, work).err().map_or(0, |errno| errno.code)
+}
+
+/// For calls that return null and set errno.
+pub fn pointer<T>(call: Call, work: impl FnOnce() -> Result<*mut T>) -> *mut T {
+    serve_slowly(call, work).unwrap_or(ptr::null_mut())
+}

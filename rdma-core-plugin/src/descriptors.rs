@@ -1,0 +1,121 @@
+//! The descriptors that we have given to the program, and what stands behind each.
+
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::mem;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::boundary::{Errno, Result};
+use crate::fork::{self, BriefLock};
+
+const F_SETSIG: c_int = 10;
+const F_GETSIG: c_int = 11;
+
+pub type Object = Arc<dyn Any + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Entry {
+    pub object: Object,
+    /// The object's own descriptor for its events, of which the program's is a duplicate.
+    pub semaphore: Option<RawFd>,
+    identity: Identity,
+}
+
+/// Tells our file from another that got its number after the program closed it behind our back,
+/// as `close_range` and `dup2` do.
+///
+/// All eventfds have one inode, so we also mark each file with a signal for `O_ASYNC`. That is
+/// kept with the open file, and does nothing while `O_ASYNC` is off.
+#[derive(Clone, Copy, PartialEq)]
+struct Identity {
+    inode: (u64, u64),
+    mark: c_int,
+}
+
+impl Identity {
+    fn of(fd: RawFd) -> Option<Self> {
+        // SAFETY: both calls only fail on a closed number, and no caller passes -1.
+        unsafe {
+            let status = rustix::fs::fstat(BorrowedFd::borrow_raw(fd)).ok()?;
+            Some(Self {
+                inode: (status.st_dev, status.st_ino),
+                mark: libc::fcntl(fd, F_GETSIG),
+            })
+        }
+    }
+}
+
+/// One bit for each number in the table, so that other descriptors cost no lock.
+static LISTED: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; _];
+static TABLE: BriefLock<BTreeMap<RawFd, Entry>> = BriefLock::new(BTreeMap::new());
+
+fn bit(fd: RawFd) -> Option<(&'static AtomicU64, u64)> {
+    Some((LISTED.get(usize::try_from(fd).ok()? / 64)?, 1 << (fd % 64)))
+}
+
+#[inline]
+pub fn is_listed(fd: RawFd) -> bool {
+    bit(fd).is_some_and(|(word, bit)| word.load(Relaxed) & bit != 0)
+}
+
+/// Gives the program a duplicate of `semaphore`, so that closing it cannot harm the object's own.
+pub fn share(semaphore: BorrowedFd, object: Object) -> Result<OwnedFd> {
+    let fd = semaphore.try_clone_to_owned()?;
+    list(fd.as_raw_fd(), Some(semaphore.as_raw_fd()), object).map(|()| fd)
+}
+
+pub fn list(fd: RawFd, semaphore: Option<RawFd>, object: Object) -> Result<()> {
+    let (word, bit) = bit(fd).ok_or(Errno::new(libc::EMFILE))?;
+    // SAFETY: the command takes a signal's number, of which there are 64.
+    unsafe { libc::fcntl(fd, F_SETSIG, 1 + fd % 64) };
+    let entry = Entry {
+        object,
+        semaphore,
+        identity: Identity::of(fd).ok_or(Errno::new(libc::EBADF))?,
+    };
+    let stale = TABLE.with(|table| {
+        word.fetch_or(bit, Relaxed);
+        table.insert(fd, entry)
+    });
+    stale.into_iter().for_each(discard);
+    Ok(())
+}
+
+pub fn entry(fd: RawFd) -> Option<Entry> {
+    let entry = TABLE.with(|table| table.get(&fd).cloned())?;
+    if Identity::of(fd) == Some(entry.identity) {
+        return Some(entry);
+    }
+    drop(entry);
+    forget(fd);
+    None
+}
+
+/// The object behind `fd`, if it has this type.
+pub fn get<T: Any + Send + Sync>(fd: RawFd) -> Option<Arc<T>> {
+    entry(fd)?.object.downcast().ok()
+}
+
+pub fn forget(fd: RawFd) {
+    if let Some((word, bit)) = bit(fd).filter(|_| !fork::is_vfork_child()) {
+        let entry = TABLE.with(|table| {
+            word.fetch_and(!bit, Relaxed);
+            table.remove(&fd)
+        });
+        entry.into_iter().for_each(discard);
+    }
+}
+
+/// Dropping the object closes its own descriptor. If the program has closed that too, the number
+/// may by now be one of its files, and so the object is leaked.
+fn discard(entry: Entry) {
+    let is_lost = |own| Identity::of(own) != Some(entry.identity);
+    if entry.semaphore.is_some_and(is_lost) {
+        mem::forget(entry);
+    }
+}

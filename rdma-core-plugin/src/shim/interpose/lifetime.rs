@@ -1,0 +1,41 @@
+//! What runs when the plugin is loaded, and when the program exits.
+
+use std::ptr;
+
+use super::by_descriptor::{close, ioctl, read, write};
+use crate::shim::ucma;
+use crate::verbs::leaks;
+use crate::{boundary, device, fork};
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn start() {
+        fork::watch();
+        // Signal handlers may call these, and must not be the first to look them up.
+        // SAFETY: each call fails on the descriptor, and touches nothing.
+        unsafe {
+            let errno = *libc::__errno_location();
+            read(-1, ptr::null_mut(), 0);
+            write(-1, ptr::null(), 0);
+            close(-1);
+            ioctl(-1, 0, ptr::null_mut());
+            boundary::Errno::new(errno).set();
+        }
+    }
+    start
+};
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = {
+    extern "C" fn finish() {
+        let _ = boundary::enter(|| {
+            device::prepare_for_exit();
+            leaks::check_at_exit(ucma::id_count());
+            rxe_rs_provider::internal::sum_up();
+            Ok(())
+        });
+    }
+    finish
+};
