@@ -31,13 +31,6 @@ static OPENING: PerProcess<()> = PerProcess::new();
 static NAMES: OnceLock<Vec<String>> = OnceLock::new();
 static HAS_FAULTS: AtomicBool = AtomicBool::new(false);
 
-pub fn name(index: usize) -> String {
-    match index {
-        0 => "rxe-rs".into(),
-        _ => format!("rxe-rs{index}"),
-    }
-}
-
 /// It opens no device and takes no lock.
 pub fn is_known_name(wanted: &[u8]) -> bool {
     let mut names = NAMES.get().into_iter().flatten();
@@ -98,7 +91,10 @@ fn open() -> Result<Arc<Devices>> {
         .inspect_err(|error| tell_user(error))
         .map_err(|error| Errno::new(error.errno()))?;
     HAS_FAULTS.store(!devices[0].settings().faults.is_empty(), Relaxed);
-    fork::publish(&NAMES, (0..devices.len()).map(name).collect());
+    fork::publish(
+        &NAMES,
+        devices.iter().map(|device| device.name().into()).collect(),
+    );
     Ok(Arc::new(Devices(devices)))
 }
 
@@ -123,6 +119,15 @@ impl Slot {
 }
 
 impl Devices {
+    pub fn index_of(&self, name: &[u8]) -> Option<usize> {
+        (self.iter()).position(|device| device.name().as_bytes() == name)
+    }
+
+    /// The device whose node of this kind has the name.
+    pub fn index_of_node(&self, kind: fn(usize) -> String, name: &[u8]) -> Option<usize> {
+        (0..self.len()).find(|&index| kind(index).as_bytes() == name)
+    }
+
     /// A program exits or closes the device right after its last completion, when the peer may
     /// still wait for its ACK or DREQ.
     fn take_leave(&self) {
@@ -143,10 +148,4 @@ impl Drop for Devices {
     fn drop(&mut self) {
         self.take_leave();
     }
-}
-
-/// The index of the device whose name of this kind is `wanted`.
-pub fn find(kind: fn(usize) -> String, wanted: &[u8]) -> Result<usize> {
-    let index = (0..all()?.len()).find(|&index| kind(index).as_bytes() == wanted);
-    index.ok_or(Errno::new(libc::ENODEV))
 }

@@ -95,7 +95,7 @@ unsafe fn announce(callback: Callback, argument: *mut c_void) -> Result<()> {
         return Ok(());
     }
     for (index, device) in device::all()?.iter().enumerate() {
-        let words = description(index, device.port().guid);
+        let words = description(index, device.name(), device.port().guid);
         // SAFETY: these are libnl's types, and the message is whole and aligned.
         unsafe {
             let message = libnl::<unsafe extern "C" fn(*const u32) -> *mut c_void>(
@@ -110,8 +110,8 @@ unsafe fn announce(callback: Callback, argument: *mut c_void) -> Result<()> {
 }
 
 /// The netlink message that the kernel would send for the device.
-fn description(index: usize, guid: u64) -> Vec<u32> {
-    let name = format!("{}\0", device::name(index));
+fn description(index: usize, name: &str, guid: u64) -> Vec<u32> {
+    let name = format!("{name}\0");
     let number = DEVICE_INDEX + index as u32;
     let attributes: [(u16, &[u8]); 5] = [
         (RDMA_NLDEV_ATTR_DEV_INDEX, number.as_bytes()),

@@ -40,7 +40,11 @@ fn classify(path: &str) -> Option<Place<'_>> {
         return None;
     }
     if let Ok(node) = path.strip_prefix("/dev/infiniband") {
-        let find = |kind| device::find(kind, node.as_os_str().as_bytes()).ok();
+        let find = |kind| {
+            device::all()
+                .ok()?
+                .index_of_node(kind, node.as_os_str().as_bytes())
+        };
         return (find(device::verbs_node).map(|_| Place::Node))
             .or_else(|| find(device::mad_node).map(Place::MadNode))
             .or((node == Path::new("rdma_cm")).then_some(Place::CmNode));
@@ -50,7 +54,7 @@ fn classify(path: &str) -> Option<Place<'_>> {
     if classes.map(Path::new).contains(&relative) {
         return Some(Place::Class(relative));
     }
-    sysfs::is_ours(relative, device::all().ok()?.len()).then_some(Place::Attribute(relative))
+    sysfs::is_ours(relative, &device::all().ok()?).then_some(Place::Attribute(relative))
 }
 
 /// Without a working device or a known libibverbs, the program sees the kernel's files alone.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rxe_rs_provider::{Device, Gid, Port, limits};
+use rxe_rs_provider::{Device, Gid, Port};
 use rxe_rs_verbs_abi::ucma::RDMA_USER_CM_ABI_VERSION;
 use rxe_rs_verbs_abi::umad::IB_USER_MAD_ABI_VERSION;
 use rxe_rs_verbs_abi::uverbs::IB_USER_VERBS_ABI_VERSION;
@@ -36,16 +36,16 @@ const ALWAYS_ZERO: &str = "symbol_error link_error_recovery link_downed VL15_dro
 /// A path below `/sys`, and its text. Reading one without text fails with EINVAL.
 pub type Attribute = (PathBuf, Option<String>);
 
-pub fn is_ours(path: &Path, devices: usize) -> bool {
-    let is_of = |index| {
+pub fn is_ours(path: &Path, devices: &[Device]) -> bool {
+    let is_of = |index: usize| {
         let entries = [
-            (DEVICES, device::name(index)),
+            (DEVICES, devices[index].name().into()),
             (VERBS_NODES, device::verbs_node(index)),
             (MAD_NODES, device::mad_node(index)),
         ];
         (entries.iter()).any(|(class, name)| path.starts_with(Path::new(class).join(name)))
     };
-    (0..devices).any(is_of) || versions().any(|(version, _)| version == path)
+    (0..devices.len()).any(is_of) || versions().any(|(version, _)| version == path)
 }
 
 fn attribute(directory: &str, name: &str, text: Option<impl std::fmt::Display>) -> Attribute {
@@ -73,9 +73,9 @@ pub fn attributes(
 ) -> Vec<Attribute> {
     let mut all: Vec<_> = versions().collect();
     for (index, (device, node)) in devices.iter().zip(verbs_nodes).enumerate() {
-        let root = format!("{DEVICES}/{}", device::name(index));
+        let root = format!("{DEVICES}/{}", device.name());
         let port_root = format!("{root}/ports/{PORT}");
-        all.extend(of_device(&root, index, node, &device.port()));
+        all.extend(of_device(&root, index, device.name(), node, &device.port()));
         all.extend(of_port(&port_root, &device.port()));
         if has_counters {
             all.extend(counters(&port_root, device));
@@ -89,10 +89,16 @@ fn files(directory: &str, files: &[(&str, &str)]) -> Vec<Attribute> {
     files.iter().map(file).collect()
 }
 
-fn of_device(root: &str, index: usize, verbs_node: &str, port: &Port) -> Vec<Attribute> {
-    let (name, guid) = (device::name(index), hex_groups(&port.guid.to_be_bytes()));
+fn of_device(
+    root: &str,
+    index: usize,
+    name: &str,
+    verbs_node: &str,
+    port: &Port,
+) -> Vec<Attribute> {
+    let guid = hex_groups(&port.guid.to_be_bytes());
     let node = [
-        ("ibdev", &*name),
+        ("ibdev", name),
         ("dev", DEVICE_NUMBER),
         ("abi_version", "1"),
     ];
@@ -150,7 +156,7 @@ fn of_port(root: &str, port: &Port) -> Vec<Attribute> {
             ("pkeys/0", "0xffff"),
         ],
     );
-    for index in 0..limits::GIDS {
+    for index in 0..port.gid_table_len {
         let gid = port.gids.get(index);
         let text = hex_groups(&gid.unwrap_or(&Gid::default()).0);
         all.extend([
@@ -163,7 +169,7 @@ fn of_port(root: &str, port: &Port) -> Vec<Attribute> {
             attribute(
                 root,
                 &format!("gid_attrs/ndevs/{index}"),
-                gid.map(|_| &port.netdev),
+                port.gid_netdev(index).map(|(name, _)| name),
             ),
         ]);
     }

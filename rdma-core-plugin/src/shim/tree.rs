@@ -33,7 +33,7 @@ pub fn get() -> Result<&'static Tree> {
         let mut netdevs = DefaultHasher::new();
         devices
             .iter()
-            .for_each(|device| device.port().netdev.hash(&mut netdevs));
+            .for_each(|device| (device.name(), &device.port().netdev).hash(&mut netdevs));
         let name = format!(
             "sysfs-{}-{}-{:x}",
             env!("CARGO_PKG_VERSION"),

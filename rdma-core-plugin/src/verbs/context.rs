@@ -97,7 +97,8 @@ pub unsafe fn open(
     // state. The `ibv_context` in it starts with the only copy of `device`.
     unsafe {
         let name = CStr::from_bytes_until_nul(&(*device).name).map_err(|_| INVALID)?;
-        let device_index = device::find(device::name, name.to_bytes())?;
+        let device_index = device::all()?.index_of(name.to_bytes());
+        let device_index = device_index.ok_or(Errno::new(libc::ENODEV))?;
         let opened = Opened::new(device_index)?;
         let events = opened.context.async_events().as_fd();
         let events = descriptors::share(events, Arc::new(opened.context.clone()))?;

@@ -145,7 +145,7 @@ pub unsafe extern "C" fn query_port(
             state: state.into(),
             max_mtu: Mtu::M4096 as u32,
             active_mtu: port.active_mtu as u32,
-            gid_tbl_len: limits::GIDS as u32,
+            gid_tbl_len: port.gid_table_len as u32,
             port_cap_flags: Port::CAPABILITIES,
             max_msg_sz: limits::MESSAGE_BYTES,
             pkey_tbl_len: 1,

@@ -15,6 +15,7 @@ use super::{
     address, context, cq, cq_ex, domain, memory, post, qp_attributes, qp_lifecycle, query, srq,
     window, xrc,
 };
+use crate::boundary::enter;
 use crate::calls::{Call, pointer};
 use crate::device;
 use crate::fork::BriefLock;
@@ -101,8 +102,9 @@ unsafe extern "C" fn alloc_context(
 unsafe extern "C" fn match_device(found: *const verbs_sysfs_dev) -> bool {
     // SAFETY: libibverbs passes a device that it has found.
     let name = unsafe { &(*found).sysfs_name };
-    CStr::from_bytes_until_nul(name)
-        .is_ok_and(|name| device::find(device::verbs_node, name.to_bytes()).is_ok())
+    let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
+    let find = || Ok(device::all()?.index_of_node(device::verbs_node, name.to_bytes()));
+    matches!(enter(find), Ok(Some(_)))
 }
 
 extern "C" fn alloc_device(_: *const verbs_sysfs_dev) -> *mut verbs_device {

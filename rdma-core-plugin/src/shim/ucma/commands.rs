@@ -1,5 +1,7 @@
 //! Each command, as a call on an id.
 
+use std::time::Duration;
+
 use rxe_rs_provider::internal::reason::{CONSUMER, VENDOR_OPTION};
 use rxe_rs_provider::{CmOption, PortSpace, Qpn, Service, Terms};
 use rxe_rs_verbs_abi::ucma::*;
@@ -75,13 +77,15 @@ fn carry_out(channel: &Channel, request: &Request) -> Result<()> {
                 src_addr,
                 dst_addr,
                 id,
-                ..
+                timeout_ms,
             } = request.body()?;
+            let timeout = Duration::from_millis(timeout_ms.into());
             let peer = encode::parse_address(dst_addr).ok_or_else(no_ip_address)?;
-            table
-                .get(channel, id)?
-                .rust
-                .resolve_address(encode::parse_address(src_addr), peer)?;
+            table.get(channel, id)?.rust.resolve_address_within(
+                encode::parse_address(src_addr),
+                peer,
+                timeout,
+            )?;
         }
         RDMA_USER_CM_CMD_RESOLVE_ROUTE => {
             let rdma_ucm_resolve_route { id, .. } = request.body()?;

@@ -31,7 +31,7 @@ pub fn parse_address(address: Address) -> Option<SocketAddr> {
     }
 }
 
-fn address(address: Option<SocketAddr>, port: &Port) -> Address {
+fn address(address: Option<SocketAddr>, ifindex: u32) -> Address {
     let head = |family: i32, port: u16| transmute!([family as u16, port.to_be()]);
     match address {
         None => Address::new_zeroed(),
@@ -47,7 +47,7 @@ fn address(address: Option<SocketAddr>, port: &Port) -> Address {
         Some(SocketAddr::V6(v6)) => {
             let [a, b, c, d] = transmute!(v6.ip().octets());
             let scope = if v6.ip().is_unicast_link_local() {
-                port.ifindex
+                ifindex
             } else {
                 0
             };
@@ -70,7 +70,8 @@ fn source(path: &Path) -> Option<(Arc<Port>, usize)> {
 
 pub fn route(route: &CmRoute) -> Result<rdma_ucm_query_route_resp> {
     let path = route.path.unwrap_or_default();
-    let port = &source(&path).map_or(device::all()?[0].port(), |(port, _)| port);
+    let (port, gid_index) = source(&path).unwrap_or((device::all()?[0].port(), usize::MAX));
+    let ifindex = (port.gid_netdev(gid_index)).map_or(port.ifindex, |(_, ifindex)| ifindex);
     let record = ib_user_path_rec {
         dgid: path.destination.0,
         sgid: path.source.0,
@@ -89,8 +90,8 @@ pub fn route(route: &CmRoute) -> Result<rdma_ucm_query_route_resp> {
     Ok(rdma_ucm_query_route_resp {
         node_guid: route.path.map_or(0, |_| port.guid.to_be()),
         ib_route: [record, FromZeros::new_zeroed()],
-        src_addr: address(route.local, port),
-        dst_addr: address(route.peer, port),
+        src_addr: address(route.local, ifindex),
+        dst_addr: address(route.peer, ifindex),
         num_paths: route.mtu.is_some().into(),
         port_num: route.path.map_or(0, |_| device::PORT),
         ibdev_index: NO_DEVICE_INDEX,
