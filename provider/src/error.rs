@@ -43,6 +43,14 @@ pub enum Error {
         "the address has no GRH, which RoCE requires: set is_global and a GID index (pingpong's -g 0)"
     )]
     NoGrh,
+    /// Programs leave the GRH out when the GID that they were told to use is empty.
+    #[error(
+        "the address has no GRH, which RoCE requires: set is_global and a GID index (pingpong's -g 0); \
+         programs leave it out for an empty GID, and on {netdev} index {first_empty} and those above are empty"
+    )]
+    NoGrhOrEmptyGid { netdev: String, first_empty: usize },
+    #[error("the peer's GID is empty: give the peer a GID index that it has, such as 0")]
+    EmptyPeerGid,
     #[error(
         "path MTU {asked} is above the active MTU {active}: ask for less (pingpong's -m {active}), \
          or raise the interface's MTU to {}",
@@ -74,6 +82,9 @@ pub enum Error {
     OtherDevice,
     #[error("{0} is in use: choose another port, or end its holder, which `rxe-rs stats` shows")]
     AddressInUse(SocketAddr),
+    /// As [`Self::AddressInUse`], where one of the two addresses is a wildcard.
+    #[error("{0} is in use: choose another port, or end its holder, which `rxe-rs stats` shows")]
+    WildcardInUse(SocketAddr),
     #[error("{0} is not an address of the device: name its interface with --netdev")]
     NotOurAddress(IpAddr),
     #[error(
@@ -134,7 +145,7 @@ impl Error {
                 libc::ENODEV
             }
             Self::PortHeld(_) | Self::AddressInUse(_) => libc::EADDRINUSE,
-            Self::NotOurAddress(_) => libc::EADDRNOTAVAIL,
+            Self::NotOurAddress(_) | Self::WildcardInUse(_) => libc::EADDRNOTAVAIL,
             Self::Cm(CmError::ServiceTaken) | Self::WindowsBound => libc::EBUSY,
             Self::Cm(CmError::AlreadyConnected) => libc::EISCONN,
             Self::SilentNextHop(_) => libc::ETIMEDOUT,
@@ -169,6 +180,7 @@ impl Error {
                 ..
             }
             | Self::AddressInUse(_)
+            | Self::WildcardInUse(_)
             | Self::NotOurAddress(_)
             | Self::NoXrcDomain => Weight::UnlessRetried,
             _ => Weight::Mistake,

@@ -46,6 +46,7 @@ mod network;
 mod objects;
 mod port;
 mod port_watch;
+mod quirks;
 mod settings;
 mod sharing;
 mod status;

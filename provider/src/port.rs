@@ -194,6 +194,15 @@ impl Port {
         new
     }
 
+    /// The error for an address with no GRH.
+    #[doc(hidden)]
+    pub fn missing_grh(&self) -> Error {
+        Error::NoGrhOrEmptyGid {
+            netdev: self.netdev.clone(),
+            first_empty: self.gids.len(),
+        }
+    }
+
     /// The path from one of our GIDs to a peer's.
     pub fn path(&self, gid_index: usize, destination: Gid) -> Result<Path, Error> {
         let source = *self
@@ -201,7 +210,12 @@ impl Port {
             .get(gid_index)
             .ok_or(Error::NoSuchGid(gid_index))?;
         if source.is_ipv4() != destination.is_ipv4() {
-            return Err(Error::MixedFamilies);
+            let is_empty = destination == Gid::default();
+            return Err(if is_empty {
+                Error::EmptyPeerGid
+            } else {
+                Error::MixedFamilies
+            });
         }
         Ok(Path {
             source,

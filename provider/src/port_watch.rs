@@ -3,7 +3,10 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::sync::{Arc, Mutex, Weak};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
@@ -16,6 +19,8 @@ use crate::{AsyncEvent, AsyncEventKind, EventQueue, Port, lock};
 /// The port as it was last read, and who hears of its changes.
 pub(crate) struct KnownPort {
     port: Mutex<Arc<Port>>,
+    /// How often it has been read.
+    version: AtomicU64,
     is_held_down: AtomicBool,
     contexts: Mutex<Vec<Weak<EventQueue<AsyncEvent>>>>,
 }
@@ -24,6 +29,7 @@ impl KnownPort {
     pub fn new(port: Port) -> Self {
         Self {
             port: Mutex::new(Arc::new(port)),
+            version: AtomicU64::new(0),
             is_held_down: AtomicBool::new(false),
             contexts: Mutex::default(),
         }
@@ -57,6 +63,7 @@ impl KnownPort {
         new.is_up &= !self.is_held_down.load(Relaxed);
         let new = Arc::new(new);
         *lock(&self.port) = new.clone();
+        self.version.fetch_add(1, Release);
         let changes = [
             (old.is_up != new.is_up).then_some(if new.is_up {
                 AsyncEventKind::PortUp
@@ -87,6 +94,12 @@ pub(crate) struct KnownPorts(pub Arc<[Arc<KnownPort>]>);
 impl KnownPorts {
     pub fn iter(&self) -> impl Iterator<Item = Arc<Port>> {
         self.0.iter().map(|known| known.port())
+    }
+
+    /// It changes whenever any of them may have.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.0.iter().map(|known| known.version.load(Acquire)).sum()
     }
 
     pub fn with_address(&self, ip: IpAddr) -> Option<Arc<Port>> {

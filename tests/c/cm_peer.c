@@ -49,6 +49,15 @@ static void connect_to(union address address, int count)
         count -= handle_event(channel);
 }
 
+static void wait_for_host(union address address)
+{
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+    CHECK_EQ(rdma_resolve_addr(id, NULL, &address.any, 60000), 0);
+    CHECK(!has_event(id->channel, 0));
+    puts("waiting");
+    EXPECT_EVENT(id->channel, ADDR_RESOLVED);
+}
+
 int main(int argc, char **argv)
 {
     setlinebuf(stdout);
@@ -58,7 +67,12 @@ int main(int argc, char **argv)
         connect_to(parse_address(argv[2], atoi(argv[3])), atoi(argv[4]));
         return 0;
     }
-    fputs("usage: cm-peer listen ADDRESS PORT\n       cm-peer connect ADDRESS PORT COUNT\n",
+    if (argc == 3 && strcmp(argv[1], "resolve") == 0) {
+        wait_for_host(parse_address(argv[2], 1));
+        return 0;
+    }
+    fputs("usage: cm-peer listen ADDRESS PORT\n       cm-peer connect ADDRESS PORT COUNT\n"
+          "       cm-peer resolve ADDRESS\n",
           stderr);
     return 2;
 }

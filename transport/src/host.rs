@@ -72,6 +72,8 @@ pub enum Counter {
     /// Those that found it full.
     LocalOverflow,
     InjectedDrop,
+    /// Of those sent, the packets that the kernel refused.
+    SendError,
 }
 
 impl Counter {
@@ -91,7 +93,7 @@ impl Counter {
     ];
 
     /// Each counter's name, in the order of the discriminants. The kernel's rxe shares most.
-    pub const NAMES: [&str; 23] = [
+    pub const NAMES: [&str; 24] = [
         "sent_pkts",
         "rcvd_pkts",
         "malformed_pkts",
@@ -115,6 +117,7 @@ impl Counter {
         "local_link_pkts",
         "local_link_drops",
         "injected_drops",
+        "send_err",
     ];
 }
 

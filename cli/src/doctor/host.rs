@@ -1,12 +1,14 @@
 //! The checks of the interface, the sockets and the kernel.
 
+use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 use rustix::net::{AddressFamily, SocketType, sockopt};
+use rxe_rs_packet::UDP_PORT;
 use rxe_rs_provider::{Device, Error, Mtu, Port, PortSpace, Service, Settings};
 
-use super::Verdict::{self, Bad, Good, Slow};
+use super::Verdict::{self, Bad, Doubtful, Good, Slow};
 
 pub fn check_interface(port: &Port) -> Verdict {
     let (name, others) = (&port.netdev, "or choose another with --netdev");
@@ -25,6 +27,30 @@ pub fn check_interface(port: &Port) -> Verdict {
         ),
         _ => Good(format!("{name}, with the GIDs {}", addresses.join(", "))),
     }
+}
+
+/// A RoCE NIC takes the packets of its port before the kernel's sockets see them.
+pub fn check_for_roce_nic(port: &Port, settings: &Settings) -> Option<Verdict> {
+    let entries = |path: std::path::PathBuf| fs::read_dir(path).into_iter().flatten().flatten();
+    let has_interface = |device: &fs::DirEntry| {
+        let ports = entries(device.path().join("ports"));
+        let mut netdevs = ports.flat_map(|port| entries(port.path().join("gid_attrs/ndevs")));
+        netdevs.any(|gid| fs::read_to_string(gid.path()).is_ok_and(|it| it.trim() == port.netdev))
+    };
+    // Only software devices have this file, and they use ordinary sockets.
+    let mut nics =
+        entries("/sys/class/infiniband".into()).filter(|it| !it.path().join("parent").exists());
+    let nic = nics
+        .find(has_interface)
+        .filter(|_| settings.udp_port == UDP_PORT)?;
+    Some(Doubtful(
+        format!(
+            "{} belongs to {}, which takes other hosts' packets to UDP port {UDP_PORT} before any socket",
+            port.netdev,
+            nic.file_name().display()
+        ),
+        "give every peer another port with --udp-port, or use that NIC itself".into(),
+    ))
 }
 
 pub fn check_mtu(port: &Port) -> Verdict {

@@ -30,6 +30,8 @@ enum Verdict {
     Good(String),
     /// What is slower than it could be, and the fix.
     Slow(String, String),
+    /// What may not work, and the fix.
+    Doubtful(String, String),
     /// What does not work, and the fix.
     Bad(String, String),
 }
@@ -45,6 +47,7 @@ impl Report {
         let (mark, text, fix) = match &verdict {
             Verdict::Good(text) => ("ok", text, None),
             Verdict::Slow(text, fix) => ("slow", text, Some(fix)),
+            Verdict::Doubtful(text, fix) => ("warn", text, Some(fix)),
             Verdict::Bad(text, fix) => ("FAIL", text, Some(fix)),
         };
         writeln!(io::stdout(), "{mark:5} {subject}: {text}")?;
@@ -65,6 +68,9 @@ pub fn examine(arguments: &Arguments) -> Result<ExitCode> {
 
     report.add("rdma-core", library::check(&variables))?;
     let has_interface = report.add("interface", host::check_interface(&port))?;
+    if let Some(verdict) = host::check_for_roce_nic(&port, &settings) {
+        report.add("RoCE NIC", verdict)?;
+    }
     report.add("MTU", host::check_mtu(&port))?;
     report.add("socket buffers", host::check_buffers(&settings)?)?;
     let with = |datapath| {

@@ -39,7 +39,7 @@ fn ends(message: &Message) -> Option<(PortSpace, SocketAddr, SocketAddr)> {
 }
 
 impl Cm {
-    fn listener(&self, request: &Message, member: &Member) -> Option<u64> {
+    pub fn listener(&self, request: &Message, member: &Member) -> Option<u64> {
         let by_address = || {
             let (space, local, _) = ends(request)?;
             member.ports.as_ref()?.listener(space, local)

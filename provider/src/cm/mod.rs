@@ -127,6 +127,7 @@ struct Id {
 
 pub(crate) struct Cm {
     pub ports: KnownPorts,
+    udp_port: u16,
     is_traced: bool,
     ids: FxHashMap<u64, Id>,
     last_key: u64,
@@ -168,6 +169,7 @@ impl Cm {
                 ack_delay: limits::ACK_DELAY,
             }),
             ports,
+            udp_port: settings.udp_port,
             is_traced: settings.trace_cm,
             ids: FxHashMap::default(),
             last_key: 0,

@@ -7,6 +7,7 @@ use rxe_rs_transport::Path;
 use rxe_rs_transport::cm::{CommId, Connection, Phase};
 
 use super::{Cm, CmEventKind, Stage};
+use crate::explain::Reach;
 use crate::{CmIdStatus, Kind, Weight, explain, tell_user};
 
 impl Cm {
@@ -14,16 +15,39 @@ impl Cm {
         let (weight, code, why) = match kind {
             CmEventKind::Rejected(code) => {
                 let fix = match code {
-                    reason::INVALID_SERVICE_ID => ": start the server first, and check the port and its port space",
+                    reason::INVALID_SERVICE_ID => {
+                        ": start the server first, and check the port and its port space"
+                    }
                     reason::INVALID_MTU => ": give both interfaces the same MTU",
                     reason::INVALID_GID => ": the server's --netdev must have that address",
                     _ => "",
                 };
-                let weight = if code == reason::CONSUMER { Weight::Routine } else { Weight::Mistake };
-                (weight, code, format!("REJECTED with reason {code} ({}){fix}", reason::in_words(code)))
+                let weight = if code == reason::CONSUMER {
+                    Weight::Routine
+                } else {
+                    Weight::Mistake
+                };
+                (
+                    weight,
+                    code,
+                    format!(
+                        "REJECTED with reason {code} ({}){fix}",
+                        reason::in_words(code)
+                    ),
+                )
             }
-            CmEventKind::ServiceRefused(status) => (Weight::Mistake, status.into(), format!("UNREACHABLE with status {status}: nothing listens on that UDP-space port, or it refused")),
-            CmEventKind::Unreachable => (Weight::Mistake, 0, "UNREACHABLE: no answer came: check that the peer runs, and that UDP reaches it (`rxe-rs doctor PEER`)".into()),
+            CmEventKind::ServiceRefused(status) => (
+                Weight::Mistake,
+                status.into(),
+                format!(
+                    "UNREACHABLE with status {status}: nothing listens on that UDP-space port, or it refused"
+                ),
+            ),
+            CmEventKind::Unreachable => (
+                Weight::Mistake,
+                0,
+                format!("UNREACHABLE: no answer came: {}", self.silence(key)),
+            ),
             _ => return,
         };
         let peer = self.ids[&key]
@@ -33,6 +57,22 @@ impl Cm {
         explain(weight, Kind::new("cm", code), || {
             format!("CM id {key}{peer}: RDMA_CM_EVENT_{why}")
         });
+    }
+
+    fn silence(&self, key: u64) -> String {
+        let path = self.ids[&key].route.path.unwrap_or_default();
+        let reach = Reach {
+            port: &self.ports.best_for(path.source.ip()),
+            path,
+            udp_port: self.udp_port,
+            error: None,
+        };
+        reach.obstacle().unwrap_or_else(|| {
+            format!(
+                "check that the peer runs, with a --netdev that has this address; {}",
+                reach.suspects()
+            )
+        })
     }
 
     pub fn status(&self) -> Vec<CmIdStatus> {

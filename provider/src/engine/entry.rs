@@ -91,18 +91,17 @@ impl Entry {
 
     fn explain(&mut self, incident: &Incident, resources: &mut Resources) {
         let description = describe(incident, &self.qp, self.cause.as_deref());
-        let text = || description.text(&lock(&resources.regions.table));
+        let reach = resources.reach(&self.qp.attributes().path);
+        let text = || description.text(&lock(&resources.regions.table), &reach);
         explain(description.weight(), description.kind(), text);
         let is_of_packet = matches!(
             incident,
             Incident::Dropped { .. } | Incident::Refused { .. } | Incident::ReceiveFailed { .. }
         );
-        if let Some(tap) = resources
-            .tap
-            .as_mut()
-            .filter(|tap| is_of_packet && tap.is_capturing())
-        {
-            tap.remark = Some(text());
+        let is_captured = resources.tap.as_ref().is_some_and(|tap| tap.is_capturing());
+        let remark = (is_of_packet && is_captured).then(text);
+        if let Some(tap) = resources.tap.as_mut().filter(|_| remark.is_some()) {
+            tap.remark = remark;
         }
         if let Some(cause) = description.as_cause().filter(|_| {
             self.cause.is_none()

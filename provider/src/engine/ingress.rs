@@ -36,8 +36,15 @@ impl Ingress<'_> {
             mut envelope,
             segment_len,
             bytes,
+            ifindex,
             ..
         } = datagram;
+        let addresses = self.resources.addresses();
+        if !addresses.came_by_its_interface(envelope.destination, ifindex) {
+            return self
+                .resources
+                .drop_misrouted(&envelope, bytes.len().div_ceil(segment_len));
+        }
         if bytes.is_empty() {
             self.resources.count(Counter::Malformed);
         }
@@ -107,6 +114,14 @@ impl Ingress<'_> {
             return !is_taken;
         }
         if way != Way::Sound {
+            if qpn != QP1
+                && !self
+                    .resources
+                    .addresses()
+                    .serve_qps_at(envelope.destination)
+            {
+                return self.resources.drop_misaddressed(envelope);
+            }
             let Some(id) = self.resources.inbound_flow.verify(envelope, bytes) else {
                 return self.resources.drop_unread(
                     Counter::IcrcError,
@@ -143,6 +158,43 @@ impl Ingress<'_> {
 }
 
 impl Resources {
+    /// Every socket gets a multicast packet, whichever interface its members are on.
+    #[cold]
+    fn drop_misrouted(&mut self, envelope: &Envelope, packets: usize) {
+        if envelope.destination.is_multicast() {
+            return;
+        }
+        self.counters[Counter::Foreign as usize] += packets as u64;
+        let weight = match self.addresses().have(envelope.destination) {
+            true => Weight::Mistake,
+            false => Weight::Routine,
+        };
+        explain(weight, Kind::new("misrouted", ()), || {
+            format!(
+                "a packet from {} is dropped: it came by another interface than the one that has {}: \
+             mend the peer's route, and with two interfaces in one subnet set \
+             net.ipv4.conf.all.arp_ignore=1",
+                envelope.source.ip(),
+                envelope.destination.ip()
+            )
+        });
+    }
+
+    #[cold]
+    pub(super) fn drop_misaddressed(&mut self, envelope: &Envelope) -> bool {
+        self.count(Counter::Foreign);
+        explain(Weight::Mistake, Kind::new("misaddressed", ()), || {
+            format!(
+                "a packet from {} is dropped: it is for {}, and the device is on {}: name that \
+             address's interface with --netdev",
+                envelope.source.ip(),
+                envelope.destination.ip(),
+                self.addresses().own().netdev
+            )
+        });
+        true
+    }
+
     #[cold]
     fn drop_unread(&mut self, counter: Counter, envelope: &Envelope, why: &str) -> bool {
         self.count(counter);

@@ -1,7 +1,5 @@
 //! QP1, which carries management datagrams and which all processes on a host share.
 
-use std::time::Instant;
-
 use rxe_rs_packet::mad::cm::Message;
 use rxe_rs_packet::mad::{Mad, QKEY, QP1, class};
 use rxe_rs_packet::{
@@ -69,7 +67,16 @@ impl Ingress<'_> {
             .cm
             .recipient(&message, envelope.source, self.member, was_passed_on);
         let is_ours = !self.pass_on(recipient, envelope, bytes);
-        if is_ours {
+        if is_ours && !self.resources.addresses().serve_mad(envelope) {
+            // A process that has that address gives the answer that nothing there listens.
+            if !was_passed_on {
+                self.pass_on(Recipient::Unknown, envelope, bytes);
+            }
+            match self.cm.listener(&message, self.member) {
+                Some(_) => _ = self.resources.drop_misaddressed(envelope),
+                None => self.resources.count(Counter::Foreign),
+            }
+        } else if is_ours {
             let counter = self.cm.handle_message(
                 &message,
                 mad.transaction.get(),
@@ -128,25 +135,20 @@ pub(super) fn handle_timers(
     cm: &mut Cm,
     link: &mut Link,
     prober: &mut Option<Prober>,
-    now: Instant,
+    resources: &Resources,
 ) {
+    let now = resources.now;
     cm.handle_timers(now);
     if !cm.is_time_to_probe(now) {
         return;
     }
-    if prober.is_none() {
-        *prober = link.open_prober().ok();
-    }
-    let closed = prober
-        .as_ref()
-        .map_or(Vec::new(), |prober| link.closed_hosts(prober));
-    let probes = cm.next_probes(&closed, now);
-    let Some(prober) = prober else { return };
-    for (path, mad) in probes {
+    let prober = prober.get_or_insert_with(|| link.open_prober(resources.addresses().clone()));
+    prober.outbox.senders.addresses.refresh();
+    for (path, mad) in cm.next_probes(&link.closed_hosts(prober), now) {
         let to = MadAddress::management(None);
-        let _ = prober
-            .outbox
-            .push(&path, QP1, PACKET_LEN, |packet| build(to, &mad, packet));
+        let _ = prober.outbox.push(&path, QP1, PACKET_LEN, None, |packet| {
+            build(to, &mad, packet)
+        });
         prober.send();
     }
 }

@@ -32,7 +32,7 @@ use self::xrc::Xrc;
 use crate::capture::Capture;
 use crate::cm::Cm;
 use crate::faults::Faults;
-use crate::link::{Inlets, Link, Outbox, Prober, Receiver, Scope, Senders};
+use crate::link::{Addresses, Inlets, Link, Prober, Receiver};
 use crate::mad::{Agents, Node};
 use crate::memory::Regions;
 use crate::port_watch::{KnownPort, KnownPorts};
@@ -82,7 +82,8 @@ impl Engine {
     ) -> Self {
         Self {
             qps: Qps::default(),
-            resources: Resources::new(settings, regions).with_counts(counts.clone()),
+            resources: Resources::new(settings, Addresses::new(all, own), regions)
+                .with_counts(counts.clone()),
             cm: Cm::new(settings, all.clone()),
             agents: Agents::new(Node {
                 known: own.clone(),
@@ -104,19 +105,10 @@ impl Engine {
         settings: &Settings,
         port: &Port,
     ) -> Result<(Receiver, Private<OwnedFd>), Error> {
-        let senders = Senders::open(
-            settings.udp_port,
-            settings.socket_buffer,
-            Scope {
-                ifindex: port.ifindex,
-                ports: self.cm.ports.clone(),
-            },
-            port.gids.first().copied(),
-        )?;
-        let outbox = Outbox::new(&senders);
+        self.resources.outbox.senders.addresses.refresh();
         let (member, receiver) = Member::join(settings, self.is_first_lane)?;
-        let link = Link::new(settings, receiver.clone(), senders)?;
-        self.resources.connect(outbox, receiver.recv_buffer_size()?);
+        let link = Link::new(settings, receiver.clone())?;
+        self.resources.connect(receiver.recv_buffer_size()?);
         member
             .ring_takers()
             .for_each(|(slot, peer)| self.resources.outlets.allow(slot, peer));

@@ -272,16 +272,17 @@ mod tests {
 
     use super::*;
     use crate::engine::Completions;
-    use crate::link::{Outbox, Scope, Senders};
-    use crate::port_watch::KnownPorts;
+    use crate::link::Addresses;
     use crate::{EventQueue, Settings};
 
     /// One RC QP with a small window, in virtual time. Its packets never leave the outbox.
     fn connected() -> (Qps, Resources, Qpn) {
-        let mut resources = Resources::new(&Settings::default(), Arc::default());
-        let (ifindex, ports) = (0, KnownPorts(Arc::default()));
-        let senders = Senders::open(0, 0, Scope { ifindex, ports }, None).unwrap();
-        resources.connect(Outbox::new(&senders), 0);
+        let mut resources = Resources::new(
+            &Settings::default(),
+            Addresses::of_loopback(),
+            Arc::default(),
+        );
+        resources.connect(0);
         let events = Arc::new(EventQueue::new().unwrap());
         let owner = Owner { events, tag: 0 };
         resources.add_cq(CqId(0), &Completions::new(owner.clone(), None).into());

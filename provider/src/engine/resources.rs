@@ -14,7 +14,8 @@ use slab::Slab;
 
 use super::Completions;
 use super::tap::Tap;
-use crate::link::{Outbox, Outlets};
+use crate::explain::{Kind, Reach, Weight, explain};
+use crate::link::{Addresses, Outbox, Outlets, SendError, Senders};
 use crate::memory::{RegionCache, Regions};
 use crate::sharing::Slot;
 use crate::status::ObjectCounts;
@@ -95,6 +96,8 @@ pub(crate) struct Resources {
     pub counters: [u64; Counter::NAMES.len()],
     pub(super) outbox: Outbox,
     pub(super) outlets: Outlets,
+    /// The latest for each of a few hosts, with its time.
+    send_errors: VecDeque<(Instant, SendError)>,
     /// How many QPs there are to each host.
     pub(super) connections: BTreeMap<Gid, usize>,
     pub(super) connections_changed: bool,
@@ -114,7 +117,8 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub fn new(settings: &Settings, regions: Arc<Mutex<Regions>>) -> Self {
+    pub fn new(settings: &Settings, addresses: Addresses, regions: Arc<Mutex<Regions>>) -> Self {
+        let senders = Senders::new(settings.udp_port, settings.socket_buffer, addresses);
         let (now, socket_buffer) = (Instant::now(), settings.socket_buffer as usize);
         Self {
             now,
@@ -125,7 +129,8 @@ impl Resources {
             connections_changed: false,
             srqs: Slab::new(),
             counters: [0; _],
-            outbox: Outbox::default(),
+            outbox: Outbox::new(senders, settings.gso),
+            send_errors: VecDeque::new(),
             peers: Slab::new(),
             routes: FxHashMap::default(),
             pacer: Pacer::new(socket_buffer, now),
@@ -144,10 +149,50 @@ impl Resources {
     }
 
     /// Peers are taken to have been granted the socket buffer that we were.
-    pub(super) fn connect(&mut self, outbox: Outbox, socket_buffer: usize) {
-        self.outbox = outbox;
+    pub(super) fn connect(&mut self, socket_buffer: usize) {
+        self.outbox.open();
+        self.outbox.senders.open_first();
         self.socket_buffer = socket_buffer;
         self.pacer = Pacer::new(socket_buffer, self.now);
+    }
+
+    #[inline]
+    pub(super) fn addresses(&self) -> &Addresses {
+        &self.outbox.senders.addresses
+    }
+
+    /// Whether packets for this QP take the same-host link.
+    #[inline]
+    fn is_by_ring(&mut self, destination: Gid, dest_qp: Qpn) -> bool {
+        self.addresses().have(destination) && self.outlets.reach(dest_qp)
+    }
+
+    pub(super) fn reach(&self, path: &Path) -> Reach<'_> {
+        // An older error may have been mended since. No retry waits longer for its answer.
+        const RECENT: Duration = Duration::from_secs(10);
+        let mut errors = self.send_errors.iter();
+        let latest = errors.find(|(_, error)| error.path.destination == path.destination);
+        Reach {
+            port: self.addresses().port_of(path),
+            path: *path,
+            udp_port: self.outbox.senders.udp_port,
+            error: latest
+                .filter(|(at, _)| self.now < *at + RECENT)
+                .map(|it| it.1),
+        }
+    }
+
+    #[cold]
+    pub(super) fn take_send_errors(&mut self) {
+        const MOST_HOSTS: usize = 64;
+        for error in std::mem::take(&mut self.outbox.errors) {
+            self.counters[Counter::SendError as usize] += u64::from(error.packets);
+            (self.send_errors).retain(|(_, old)| old.path.destination != error.path.destination);
+            self.send_errors.push_front((self.now, error));
+            self.send_errors.truncate(MOST_HOSTS);
+            let text = || self.reach(&error.path).obstacle().unwrap_or_default();
+            explain(Weight::Mistake, Kind::new("send error", error.errno), text);
+        }
     }
 
     #[inline]
@@ -201,8 +246,9 @@ impl Resources {
         damage: Option<u32>,
         build: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
+        let is_by_ring = damage.is_none() && self.is_by_ring(path.destination, dest_qp);
         let build = |packet: &mut [u8]| build(&self.regions, packet);
-        if damage.is_none() && self.outlets.reach(path.destination, dest_qp) {
+        if is_by_ring {
             let was_taken = self.outlets.push(path, dest_qp, len, build)?;
             self.counters[Counter::SentBytes as usize] += len as u64;
             self.count(if was_taken {
@@ -211,8 +257,7 @@ impl Resources {
                 Counter::LocalOverflow
             });
         } else {
-            self.outbox.push(path, dest_qp, len, build)?;
-            damage.inspect(|&random| self.outbox.damage(len, random));
+            self.outbox.push(path, dest_qp, len, damage, build)?;
         }
         self.count(Counter::Sent);
         Ok(())
@@ -237,8 +282,9 @@ impl Resources {
 
     pub(super) fn join_route(&mut self, destination: Gid, dest_qp: Qpn) -> Route {
         let key = (destination, Slot::of(dest_qp));
+        let is_by_ring = self.is_by_ring(destination, dest_qp);
         let route = *self.routes.entry(key).or_insert_with(|| {
-            let window = Window::new(match self.outlets.reach(destination, dest_qp) {
+            let window = Window::new(match is_by_ring {
                 true => Outlets::BUFFER,
                 false => self.socket_buffer,
             });
@@ -309,7 +355,7 @@ impl Host for Resources {
 
     fn pace(&mut self, path: &Path, dest_qp: Qpn, cost: u64) -> Result<(), Instant> {
         const FULL_RING_PAUSE: Duration = Duration::from_micros(200);
-        match self.outlets.is_behind(path.destination, dest_qp, self.now) {
+        match self.addresses().have(path.destination) && self.outlets.is_behind(dest_qp, self.now) {
             true => Err(self.now + FULL_RING_PAUSE),
             false => self.pacer.spend(cost, self.now),
         }

@@ -136,7 +136,7 @@ impl Resources {
         let mut bytes = vec![0; len];
         build(&self.regions, &mut bytes)?;
         let (now, fate) = (self.now, self.tap().decide(Direction::Out, own_qp, &bytes));
-        let mut envelope = self.outbox.envelope(path, 0);
+        let mut envelope = self.outbox.envelope_for(path, dest_qp);
         if fate.is_marked {
             envelope.traffic_class |= cnp::ECN_CONGESTED;
         }

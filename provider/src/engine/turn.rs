@@ -56,6 +56,7 @@ impl Engine {
         let Some((mut ingress, link, inlets)) = self.ingress() else {
             return Input::None;
         };
+        ingress.resources.outbox.senders.addresses.refresh();
         ingress.qps.release_held(ingress.resources);
         let local = inlets.receive(link.udp_port(), |mut envelope, bytes| {
             ingress.admit(&mut envelope, bytes, Way::Sound)
@@ -99,7 +100,7 @@ impl Engine {
         {
             member.handle_timer(now);
             if self.cm.deadline().is_some_and(|at| at <= now) {
-                management::handle_timers(&mut self.cm, link, prober, now);
+                management::handle_timers(&mut self.cm, link, prober, &self.resources);
             }
         }
         self.agents.handle_timers(now);
@@ -151,7 +152,7 @@ impl Engine {
         else {
             return;
         };
-        resources.outlets.read_addresses(&cm.ports, resources.now);
+        resources.outbox.senders.addresses.refresh();
         for _ in 0..TURN_OUTBOXES {
             management::transmit(cm, agents, resources);
             qps.transmit(resources);
@@ -165,6 +166,9 @@ impl Engine {
             resources.outlets.flush(member, inlets);
             resources.counters[Counter::SentBytes as usize] +=
                 link.send(&mut resources.outbox) as u64;
+            if !resources.outbox.errors.is_empty() {
+                resources.take_send_errors();
+            }
             if !is_more || !resources.outbox.is_empty() {
                 break;
             }

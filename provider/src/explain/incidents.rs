@@ -4,13 +4,14 @@ use std::mem::discriminant;
 
 use rxe_rs_packet::{Operation, Service};
 use rxe_rs_transport::{
-    Access, Action, Answers, Domain, Flaw, Incident, Mismatch, QueuePair, Refusal, Sge, State,
-    Status, limits,
+    Access, Action, Answers, Domain, Flaw, Incident, Mismatch, QueuePair, Refusal, Remote, Sge,
+    State, Status, limits,
 };
 
 use super::memory::{UNMAPPED, fault, local_fault, missing_qp_flag};
-use super::{Kind, Weight, report_finding};
+use super::{Kind, Reach, Weight, report_finding};
 use crate::memory::Regions;
+use crate::quirks;
 
 /// An incident, and what is needed to explain it.
 pub(crate) struct Description<'a> {
@@ -81,7 +82,7 @@ impl Description<'_> {
         }
     }
 
-    pub fn text(&self, regions: &Regions) -> String {
+    pub fn text(&self, regions: &Regions, reach: &Reach) -> String {
         let spec = self.qp.spec();
         let text = match *self.incident {
             Incident::SendFailed {
@@ -103,11 +104,15 @@ impl Description<'_> {
                         };
                         self.own_buffers(regions, spec.domain(), sges, access)
                     }
-                    Status::RetryExceeded => self.silence(answers),
+                    Status::RetryExceeded => self.silence(answers, reach),
                     _ => self.send_failure(action, status),
                 };
+                let advice = match (action, status) {
+                    (Action::Read { from }, Status::RemoteAccess) => quirks::advice_for_read(from),
+                    _ => "",
+                };
                 format!(
-                    "{} of {len} bytes (wr_id {id}) fails with {status}: {why}",
+                    "{} of {len} bytes (wr_id {id}) fails with {status}: {why}{advice}",
                     name(action)
                 )
             }
@@ -160,7 +165,13 @@ impl Description<'_> {
                     Refusal::InvalidRequest(flaw) => self.flaw(flaw),
                     _ => self.no_access(regions, domain, operation, remote),
                 };
-                format!("{fate} the peer's request: {what} {why}")
+                let advice = match (operation, remote) {
+                    (Operation::ReadRequest, Some(Sge { address, key, .. })) => {
+                        quirks::advice_for_read(Remote { address, key })
+                    }
+                    _ => "",
+                };
+                format!("{fate} the peer's request: {what} {why}{advice}")
             }
             Incident::Dropped {
                 service,
@@ -210,16 +221,20 @@ impl Description<'_> {
         )
     }
 
-    fn silence(&self, answers: Answers) -> String {
+    fn silence(&self, answers: Answers, reach: &Reach) -> String {
         let (attributes, peer) = (self.qp.attributes(), self.peer());
         let tries = format!(
             "retry_cnt {}, timeout {}",
             attributes.retries, attributes.timeout
         );
+        if let Some(obstacle) = reach.obstacle() {
+            return format!("{peer} is out of reach ({tries}): {obstacle}");
+        }
         match answers {
             Answers::Never => format!(
-                "{peer} never answered ({tries}): check dest_qp_num and the GIDs, that the peer is \
-                 in RTR, and that UDP reaches it (`rxe-rs doctor PEER`)"
+                "{peer} never answered ({tries}): check dest_qp_num and the GIDs, and that the \
+                 peer is in RTR; {}",
+                reach.suspects()
             ),
             Answers::Stray(psn) => format!(
                 "{peer} answered, but for PSN {psn:?}, and sq_psn is {:?}: its rq_psn must equal our sq_psn",
@@ -227,7 +242,11 @@ impl Description<'_> {
             ),
             Answers::Some => format!(
                 "{peer} answered earlier, but no longer does ({tries}): it has exited, is stopped, \
-                 or its QP is in ERR or destroyed"
+                 or its QP is in ERR or destroyed{}",
+                match reach.port.is_on_this_host(attributes.path.destination) {
+                    true => String::new(),
+                    false => format!("; or {}", reach.suspects()),
+                }
             ),
         }
     }

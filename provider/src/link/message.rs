@@ -3,18 +3,19 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::net::{IpAddr, SocketAddrV4, SocketAddrV6};
-use std::os::fd::RawFd;
-use std::{mem, ptr};
+use std::mem;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_UDP};
-use rxe_rs_packet::{Envelope, Gid};
+use rxe_rs_packet::{Envelope, Gid, MAX_PACKET_LEN};
 use socket2::SockAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::outbox::Batch;
-use super::{Datagram, Senders, hop_limit};
-use crate::port::is_link_local;
+use super::outbox::{Batch, Outbox};
+use super::senders::{Senders, USUAL_CLASS, socket_address};
+use super::{Datagram, hop_limit};
 
 /// Room for a `sockaddr_in6`, and for the control messages that the receiver asks for.
 pub(super) const NAME_LEN: usize = 32;
@@ -28,74 +29,75 @@ struct ControlHeader {
     kind: c_int,
 }
 
+/// The messages of one send. They point into the outbox, and are valid until that changes.
+#[derive(Default)]
+pub(super) struct Messages {
+    all: Vec<Outgoing>,
+    runs: Vec<libc::iovec>,
+}
+
 /// A `msghdr` with all that it points to, but for the packets.
 pub(super) struct Outgoing {
     pub socket: RawFd,
     header: libc::msghdr,
     name: SockAddr,
-    packets: libc::iovec,
+    /// Its part of [`Messages::runs`].
+    runs: Range<usize>,
     control: [usize; CONTROL_LEN / size_of::<usize>()],
     control_len: usize,
 }
 
 // SAFETY: the pointers are used only by the send that set them.
-unsafe impl Send for Outgoing {}
+unsafe impl Send for Messages {}
 
 pub(super) fn empty_header() -> libc::msghdr {
     // SAFETY: zeroes are a valid `msghdr`.
     unsafe { mem::zeroed() }
 }
 
+impl Messages {
+    /// Returns a message for each batch, and whether they are more than one short datagram.
+    pub fn fill(&mut self, outbox: &mut Outbox) -> (&mut [Outgoing], bool) {
+        let (batches, bytes, senders) = outbox.begin_send();
+        self.all.clear();
+        self.runs.clear();
+        for batch in batches {
+            let first = self.runs.len();
+            self.runs.extend(batch.runs().map(|run| libc::iovec {
+                iov_len: run.len(),
+                iov_base: bytes[run].as_ptr().cast_mut().cast(),
+            }));
+            (self.all).push(Outgoing::new(batch, first..self.runs.len(), senders));
+        }
+        for message in &mut self.all {
+            let runs = &self.runs[message.runs.clone()];
+            message.header.msg_iov = runs.as_ptr().cast_mut();
+            message.header.msg_iovlen = runs.len() as _;
+        }
+        let is_lone = matches!(self.runs[..], [run] if run.iov_len <= MAX_PACKET_LEN);
+        (&mut self.all, !is_lone)
+    }
+}
+
 impl Outgoing {
-    pub fn new(batch: &Batch, packets: &[u8], senders: &Senders) -> Self {
-        let path = &batch.path;
-        let is_scoped = |gid: Gid| is_link_local(gid.ip()) || gid.is_multicast();
-        let scope = if is_scoped(path.source) || is_scoped(path.destination) {
-            senders.scope.of(path.source)
-        } else {
-            0
-        };
+    fn new(batch: &Batch, runs: Range<usize>, senders: &Senders) -> Self {
+        let (path, sender) = (batch.path(), &senders[batch.sender]);
         let mut message = Self {
-            socket: senders.socket_for(path.source),
+            socket: sender.socket.as_raw_fd(),
             header: empty_header(),
-            name: match path.destination.ip() {
-                IpAddr::V4(ip) => SocketAddrV4::new(ip, senders.udp_port).into(),
-                IpAddr::V6(ip) => SocketAddrV6::new(ip, senders.udp_port, 0, scope).into(),
-            },
-            packets: libc::iovec {
-                iov_base: packets.as_ptr().cast_mut().cast(),
-                iov_len: packets.len(),
-            },
+            name: socket_address(path.destination.ip(), senders.udp_port, sender.scope()).into(),
+            runs,
             control: [0; _],
             control_len: 0,
         };
-        let (level, class, hops, (usual_class, usual_hop_limit)) = match path.source.ip() {
-            IpAddr::V4(ip) => {
-                if scope != 0 || path.source != senders.ipv4_source {
-                    message.add(
-                        IPPROTO_IP,
-                        libc::IP_PKTINFO,
-                        &[scope.to_ne_bytes(), ip.octets(), [0; 4]],
-                    );
-                }
-                (
-                    IPPROTO_IP,
-                    libc::IP_TOS,
-                    libc::IP_TTL,
-                    (senders.ipv4_class, senders.ipv4_hop_limit),
-                )
-            }
-            IpAddr::V6(ip) => {
-                let [a, b, c, d]: [u32; 4] = zerocopy::transmute!(ip.octets());
-                message.add(IPPROTO_IPV6, libc::IPV6_PKTINFO, &[a, b, c, d, scope]);
-                (IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT, (0, 0))
-            }
+        let (level, class, hops) = match path.source.is_ipv4() {
+            true => (IPPROTO_IP, libc::IP_TOS, libc::IP_TTL),
+            false => (IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT),
         };
-        if path.traffic_class != usual_class {
+        if path.traffic_class != USUAL_CLASS {
             message.add(level, class, &c_int::from(path.traffic_class));
         }
-        // A socket's own hop limit is not the one for multicast.
-        if scope != 0 || hop_limit(path) != usual_hop_limit {
+        if path.destination.is_multicast() {
             message.add(level, hops, &c_int::from(hop_limit(path)));
         }
         if batch.segments > 1 {
@@ -117,8 +119,6 @@ impl Outgoing {
     pub fn header(&mut self) -> &libc::msghdr {
         self.header.msg_name = self.name.as_ptr().cast_mut().cast();
         self.header.msg_namelen = self.name.len();
-        self.header.msg_iov = ptr::from_mut(&mut self.packets);
-        self.header.msg_iovlen = 1;
         self.header.msg_control = self.control.as_mut_ptr().cast();
         self.header.msg_controllen = self.control_len as _;
         &self.header
@@ -147,13 +147,17 @@ pub(super) fn parse<'a>(
         destination_port: udp_port,
         ..Envelope::default()
     };
-    let (mut segment_len, mut errno) = (bytes.len(), 0);
+    let (mut segment_len, mut errno, mut ifindex) = (bytes.len(), 0, 0);
     while let Ok((header, data)) = ControlHeader::read_from_prefix(control) {
         match (header.level, header.kind) {
             (IPPROTO_UDP, libc::UDP_GRO) => segment_len = field::<u32>(data, 0) as usize,
-            (IPPROTO_IPV6, libc::IPV6_PKTINFO) => envelope.destination = Gid(field(data, 0)),
+            (IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
+                envelope.destination = Gid(field(data, 0));
+                ifindex = field(data, mem::offset_of!(libc::in6_pktinfo, ipi6_ifindex));
+            }
             (IPPROTO_IP, libc::IP_PKTINFO) => {
-                envelope.destination = ipv4(data, mem::offset_of!(libc::in_pktinfo, ipi_addr))
+                envelope.destination = ipv4(data, mem::offset_of!(libc::in_pktinfo, ipi_addr));
+                ifindex = field(data, mem::offset_of!(libc::in_pktinfo, ipi_ifindex));
             }
             (IPPROTO_IP, libc::IP_TOS) => envelope.traffic_class = field(data, 0),
             (IPPROTO_IPV6, libc::IPV6_TCLASS) => {
@@ -177,6 +181,7 @@ pub(super) fn parse<'a>(
         envelope,
         segment_len: segment_len.max(1),
         errno,
+        ifindex,
         bytes,
     }
 }

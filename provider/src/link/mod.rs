@@ -1,11 +1,14 @@
 //! How packets move: through UDP sockets in two ways, and through shared memory.
 
+mod addresses;
+mod gso;
 mod local;
 mod message;
 mod mmsg;
 mod outbox;
 mod prober;
 mod rhythm;
+mod senders;
 mod sockets;
 mod uring;
 
@@ -13,19 +16,21 @@ use std::io;
 use std::sync::Arc;
 
 use memmap2::MmapMut;
-use rxe_rs_packet::{Envelope, MAX_PACKET_LEN};
+use rxe_rs_packet::Envelope;
 use rxe_rs_transport::Path;
 use socket2::Socket;
 
-use self::message::Outgoing;
+use self::message::Messages;
 use self::rhythm::Rhythm;
 use self::uring::Rings;
 use crate::system::Private;
 use crate::{Datapath, Error, Settings};
+pub(crate) use addresses::Addresses;
 pub(crate) use local::{Inlets, Outlets, PathBytes};
-pub(crate) use outbox::Outbox;
+pub(crate) use outbox::{Outbox, SendError};
 pub(crate) use prober::Prober;
-pub(crate) use sockets::{Scope, Senders, bind_receiver, join_group};
+pub(crate) use senders::Senders;
+pub(crate) use sockets::{bind_receiver, join_group};
 
 /// How many datagrams one call receives. Each may be a whole GRO batch.
 const BUFFERS: usize = 16;
@@ -39,15 +44,18 @@ pub(crate) type Receiver = Arc<Private<Socket>>;
 pub(crate) struct Datagram<'a> {
     pub envelope: Envelope,
     pub segment_len: usize,
+    /// The interface that it came by.
+    pub ifindex: u32,
     /// Set in an error queue, where the source is whom we had sent to.
     errno: i32,
     pub bytes: &'a [u8],
 }
 
-/// IP cannot send with none.
+/// As with the kernel's RoCE, the route gives a unicast packet its hop limit, whatever the program
+/// has asked for. This is the usual one. IP cannot send with none.
 fn hop_limit(path: &Path) -> u8 {
     const DEFAULT: u8 = 64;
-    if path.hop_limit == 0 {
+    if path.hop_limit == 0 || !path.destination.is_multicast() {
         DEFAULT
     } else {
         path.hop_limit
@@ -72,14 +80,14 @@ pub(crate) struct Link {
     /// Dropped first, as the kernel may hold their buffers.
     rings: Rings,
     receiver: Receiver,
-    senders: Senders,
+    udp_port: u16,
     buffers: MmapMut,
-    outgoing: Vec<Outgoing>,
+    messages: Messages,
     rhythm: Rhythm,
 }
 
 impl Link {
-    pub fn new(settings: &Settings, receiver: Receiver, senders: Senders) -> Result<Self, Error> {
+    pub fn new(settings: &Settings, receiver: Receiver) -> Result<Self, Error> {
         let mut buffers = MmapMut::map_anon(BUFFERS * BUFFER_LEN)?;
         let rings = match settings.datapath {
             Datapath::Mmsg => Rings::none(),
@@ -89,15 +97,15 @@ impl Link {
         Ok(Self {
             rings,
             receiver,
-            senders,
+            udp_port: settings.udp_port,
             buffers,
-            outgoing: Vec::new(),
+            messages: Messages::default(),
             rhythm: Rhythm::default(),
         })
     }
 
     pub fn udp_port(&self) -> u16 {
-        self.senders.udp_port
+        self.udp_port
     }
 
     pub fn serve_datagrams(&self) -> io::Result<()> {
@@ -107,7 +115,7 @@ impl Link {
     /// Hands over what has arrived, without waiting, and returns how many datagrams that was.
     /// A caller that `is_spinning` will call again at once, and may be given only a part.
     pub fn receive(&mut self, is_spinning: bool, mut deliver: impl FnMut(Datagram)) -> usize {
-        let (udp_port, mut bytes_in) = (self.senders.udp_port, 0);
+        let (udp_port, mut bytes_in) = (self.udp_port, 0);
         let deliver = |name: &[u8], control: &[u8], bytes: &[u8]| {
             bytes_in += bytes.len();
             deliver(message::parse(name, control, bytes, udp_port));
@@ -129,29 +137,16 @@ impl Link {
         if outbox.is_empty() {
             return 0;
         }
-        let mut batches = outbox.batches().peekable();
-        let &(first, bytes) = batches.peek().expect("the outbox is not empty");
-        self.senders
-            .adopt(hop_limit(&first.path), first.path.traffic_class);
-        let is_long = bytes.len() > MAX_PACKET_LEN;
-        self.outgoing.clear();
-        let batches = batches.map(|(batch, bytes)| Outgoing::new(batch, bytes, &self.senders));
-        self.outgoing.extend(batches);
-        let on_failure = |index, error: io::Error| match error.raw_os_error() {
-            Some(libc::EAGAIN | libc::ENOBUFS) => outbox.keep(index),
-            Some(libc::EIO) => outbox.keep_unbatched(index),
-            // No route, or no such address any more: lost, as on a wire.
-            _ => {}
+        let (messages, is_batch) = self.messages.fill(outbox);
+        let on_failure = |index, error: io::Error| {
+            outbox.note_failure(index, error.raw_os_error().unwrap_or(libc::EIO))
         };
         // For one short datagram, a ring's bookkeeping only adds to the latency.
-        let is_batch = self.outgoing.len() > 1 || is_long;
-        match is_batch
-            .then(|| self.rings.for_this_thread(&mut self.buffers))
-            .flatten()
-        {
-            Some(ring) => ring.send(&mut self.outgoing, on_failure),
-            None => mmsg::send(&mut self.outgoing, on_failure),
+        let ring = is_batch.then(|| self.rings.for_this_thread(&mut self.buffers));
+        match ring.flatten() {
+            Some(ring) => ring.send(messages, on_failure),
+            None => mmsg::send(messages, on_failure),
         }
-        outbox.clear_sent()
+        outbox.end_send()
     }
 }

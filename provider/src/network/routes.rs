@@ -10,6 +10,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::interfaces::ip_address;
 use super::netlink::{self, attribute, number, put};
 
+const RTA_IP_PROTO: u16 = 27;
 const RTAX_MTU: u16 = 2;
 const DISCARD_PORT: u16 = 9;
 
@@ -78,6 +79,8 @@ impl Route {
             let mut body = header.as_bytes().to_vec();
             put(&mut body, libc::RTA_DST, &*to);
             put(&mut body, libc::RTA_OIF, &ifindex);
+            // A policy rule may route UDP apart.
+            put(&mut body, RTA_IP_PROTO, &(libc::IPPROTO_UDP as u8));
             from.inspect(|from| put(&mut body, libc::RTA_SRC, &from[..]));
             netlink::ask(libc::RTM_GETROUTE, false, &body)
         };

@@ -46,7 +46,7 @@ impl ProtectionDomain {
             .gids
             .first()
             .filter(|_| has_cm_qp)
-            .ok_or(Error::NoGrh)?;
+            .ok_or_else(|| port.missing_grh())?;
         self.create_ah(port.path(0, *own)?)
     }
 }

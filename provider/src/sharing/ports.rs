@@ -163,7 +163,27 @@ impl Ports {
             self.set(port, before.clone())?;
             std::thread::sleep(Duration::from_micros(u64::from(system::random() % 1000)));
         }
-        Err(Error::AddressInUse(claim.address))
+        Err(match self.involves_wildcard(&claim) {
+            true => Error::WildcardInUse(claim.address),
+            false => Error::AddressInUse(claim.address),
+        })
+    }
+
+    /// Whether this claim or one in its way is a wildcard, for which the kernel has another errno.
+    fn involves_wildcard(&self, claim: &Claim) -> bool {
+        let is_wildcard = |claim: &Claim| claim.address.ip().to_canonical().is_unspecified();
+        let port = (claim.space, claim.address.port());
+        let mut ours = self.claims.get(&port).into_iter().flatten();
+        // Only a wildcard's lock also covers the byte beside this address's.
+        let beside = claim.addresses().start ^ 1;
+        let covers_more = |region| {
+            system::find_lock(&self.file, self.range(region, port, beside..beside + 1)).is_some()
+        };
+        is_wildcard(claim)
+            || ours.any(|(_, other)| is_wildcard(other) && claim.conflicts_with(other))
+            || [Region::Exclusive, Region::Reusable]
+                .into_iter()
+                .any(covers_more)
     }
 
     pub fn release(&mut self, owner: u64, claim: &Claim) {

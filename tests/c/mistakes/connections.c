@@ -14,7 +14,7 @@ CASE(connecting_before_the_server_listens)
 CASE(two_servers_on_one_port)
 {
     new_listener(RDMA_PS_TCP, wildcard(AF_INET, 7471), 0);
-    CHECK_FAILS(bind_to(new_id(RDMA_PS_TCP), wildcard(AF_INET, 7471)), EADDRINUSE);
+    CHECK_FAILS(bind_to(new_id(RDMA_PS_TCP), wildcard(AF_INET, 7471)), EADDRNOTAVAIL);
     EXPLAINS("rdma_bind_addr|0.0.0.0:7471 is in use");
 }
 

@@ -7,6 +7,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(gives_the_fix_for_each_problem_of_the_host);
     suite.add(checks_the_path_to_a_listener);
     suite.add(finds_a_hop_with_a_small_mtu);
+    suite.add(warns_of_a_roce_nic_on_the_interface);
 }
 
 fn passes_a_sound_host(rdma_core: RdmaCore) {
@@ -54,6 +55,23 @@ fn checks_the_path_to_a_listener() {
         .assert_success()
         .assert_prints("ok    path to 192.0.2.1: 1 MiB");
     listener.wait_for_stdout("192.0.2.2 has connected");
+}
+
+fn warns_of_a_roce_nic_on_the_interface() {
+    let network = Network::new(Topology::OneHost);
+    let host = network.server();
+    host.administer(
+        "mount -t tmpfs tmpfs /sys/class
+         mkdir -p /sys/class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs
+         echo net0 >/sys/class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/0",
+    );
+    host.run("rxe-rs doctor")
+        .assert_success()
+        .assert_prints("warn  RoCE NIC: net0 belongs to mlx5_0");
+    for unaffected in ["--netdev lo", "--udp-port 4792"] {
+        let report = host.run(&format!("rxe-rs doctor {unaffected}"));
+        assert!(!report.assert_success().stdout.contains("warn"), "{report}");
+    }
 }
 
 fn finds_a_hop_with_a_small_mtu() {

@@ -4,19 +4,17 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use rxe_rs_packet::{Gid, MAX_PACKET_LEN, Qpn};
+use rxe_rs_packet::{MAX_PACKET_LEN, Qpn};
 use rxe_rs_transport::{Fault, Path};
 use zerocopy::IntoBytes;
 
 use super::mapping::Mapping;
 use super::ring::{Storage, Writer};
 use super::{ADDRESSES, Inlets, PACKET, PathBytes};
-use crate::port_watch::KnownPorts;
 use crate::sharing::{Member, PeerId, Slot};
 
 /// Further slots are reached by UDP, which bounds the memory of an all-to-all job.
 const MOST_RINGS: usize = 64;
-const ADDRESS_LIFETIME: Duration = Duration::from_millis(100);
 /// A reader that does not move for this long is stopped, and UC and UD no longer wait for it.
 const PATIENCE: Duration = Duration::from_millis(100);
 
@@ -41,9 +39,6 @@ pub(crate) struct Outlets {
     /// By slot, each with its member unless that is ourselves.
     outlets: Vec<Option<(Option<PeerId>, Outlet)>>,
     written: Vec<Slot>,
-    /// This host's, as of `addresses_read`.
-    addresses: Vec<Gid>,
-    addresses_read: Option<Instant>,
 }
 
 impl Outlets {
@@ -66,23 +61,14 @@ impl Outlets {
         }
     }
 
+    /// Whether packets for this QP of this host go through a ring.
     #[inline]
-    pub fn read_addresses(&mut self, ports: &KnownPorts, now: Instant) {
-        if (self.addresses_read).is_none_or(|read| now > read + ADDRESS_LIFETIME) {
-            self.addresses = ports.iter().flat_map(|port| port.gids.clone()).collect();
-            self.addresses_read = Some(now);
-        }
-    }
-
-    /// Whether packets for this QP go through a ring.
-    #[inline]
-    pub fn reach(&mut self, destination: Gid, qpn: Qpn) -> bool {
-        self.find(destination, Slot::of(qpn)).is_some()
+    pub fn reach(&mut self, qpn: Qpn) -> bool {
+        self.find(Slot::of(qpn)).is_some()
     }
 
     #[inline]
-    fn find(&mut self, destination: Gid, slot: Slot) -> Option<&mut Open> {
-        self.addresses.contains(&destination).then_some(())?;
+    fn find(&mut self, slot: Slot) -> Option<&mut Open> {
         if let (_, Outlet::Possible) = self.outlets.get(slot.index())?.as_ref()? {
             self.open(slot);
         }
@@ -140,8 +126,8 @@ impl Outlets {
     }
 
     /// Whether a packet that nobody would send again had better wait for the reader.
-    pub fn is_behind(&mut self, destination: Gid, qpn: Qpn, now: Instant) -> bool {
-        let Some(open) = self.find(destination, Slot::of(qpn)) else {
+    pub fn is_behind(&mut self, qpn: Qpn, now: Instant) -> bool {
+        let Some(open) = self.find(Slot::of(qpn)) else {
             return false;
         };
         if open.writer.has_room(2 * MAX_PACKET_LEN) {
