@@ -13,7 +13,7 @@ pub fn register(suite: &mut Suite) {
         pingpong_crosses_a_router_with_the_routes_ttl,
     );
     suite.add_each(
-        ["192.0.2.2", "2001:db8::2"],
+        ["192.0.2.1", "2001:db8::1"],
         packets_leave_by_the_devices_interface,
     );
     suite.add(device_on_loopback_hears_no_other_host);
@@ -66,31 +66,31 @@ fn pingpong_crosses_a_router_with_the_routes_ttl(service: &str) {
 }
 
 fn packets_leave_by_the_devices_interface(peer: &str) {
-    let hosts = Network::bridged_hosts(3);
-    let [switch, server, client] = &hosts[..] else {
-        unreachable!()
-    };
-    switch.administer(&format!(
-        "ip link add second up master net0 type veth peer name net1 netns {}",
-        client.id()
-    ));
-    // The routes prefer net0, where the firewall would refuse each packet.
+    let network = Network::new(Topology::ETHERNET);
+    let (server, client) = (network.server(), network.client());
+    // The wire leads to a switch with a0 and a1. The routes prefer a0, where a firewall refuses RoCE.
     client.administer(
         "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
-         ip address add 192.0.2.13/24 dev net1 metric 500
-         ip address add 2001:db8::13/64 dev net1 metric 500 nodad
-         ip link set net1 up",
+         ip address flush dev net0
+         ip link add switch up type bridge
+         ip link set net0 master switch
+         for n in 0 1; do
+             ip link add port$n up master switch type veth peer name a$n
+             ip address add 192.0.2.1$n/24 dev a$n metric 50$n
+             ip address add 2001:db8::1$n/64 dev a$n metric 50$n nodad
+             ip link set a$n up
+         done",
     );
-    wait_until("the link is up", || {
-        let links = switch.administer("bridge link show dev second");
-        links.contains("forwarding") && client.administer("ip link show net1").contains("state UP")
+    wait_until("the links are up", || {
+        let ports = client.administer("ip link >/dev/null; bridge link show");
+        ports.matches("forwarding").count() == 3
     });
-    drop_roce(client, "output", "oifname net0");
-    let (usual, second) = ("rxe-rs run --", "rxe-rs run --netdev net1 --");
+    drop_roce(client, "output", "oifname a0");
+    let (usual, second) = ("rxe-rs run --", "rxe-rs run --netdev a1 --");
     let pingpong = format!("ibv_rc_pingpong -n 50 -g {}", u8::from(peer.contains(':')));
     let lines = [
         format!("{usual} {pingpong}"),
-        format!("{second} {pingpong} 192.0.2.2"),
+        format!("{second} {pingpong} 192.0.2.1"),
     ];
     Pair::start(server, &lines[0], RENDEZVOUS_PORT, client, &lines[1]).succeed();
     let rping = format!("rping -V -C 3 -a {peer}");
