@@ -8,7 +8,7 @@ use rxe_rs_packet::{Gid, Mtu, Qpn};
 use rxe_rs_transport::cm::CmError;
 use rxe_rs_transport::{Fault, ModifyError, PostError};
 
-use crate::{FaultSpecError, Weight, limits};
+use crate::{FaultSpecError, Weight, limits, quirks};
 
 /// Why a call was refused. Its text says how to mend that, and [`Error::errno`] gives the code.
 #[derive(Debug, thiserror::Error)]
@@ -174,6 +174,9 @@ impl Error {
     pub fn weight(&self) -> Weight {
         match self {
             Self::Injected(_) => Weight::Routine,
+            Self::Post(PostError::ReceivesFull(_)) if quirks::overfills_receive_queues() => {
+                Weight::Routine
+            }
             // Libraries search for the inline size, for a free port and for our interfaces.
             Self::OutOfRange {
                 what: limits::INLINE_NAME,
