@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::fmt::Display;
 use std::io;
@@ -135,10 +136,21 @@ pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(Errno::new(libc::EIO)))
 }
 
+thread_local! {
+    static IS_ENTERED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is in the plugin, whose own calls must reach the kernel's files.
+pub fn is_entered() -> bool {
+    IS_ENTERED.get()
+}
+
 /// Sets errno on failure.
 pub fn enter<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let uncancellable = Uncancellable::begin();
+    let was_entered = IS_ENTERED.replace(true);
     let result = contain(work);
+    IS_ENTERED.set(was_entered);
     drop(uncancellable);
     result.inspect_err(|errno| errno.set())
 }

@@ -38,6 +38,16 @@ struct Identity {
 }
 
 impl Identity {
+    fn mark(fd: RawFd) {
+        // SAFETY: the caller has the descriptor open. There are 64 signals.
+        unsafe {
+            // A socket has an inode of its own, and the program may want its signals.
+            if rustix::net::sockopt::socket_type(BorrowedFd::borrow_raw(fd)).is_err() {
+                libc::fcntl(fd, F_SETSIG, 1 + fd % 64);
+            }
+        }
+    }
+
     fn of(fd: RawFd) -> Option<Self> {
         // SAFETY: both calls only fail on a closed number, and no caller passes -1.
         unsafe {
@@ -71,8 +81,7 @@ pub fn share(semaphore: BorrowedFd, object: Object) -> Result<OwnedFd> {
 
 pub fn list(fd: RawFd, semaphore: Option<RawFd>, object: Object) -> Result<()> {
     let (word, bit) = bit(fd).ok_or(Errno::new(libc::EMFILE))?;
-    // SAFETY: the command takes a signal's number, of which there are 64.
-    unsafe { libc::fcntl(fd, F_SETSIG, 1 + fd % 64) };
+    Identity::mark(fd);
     let entry = Entry {
         object,
         semaphore,

@@ -11,6 +11,11 @@ use crate::boundary::{Errno, Result, is_privileged, require};
 use crate::fork::{self, BriefLock, PerProcess};
 
 pub const PORT: u8 = 1;
+pub const CM_NODE: &str = "rdma_cm";
+/// libibverbs checks that a node is a character device, and falls back from `ioctl` on ENOTTY.
+pub const STAND_IN_NODE: &str = "/dev/null";
+/// The stand-in's major and minor number, which every node of ours so has.
+pub const NODE_NUMBER: (u32, u32) = (1, 3);
 
 /// They are opened together, and go together.
 pub struct Devices(Vec<Device>);
@@ -121,11 +126,6 @@ impl Slot {
 impl Devices {
     pub fn index_of(&self, name: &[u8]) -> Option<usize> {
         (self.iter()).position(|device| device.name().as_bytes() == name)
-    }
-
-    /// The device whose node of this kind has the name.
-    pub fn index_of_node(&self, kind: fn(usize) -> String, name: &[u8]) -> Option<usize> {
-        (0..self.len()).find(|&index| kind(index).as_bytes() == name)
     }
 
     /// A program exits or closes the device right after its last completion, when the peer may

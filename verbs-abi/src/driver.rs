@@ -72,7 +72,7 @@ pub struct verbs_device_ops {
     pub name: *const c_char,
     pub match_min_abi_version: u32,
     pub match_max_abi_version: u32,
-    pub match_table: *const c_void,
+    pub match_table: *const verbs_match_ent,
     pub static_providers: *const c_void,
     pub match_device: unsafe extern "C" fn(*const verbs_sysfs_dev) -> bool,
     /// Returns a `verbs_context`, which grows at its front and ends in the `ibv_context`.
@@ -80,6 +80,19 @@ pub struct verbs_device_ops {
     /// `import_context`, `alloc_device` and `uninit_device`. Release 28 has only the last two.
     pub last: [*const c_void; 3],
 }
+
+/// A zeroed one ends a table.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct verbs_match_ent {
+    pub driver_data: usize,
+    pub driver_id: u64,
+    pub vendor: u16,
+    pub device: u16,
+    pub kind: u8,
+}
+
+pub const VERBS_MATCH_DRIVER_ID: u8 = 3;
 
 /// Only its start.
 #[repr(C)]

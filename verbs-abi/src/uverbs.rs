@@ -1,5 +1,4 @@
-//! `<rdma/ib_user_verbs.h>` and `<rdma/rdma_netlink.h>`: what libibverbs says to the kernel
-//! without asking a provider.
+//! `<rdma/ib_user_verbs.h>`: what libibverbs says to the kernel without asking a provider.
 
 c_structs! {
     derive (zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable);
@@ -18,12 +17,4 @@ c_structs! {
 c_constants! {
     IB_USER_VERBS_ABI_VERSION: u32 = 6;
     IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL: u32 = 17;
-
-    RDMA_NL_NLDEV: i32 = 5;
-    RDMA_NLDEV_CMD_GET: i32 = 1;
-    RDMA_NLDEV_ATTR_DEV_INDEX: u16 = 1;
-    RDMA_NLDEV_ATTR_DEV_NAME: u16 = 2;
-    RDMA_NLDEV_ATTR_PORT_INDEX: u16 = 3;
-    RDMA_NLDEV_ATTR_NODE_GUID: u16 = 6;
-    RDMA_NLDEV_ATTR_DEV_NODE_TYPE: u16 = 14;
 }

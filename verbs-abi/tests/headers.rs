@@ -3,7 +3,7 @@
 use std::process::{Command, Output};
 
 use rxe_rs_verbs_abi::layout::Layout;
-use rxe_rs_verbs_abi::{extended, ucma, umad, uverbs, verbs};
+use rxe_rs_verbs_abi::{extended, nldev, ucma, umad, uverbs, verbs};
 
 fn compile(headers: &[&str], claims: impl Iterator<Item = String>) -> Output {
     let includes = ["stddef.h"]
@@ -61,10 +61,11 @@ fn layouts_and_constants_match_the_headers() {
         extended::CONSTANTS,
     );
     check(
-        &["rdma/ib_user_verbs.h", "rdma/rdma_netlink.h"],
+        &["rdma/ib_user_verbs.h"],
         uverbs::LAYOUTS,
         uverbs::CONSTANTS,
     );
+    check(&["rdma/rdma_netlink.h"], &[], nldev::CONSTANTS);
     check(&["rdma/rdma_user_cm.h"], ucma::LAYOUTS, ucma::CONSTANTS);
     check(&["rdma/ib_user_mad.h"], umad::LAYOUTS, umad::CONSTANTS);
     check(&["rdma/rdma_cma.h"], &[], ucma::events::CONSTANTS);

@@ -1,10 +1,8 @@
-//! Stands in for the kernel's RDMA files. Every other call passes through untouched.
+//! Stands in for the kernel's RDMA files and netlink. Every other call passes through untouched.
 
+mod files;
 mod interpose;
 mod netlink;
-mod paths;
-mod sysfs;
-mod tree;
 mod ucma;
 mod umad;
 mod uverbs;

@@ -13,9 +13,7 @@ use zerocopy::FromBytes;
 
 use crate::boundary::{INVALID, Result, UNSUPPORTED, argument, require};
 use crate::descriptors;
-
-/// libibverbs checks that a node is a character device, and falls back from `ioctl` on ENOTTY.
-pub const STAND_IN_NODE: &str = "/dev/null";
+use crate::device::STAND_IN_NODE;
 
 /// What stands behind an open `uverbs` node.
 pub struct Commands;

@@ -23,7 +23,7 @@ mod post;
 mod qp;
 pub mod qp_attributes;
 pub mod qp_lifecycle;
-mod query;
+pub mod query;
 pub mod registration;
 mod section;
 mod srq;

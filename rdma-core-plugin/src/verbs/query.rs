@@ -13,6 +13,13 @@ use crate::boundary::{INVALID, argument};
 use crate::calls::{Call, status};
 use crate::device;
 
+pub const CAPABILITIES: u32 = IBV_DEVICE_SYS_IMAGE_GUID
+    | IBV_DEVICE_RC_RNR_NAK_GEN
+    | IBV_DEVICE_SRQ_RESIZE
+    | IBV_DEVICE_MEM_WINDOW
+    | IBV_DEVICE_MEM_WINDOW_TYPE_2B
+    | IBV_DEVICE_XRC;
+
 const NANOSECONDS: u64 = 1_000_000_000;
 
 pub unsafe extern "C" fn query_device(context: *mut ibv_context, out: *mut u8) -> c_int {
@@ -96,12 +103,7 @@ fn device_attributes(device: &Device) -> ibv_device_attr {
         vendor_id: Device::VENDOR_ID,
         max_qp: limits::QPS,
         max_qp_wr: most.work_requests,
-        device_cap_flags: IBV_DEVICE_SYS_IMAGE_GUID
-            | IBV_DEVICE_RC_RNR_NAK_GEN
-            | IBV_DEVICE_SRQ_RESIZE
-            | IBV_DEVICE_MEM_WINDOW
-            | IBV_DEVICE_MEM_WINDOW_TYPE_2B
-            | IBV_DEVICE_XRC,
+        device_cap_flags: CAPABILITIES,
         max_mw: limits::WINDOWS,
         max_sge: most.sges,
         max_sge_rd: most.sges,

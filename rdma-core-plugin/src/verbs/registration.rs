@@ -6,7 +6,10 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::{mem, ptr};
 
 use rxe_rs_provider::internal::tell_user;
-use rxe_rs_verbs_abi::driver::{context_ops, verbs_device, verbs_device_ops, verbs_sysfs_dev};
+use rxe_rs_verbs_abi::driver::{
+    VERBS_MATCH_DRIVER_ID, context_ops, verbs_device, verbs_device_ops, verbs_match_ent,
+    verbs_sysfs_dev,
+};
 use rxe_rs_verbs_abi::verbs::ibv_device;
 use zerocopy::FromZeros;
 
@@ -21,8 +24,9 @@ use crate::device;
 use crate::fork::BriefLock;
 use crate::loaded::{self, SharedObject};
 
-/// Only the zeroed entry that ends a table. libibverbs walks it when a real device exists.
-static NO_MATCHES: [u64; 4] = [0; 4];
+/// Netlink gives it as our devices' driver. libibverbs matches that before any name, so no vendor's
+/// provider takes a device of ours that is called `rxe0` or `mlx5_0`.
+pub const DRIVER_ID: u32 = 4791;
 
 /// Each copy of libibverbs that has been seen, and whether we are registered with it.
 static COPIES: BriefLock<BTreeMap<CString, bool>> = BriefLock::new(BTreeMap::new());
@@ -34,12 +38,16 @@ struct Driver {
     library: Library,
 }
 
-/// Registers with each copy that is loaded, since a Python wheel may bundle its own. Returns false
-/// if there are copies and none has a known layout.
+/// Without a working device or a known libibverbs, the program sees the kernel's devices alone.
 ///
-/// Call it while libibverbs lists devices. That is before it loads other providers, which
-/// matters because the kernel rxe's provider takes every device whose name starts with "rxe".
-pub fn register() -> bool {
+/// Asking registers us with each copy of libibverbs that is loaded, of which a Python wheel may
+/// bring its own. Every copy looks at netlink or sysfs, and so asks, before it needs a provider.
+pub fn is_device_present() -> bool {
+    device::all().is_ok() && register()
+}
+
+/// Returns false if there are copies and none has a known layout.
+fn register() -> bool {
     let copies = loaded::named("libibverbs").into_iter();
     let known = |path: &CString| COPIES.with(|copies| copies.get(path).copied());
     let outcomes = copies.filter_map(|path| known(&path).or_else(|| register_with(path)));
@@ -71,11 +79,16 @@ fn register_with(path: CString) -> Option<bool> {
 fn driver(library: Library) -> Driver {
     let mut last = [ptr::null(), alloc_device as _, uninit_device as _];
     last.rotate_left(usize::from(library.release < 34));
+    let by_driver = verbs_match_ent {
+        driver_id: DRIVER_ID.into(),
+        kind: VERBS_MATCH_DRIVER_ID,
+        ..FromZeros::new_zeroed()
+    };
     let ops = verbs_device_ops {
         name: c"rxe-rs".as_ptr(),
         match_min_abi_version: 0,
         match_max_abi_version: u32::MAX,
-        match_table: NO_MATCHES.as_ptr().cast(),
+        match_table: Box::leak(Box::new([by_driver, FromZeros::new_zeroed()])).as_ptr(),
         static_providers: ptr::null(),
         match_device,
         alloc_context,
@@ -103,8 +116,8 @@ unsafe extern "C" fn match_device(found: *const verbs_sysfs_dev) -> bool {
     // SAFETY: libibverbs passes a device that it has found.
     let name = unsafe { &(*found).sysfs_name };
     let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
-    let find = || Ok(device::all()?.index_of_node(device::verbs_node, name.to_bytes()));
-    matches!(enter(find), Ok(Some(_)))
+    let is_named = |index| device::verbs_node(index).as_bytes() == name.to_bytes();
+    enter(|| Ok((0..device::all()?.len()).any(is_named))).unwrap_or(false)
 }
 
 extern "C" fn alloc_device(_: *const verbs_sysfs_dev) -> *mut verbs_device {

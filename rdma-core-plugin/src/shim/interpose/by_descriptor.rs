@@ -8,8 +8,12 @@ use std::{ptr, slice};
 use rxe_rs_provider::{CompletionChannel, Context};
 use zerocopy::IntoBytes;
 
+use super::by_socket::{one_part, receive_parts, send_parts};
+use super::real::real;
 use crate::boundary::{self, Errno, INVALID, Result, require};
 use crate::descriptors::{self, Entry};
+use crate::device::NODE_NUMBER;
+use crate::shim::netlink::socket::Socket;
 use crate::shim::{ucma, umad, uverbs};
 use crate::verbs::events;
 
@@ -28,7 +32,7 @@ thread_local! {
 }
 
 /// Runs `call` until it is done, telling it whether a count has been taken for it.
-/// `None` if the descriptor is not ours.
+/// `None` if the descriptor is not ours, or is a socket.
 #[inline]
 fn serve(fd: c_int, call: impl Fn(&dyn Any, bool) -> Result<Outcome> + Copy) -> Option<isize> {
     if !descriptors::is_listed(fd) {
@@ -41,7 +45,8 @@ fn serve(fd: c_int, call: impl Fn(&dyn Any, bool) -> Result<Outcome> + Copy) -> 
                 .then(|| SERVED.try_with(RefCell::take).ok())
                 .flatten()
                 .flatten();
-            let Some(entry) = held.or_else(|| descriptors::entry(fd)) else {
+            let entry = held.or_else(|| descriptors::entry(fd));
+            let Some(entry) = entry.filter(|entry| !entry.object.is::<Socket>()) else {
                 return Ok(None);
             };
             let outcome = call(&*entry.object, has_count)?;
@@ -112,6 +117,7 @@ pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len:
     // SAFETY: the arguments are the caller's.
     unsafe {
         serve(fd, next_event)
+            .or_else(|| receive_parts(fd, &one_part(buffer, len), 0).map(|(len, _)| len))
             .unwrap_or_else(|| real!(read: fn(c_int, *mut c_void, usize) -> isize)(fd, buffer, len))
     }
 }
@@ -143,9 +149,11 @@ pub(super) unsafe extern "C-unwind" fn write(
     };
     // SAFETY: the arguments are the caller's.
     unsafe {
-        serve(fd, execute).unwrap_or_else(|| {
-            real!(write: fn(c_int, *const c_void, usize) -> isize)(fd, buffer, len)
-        })
+        serve(fd, execute)
+            .or_else(|| send_parts(fd, &one_part(buffer, len)))
+            .unwrap_or_else(|| {
+                real!(write: fn(c_int, *const c_void, usize) -> isize)(fd, buffer, len)
+            })
     }
 }
 
@@ -164,7 +172,6 @@ pub(super) unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     unsafe { real!(close: fn(c_int) -> c_int)(fd) }
 }
 
-/// It is variadic, which on Linux's 64-bit ABIs passes `data` as a plain third argument.
 #[unsafe(no_mangle)]
 pub(super) unsafe extern "C-unwind" fn ioctl(
     fd: c_int,
@@ -207,11 +214,9 @@ macro_rules! describing {
 describing!(fstat(), fstat64(), __fxstat(version: c_int), __fxstat64(version: c_int));
 
 fn disguise(fd: c_int, status: &mut libc::stat) {
-    let number =
-        boundary::enter(
-            || Ok(descriptors::get::<ucma::Channel>(fd).map(|_| ucma::device_number())),
-        );
-    if let Ok(Some(number)) = number {
-        (status.st_mode, status.st_rdev) = (libc::S_IFCHR | 0o666, number);
+    let is_channel = boundary::enter(|| Ok(descriptors::get::<ucma::Channel>(fd).is_some()));
+    if is_channel.unwrap_or(false) {
+        status.st_mode = libc::S_IFCHR | 0o666;
+        status.st_rdev = rustix::fs::makedev(NODE_NUMBER.0, NODE_NUMBER.1);
     }
 }

@@ -3,6 +3,7 @@
 use std::ptr;
 
 use super::by_descriptor::{close, ioctl, read, write};
+use crate::shim::files::walk;
 use crate::shim::ucma;
 use crate::verbs::leaks;
 use crate::{boundary, device, fork};
@@ -12,6 +13,7 @@ use crate::{boundary, device, fork};
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn start() {
         fork::watch();
+        walk::note_working_directory();
         // Signal handlers may call these, and must not be the first to look them up.
         // SAFETY: each call fails on the descriptor, and touches nothing.
         unsafe {

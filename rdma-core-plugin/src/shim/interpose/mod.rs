@@ -1,22 +1,17 @@
 //! The libc functions that the preloaded library replaces.
 //!
 //! `pthread_cancel` unwinds through a blocked call, so they are `C-unwind`, and hold nothing that
-//! needs dropping while they are in the real function.
+//! needs dropping while they are in the real function. A variadic function is declared with its
+//! optional argument, which Linux's 64-bit ABIs pass like any other.
 
 #![allow(unsafe_code)]
 
-/// The definition that ours hides, looked up once.
-macro_rules! real {
-    ($name:ident: fn($($argument:ty),*) -> $result:ty) => {{
-        use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-        static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-        if ADDRESS.load(Relaxed).is_null() {
-            ADDRESS.store(libc::dlsym(libc::RTLD_NEXT, concat!(stringify!($name), "\0").as_ptr().cast()), Relaxed);
-        }
-        std::mem::transmute::<*mut c_void, unsafe extern "C-unwind" fn($($argument),*) -> $result>(ADDRESS.load(Relaxed))
-    }};
-}
-
 mod by_descriptor;
 mod by_path;
+mod by_socket;
 mod lifetime;
+mod naming;
+mod opening;
+mod real;
+mod redirect;
+mod walking;

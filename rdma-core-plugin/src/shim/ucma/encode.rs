@@ -31,7 +31,7 @@ pub fn parse_address(address: Address) -> Option<SocketAddr> {
     }
 }
 
-fn address(address: Option<SocketAddr>, ifindex: u32) -> Address {
+pub fn address(address: Option<SocketAddr>, ifindex: u32) -> Address {
     let head = |family: i32, port: u16| transmute!([family as u16, port.to_be()]);
     match address {
         None => Address::new_zeroed(),

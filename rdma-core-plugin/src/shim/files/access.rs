@@ -1,0 +1,132 @@
+//! What a call may do with a path of ours, and the real path that serves it.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+
+use rustix::fs::{MemfdFlags, OFlags, SealFlags};
+
+use super::layout::{Entry, Node};
+use super::tree;
+use super::walk::{self, End};
+use crate::boundary::{Errno, INVALID, Result};
+use crate::device::{self, STAND_IN_NODE};
+use crate::shim::{ucma, umad, uverbs};
+
+/// Our files refuse a change as sysfs does for a user who is not root.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Describe,
+    DescribeFileSystem,
+    /// To learn its path with no link on the way.
+    Name,
+    /// To open it with these flags, list it or enter it.
+    Open(OFlags),
+    /// As `Open`, in a child that is yet to be started.
+    OpenLater(OFlags),
+    /// To write to it, or to ask whether that is allowed.
+    Write,
+    Create,
+    /// To make a file from a template, which libc fills in and we so cannot replace.
+    CreateUnique,
+    Remove,
+    /// To put another file in its place, whether it exists or not.
+    Replace,
+    /// To change its owner, mode, times or extended attributes.
+    Alter,
+}
+
+/// The path to give libc in place of `path`, and our entry if it ends at one.
+pub fn redirect(
+    start: BorrowedFd,
+    path: &[u8],
+    follows_last: bool,
+    intent: Intent,
+) -> Result<Option<(PathBuf, Option<&'static Entry>)>> {
+    let (path, entry) = match walk::walk(start, path, follows_last)? {
+        None => return Ok(None),
+        Some(End::Kernels(_)) if intent == Intent::CreateUnique => return Ok(None),
+        Some(End::Kernels(path)) => return Ok(Some((path, None))),
+        Some(End::Vacant) if intent.creates() => return Err(Errno::new(libc::EACCES)),
+        Some(End::Vacant) => return Err(Errno::new(libc::ENOENT)),
+        Some(End::Ours(path, entry)) => (path, entry),
+    };
+    if let Some(refusal) = intent.refusal(entry) {
+        return Err(Errno::new(refusal));
+    }
+    let tree = tree::get()?;
+    match (intent, entry) {
+        (Intent::Open(_) | Intent::OpenLater(_), Entry::SharedDirectory) => {
+            walk::note_inside();
+            tree.mirror_kernel(&path)?;
+        }
+        (Intent::Open(_), Entry::Directory | Entry::Link(_)) => walk::note_inside(),
+        (Intent::OpenLater(_), Entry::File(..)) => tree.rewrite(&path, &text(entry)?)?,
+        _ => {}
+    }
+    let real = match (intent, entry) {
+        (Intent::Name, _) => path,
+        (Intent::DescribeFileSystem, _) => path.iter().take(2).collect(),
+        (_, Entry::Node(_)) => STAND_IN_NODE.into(),
+        _ => tree.stand_in(&path),
+    };
+    Ok(Some((real, Some(entry))))
+}
+
+impl Intent {
+    fn creates(self) -> bool {
+        match self {
+            Self::Open(flags) | Self::OpenLater(flags) => flags.contains(OFlags::CREATE),
+            _ => matches!(self, Self::Create | Self::CreateUnique | Self::Replace),
+        }
+    }
+
+    fn refusal(self, entry: &Entry) -> Option<i32> {
+        match (self, entry) {
+            (Self::Create | Self::CreateUnique, _) => Some(libc::EEXIST),
+            (Self::Remove | Self::Replace, _) => Some(libc::EACCES),
+            (Self::Alter, _) => Some(libc::EPERM),
+            (Self::Write, Entry::Node(_)) => None,
+            (Self::Write, _) => Some(libc::EACCES),
+            (Self::Open(flags) | Self::OpenLater(flags), _) => {
+                let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
+                // The kernel itself refuses to write to a directory or a link, or to create one anew.
+                let is_up_to_us =
+                    matches!(entry, Entry::File(..)) || flags.contains(OFlags::TMPFILE);
+                match flags.contains(OFlags::CREATE | OFlags::EXCL) {
+                    true => Some(libc::EEXIST),
+                    false => (writes && is_up_to_us).then_some(libc::EACCES),
+                }
+            }
+            _ => None,
+        }
+    }
+}
+
+pub fn open_node(node: Node, flags: OFlags) -> Result<OwnedFd> {
+    match node {
+        Node::Verbs => uverbs::open(flags),
+        Node::Cm => ucma::open(flags),
+        Node::Mad(device_index) => umad::open(device_index, flags),
+    }
+}
+
+/// A file with the entry's present text, unless `opened` has just that.
+pub fn fresher_file(entry: &Entry, opened: BorrowedFd) -> Result<Option<OwnedFd>> {
+    let text = text(entry)?;
+    let mut found = vec![0; text.len() + 1];
+    let len = rustix::io::pread(opened, &mut found, 0)?;
+    if &found[..len] == text.as_bytes() {
+        return Ok(None);
+    }
+    let file = rustix::fs::memfd_create("rxe-rs", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    rustix::io::pwrite(&file, text.as_bytes(), 0)?;
+    rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE)?;
+    Ok(Some(file))
+}
+
+fn text(entry: &Entry) -> Result<String> {
+    let Entry::File(index, read) = entry else {
+        return Err(INVALID);
+    };
+    (device::all()?.get(*index).and_then(read)).ok_or(INVALID)
+}
