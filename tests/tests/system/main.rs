@@ -51,6 +51,8 @@ const WIDE: &[&str] = &[
     "cm_behaviour::ten_thousand_cycles",
     "faults::rping_and_verify_pass_for_each_seed",
     "perftest::passes_at_all_sizes",
+    "perftest::passes_in_both_directions_at_once",
+    "perftest::passes_with_its_defaults_on_one_host",
     "sharing::sixteen_pairs",
     // These repeat a test on one more link.
     "/veth1280",
