@@ -4,9 +4,9 @@
 
 #include "check.h"
 
-#define COUNT 250000
+#define LENGTH 250000
 
-static int message[COUNT];
+static int message[LENGTH];
 
 int main(void)
 {
@@ -14,13 +14,13 @@ int main(void)
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (rank == 0) {
-        for (int i = 0; i < COUNT; i++)
+        for (int i = 0; i < LENGTH; i++)
             message[i] = i;
-        MPI_Send(message, COUNT, MPI_INT, 1, 0, MPI_COMM_WORLD);
+        MPI_Send(message, LENGTH, MPI_INT, 1, 0, MPI_COMM_WORLD);
     } else if (rank == 1) {
         MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        MPI_Recv(message, COUNT, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        for (int i = 0; i < COUNT; i++)
+        MPI_Recv(message, LENGTH, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        for (int i = 0; i < LENGTH; i++)
             CHECK_EQ(message[i], i);
     }
     printf("rank %d is right\n", rank);
