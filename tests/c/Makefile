@@ -5,13 +5,17 @@ FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -I. -Isupport -Ica
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
 PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse-io-uring \
-	cm-behaviour cm-peer mistakes rpma-session collectives soak squatter)
+	cm-behaviour cm-peer mistakes rpma-session collectives soak squatter paths libfabric-stand-in.so)
 
 all: $(PROGRAMS)
 
 $(OUT)/bin/verify: $(call objects,verify/*.c support/*.c)
 $(OUT)/bin/behaviour: $(call objects,behaviour/*.c cases/*.c support/*.c)
-$(OUT)/bin/verify $(OUT)/bin/behaviour: LIBS = -libverbs -pthread
+$(OUT)/bin/paths: $(call objects,$(filter-out %_stand_in.c,$(wildcard paths/*.c)) \
+	behaviour/pair.c cases/*.c support/*.c)
+$(OUT)/bin/verify $(OUT)/bin/behaviour $(OUT)/bin/paths: LIBS = -libverbs -pthread
+$(OUT)/bin/libfabric-stand-in.so: paths/libfabric_stand_in.c
+$(OUT)/bin/libfabric-stand-in.so: LIBS = $(FLAGS) -shared -fPIC
 $(OUT)/bin/dlopen-verbs: $(call objects,dlopen_verbs.c support/check.c)
 $(OUT)/bin/dlopen-verbs: LIBS = -ldl
 $(OUT)/bin/refuse-io-uring: $(call objects,refuse_io_uring.c support/check.c)

@@ -39,23 +39,26 @@ struct Driver {
 }
 
 /// Without a working device or a known libibverbs, the program sees the kernel's devices alone.
-///
-/// Asking registers us with each copy of libibverbs that is loaded, of which a Python wheel may
-/// bring its own. Every copy looks at netlink or sysfs, and so asks, before it needs a provider.
 pub fn is_device_present() -> bool {
-    device::all().is_ok() && register()
+    let is_any_known = || COPIES.with(|copies| copies.values().copied().max());
+    device::all().is_ok() && is_any_known().unwrap_or(true)
 }
 
-/// Returns false if there are copies and none has a known layout.
-fn register() -> bool {
-    let copies = loaded::named("libibverbs").into_iter();
-    let known = |path: &CString| COPIES.with(|copies| copies.get(path).copied());
-    let outcomes = copies.filter_map(|path| known(&path).or_else(|| register_with(path)));
-    outcomes.max().unwrap_or(true)
+/// Registers with each copy of libibverbs that is loaded, of which a Python wheel may bring its own.
+///
+/// Call it only when devices are being listed. It takes a lock of the loader's that a forked child
+/// may find held, as it would find libibverbs' own lock for listing.
+pub fn register() {
+    let is_new = |path: &CString| !COPIES.with(|copies| copies.contains_key(path));
+    if device::all().is_ok() {
+        for path in loaded::named("libibverbs").into_iter().filter(is_new) {
+            register_with(path);
+        }
+    }
 }
 
 /// `None` if the object only has a name like libibverbs'.
-fn register_with(path: CString) -> Option<bool> {
+fn register_with(path: CString) -> Option<()> {
     let object = SharedObject::find(&path)?;
     object.symbol(c"ibv_get_device_list")?;
     let library = Library::read(&object, &path);
@@ -73,7 +76,7 @@ fn register_with(path: CString) -> Option<bool> {
     if let (true, Err(reason)) = (is_first, &library) {
         tell_user(reason);
     }
-    Some(library.is_ok())
+    Some(())
 }
 
 fn driver(library: Library) -> Driver {

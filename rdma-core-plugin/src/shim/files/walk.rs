@@ -128,6 +128,10 @@ fn names_in_reverse(path: &[u8]) -> impl Iterator<Item = OsString> {
 }
 
 fn look_up(path: &Path) -> Result<Option<&'static Entry>> {
+    // libibverbs lists devices from there if it cannot use netlink.
+    if path == Path::new("/sys/class/infiniband_verbs") {
+        registration::register();
+    }
     match layout::is_claimed(path) && registration::is_device_present() {
         true => Ok(tree::get()?.layout.0.get(path)),
         false => Ok(None),

@@ -108,7 +108,8 @@ pub fn one_part(iov_base: *const c_void, iov_len: usize) -> [iovec; 1] {
 unsafe fn parts_of<'a>(fd: c_int, message: *const msghdr) -> Option<&'a [iovec]> {
     // SAFETY: the caller passes null or a valid message.
     unsafe {
-        let message = descriptors::is_listed(fd).then(|| message.as_ref())??;
+        descriptors::is_listed(fd).then_some(())?;
+        let message = message.as_ref()?;
         (!message.msg_iov.is_null())
             .then(|| slice::from_raw_parts(message.msg_iov, message.msg_iovlen))
     }

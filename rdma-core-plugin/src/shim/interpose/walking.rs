@@ -51,7 +51,7 @@ unsafe fn hidden_len(path: Text) -> usize {
     find().unwrap_or(0)
 }
 
-/// The start of a `struct FTW`.
+/// A `struct FTW`.
 #[repr(C)]
 struct Position {
     base: c_int,
@@ -127,7 +127,14 @@ struct Visit {
     path: *mut c_char,
     _errno_and_descriptor: [c_int; 2],
     path_len: c_ushort,
+    _inode_and_device: [u64; 2],
+    _links: libc::nlink_t,
+    _level: c_ushort,
+    kind: c_ushort,
 }
+
+/// The kind of the entry that is current before the first read, when there is no path yet.
+const FTS_INIT: c_ushort = 9;
 
 /// Makes the current entry show the caller's path, or the whole one that libc needs to go on.
 unsafe fn show(traversal: *mut Traversal, is_for_caller: bool) {
@@ -136,7 +143,7 @@ unsafe fn show(traversal: *mut Traversal, is_for_caller: bool) {
     unsafe {
         let visit =
             (walk::is_inside() && !traversal.is_null()).then(|| (*traversal).current.as_mut());
-        let Some(visit) = visit.flatten().filter(|visit| visit.path_len != 0) else {
+        let Some(visit) = visit.flatten().filter(|visit| visit.kind != FTS_INIT) else {
             return;
         };
         let whole = (*traversal).path;

@@ -38,6 +38,7 @@ pub struct Socket {
 
 /// `None` if there is no device to speak for.
 pub fn open(kind: c_int) -> Result<Option<OwnedFd>> {
+    registration::register();
     if !registration::is_device_present() {
         return Ok(None);
     }
@@ -121,8 +122,6 @@ impl Socket {
     /// Ours come first, so that the first is the default device. Each hides a device of the
     /// kernel's that has its name.
     fn list(&self, devices: &Devices, request: Header) -> Vec<Body> {
-        // A copy of libibverbs may have been loaded since the socket was opened.
-        registration::is_device_present();
         let is_visible = |body: &Body| {
             let name = attribute(&body.0, RDMA_NLDEV_ATTR_DEV_NAME).unwrap_or_default();
             devices
