@@ -119,8 +119,7 @@ impl Socket {
         }))
     }
 
-    /// Ours come first, so that the first is the default device. Each hides a device of the
-    /// kernel's that has its name.
+    /// Ours in their order, and then those of the kernel's that do not have one of our names.
     fn list(&self, devices: &Devices, request: Header) -> Vec<Body> {
         let is_visible = |body: &Body| {
             let name = attribute(&body.0, RDMA_NLDEV_ATTR_DEV_NAME).unwrap_or_default();
