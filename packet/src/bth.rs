@@ -3,7 +3,10 @@
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{DEFAULT_PKEY, Opcode, Psn, Qpn};
+use crate::{Opcode, Psn, Qpn};
+
+/// The full-member default partition key, which is the only one a RoCE port has.
+pub const DEFAULT_PKEY: u16 = 0xffff;
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]

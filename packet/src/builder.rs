@@ -2,11 +2,8 @@
 
 use zerocopy::IntoBytes;
 
+use crate::lengths::MAX_EXTENSIONS_LEN;
 use crate::{Bth, Extension, Opcode, Psn, Qpn, icrc};
-
-/// XRCETH and AtomicETH are the longest set.
-const MAX_EXTENSIONS_LEN: usize = 32;
-pub(crate) const MAX_HEADERS_LEN: usize = Bth::LEN + MAX_EXTENSIONS_LEN;
 
 /// The headers of a packet to send.
 #[derive(Clone, Copy, Debug)]

@@ -5,9 +5,10 @@
 //! [`verify`] solves for that field, and the other 16 bits of the ICRC remain as the check.
 
 use crate::grh::{IPV4_HEADER_LEN, UDP_HEADER_LEN};
+use crate::lengths::ICRC_LEN;
 use crate::{Bth, Envelope, GRH_LEN, Gid, MAX_PACKET_LEN};
 
-pub const LEN: usize = 4;
+pub const LEN: usize = ICRC_LEN;
 
 /// Ones stand where InfiniBand has its local route header.
 const LRH_LEN: usize = 8;

@@ -11,6 +11,7 @@ pub mod cnp;
 mod extension;
 mod grh;
 pub mod icrc;
+mod lengths;
 pub mod mad;
 mod numbers;
 mod opcode;
@@ -18,12 +19,13 @@ mod psn;
 mod view;
 
 pub use aeth::{Aeth, NakCode, RnrTimer, Syndrome};
-pub use bth::Bth;
+pub use bth::{Bth, DEFAULT_PKEY};
 pub use builder::Headers;
 pub use extension::{
     AtomicAckEth, AtomicEth, Deth, Extension, Extensions, Feth, Ieth, ImmDt, Reth, XrcEth,
 };
 pub use grh::{Envelope, GRH_LEN, Gid};
+pub use lengths::MAX_PACKET_LEN;
 pub use numbers::{Key, Mtu, Qpn};
 pub use opcode::{Opcode, Operation, Position, Service};
 pub use psn::Psn;
@@ -32,11 +34,5 @@ pub use view::{Malformed, Packet};
 /// The UDP destination port of RoCEv2.
 pub const UDP_PORT: u16 = 4791;
 
-/// The full-member default partition key, which is the only one a RoCE port has.
-pub const DEFAULT_PKEY: u16 = 0xffff;
-
 /// The destination QP of every multicast datagram.
 pub const MULTICAST_QP: Qpn = Qpn::new(0xff_ffff);
-
-/// The longest UDP payload that a RoCEv2 packet can be.
-pub const MAX_PACKET_LEN: usize = builder::MAX_HEADERS_LEN + Mtu::M4096.bytes() + icrc::LEN;

@@ -8,8 +8,9 @@ use rxe_rs_packet::{
 use crate::memory::Buffers;
 use crate::receive_queue::Receive;
 use crate::{
-    Access, Attributes, Completion, CompletionKind, CqId, Domain, Flaw, Host, Incident, Memory,
-    PostError, QpSpec, ReceiveQueue, Refusal, Sge, SrqId, Status, XrcQueue, limits,
+    Access, Attributes, Completion, CompletionKind, Counter, CqId, Domain, Flaw, Host, Incident,
+    Memory, Mismatch, PostError, QpSpec, ReceiveQueue, Refusal, Sge, SrqId, Status, XrcQueue,
+    limits,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -346,4 +347,19 @@ impl Inbound {
         }
         Refusal::Receive(status)
     }
+}
+
+#[cold]
+pub(crate) fn report_drop(
+    packet: &Packet,
+    counter: Counter,
+    cause: Mismatch,
+    host: &mut impl Host,
+) {
+    host.count(counter);
+    host.report(Incident::Dropped {
+        service: packet.opcode.service,
+        operation: packet.opcode.operation,
+        cause,
+    });
 }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod attributes;
+mod backlog;
 pub mod cm;
 mod completion;
 mod flow;
@@ -23,12 +24,13 @@ mod unreliable;
 mod work;
 
 pub use attributes::{AttributeMask, Attributes, ModifyError, Path, State};
+pub use backlog::Backlog;
 pub use completion::{Completion, CompletionKind, Status};
 pub use flow::{Pacer, Window};
 pub use host::{Counter, CqId, Host, QpEvent, Route, SrqId, XrcQueue};
 pub use incident::{Answers, Flaw, Incident, Mismatch, Refusal};
 pub use memory::{Access, Atomic, Binding, Domain, Fault, Memory, Sge};
-pub use qp::{Backlog, QueuePair};
+pub use qp::QueuePair;
 pub use receive_queue::ReceiveQueue;
 pub use spec::{Capacity, QpSpec};
 pub use work::{Action, Destination, Payload, PostError, Remote, SendFlags, SendRequest};

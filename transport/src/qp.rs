@@ -5,29 +5,17 @@ use std::time::{Duration, Instant};
 use rxe_rs_packet::{Envelope, Gid, Key, Operation, Packet, Psn, Service};
 
 use crate::flow::Congestion;
-use crate::inbound::Inbound;
+use crate::inbound::{Inbound, report_drop};
 use crate::rc::{Requester, Responder};
 use crate::send_queue::SendQueue;
 use crate::unreliable::Unreliable;
 use crate::{
-    AttributeMask, Attributes, Counter, Host, Incident, Mismatch, ModifyError, PostError, QpEvent,
-    QpSpec, Refusal, Route, SendRequest, Sge, SrqId, State, Status,
+    AttributeMask, Attributes, Backlog, Counter, Host, Incident, Mismatch, ModifyError, PostError,
+    QpEvent, QpSpec, Refusal, Route, SendRequest, Sge, SrqId, State, Status,
 };
 
-/// The most packets of one kind that a QP sends before others have their turn.
-pub(crate) const TURN_PACKETS: usize = 128;
 /// The least time between two CNPs of one QP.
 const NOTICE_INTERVAL: Duration = Duration::from_micros(50);
-
-/// What a QP has left to send after its turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Backlog {
-    /// Nothing until a post, a packet or its deadline.
-    None,
-    Ready,
-    /// Requests that wait for its route's window.
-    Window,
-}
 
 #[derive(Debug)]
 pub struct QueuePair {
@@ -440,19 +428,4 @@ impl QueuePair {
             host.raise(QpEvent::LastWqeReached);
         }
     }
-}
-
-#[cold]
-pub(crate) fn report_drop(
-    packet: &Packet,
-    counter: Counter,
-    cause: Mismatch,
-    host: &mut impl Host,
-) {
-    host.count(counter);
-    host.report(Incident::Dropped {
-        service: packet.opcode.service,
-        operation: packet.opcode.operation,
-        cause,
-    });
 }

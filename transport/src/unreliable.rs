@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use rxe_rs_packet::{Deth, Envelope, Packet, Psn, Qpn, Service};
 
-use crate::inbound::Inbound;
+use crate::backlog::TURN_PACKETS;
+use crate::inbound::{Inbound, report_drop};
 use crate::outbound::Outbound;
-use crate::qp::{TURN_PACKETS, report_drop};
 use crate::send_queue::{SendQueue, Sequence};
 use crate::{Action, Attributes, Backlog, Counter, Host, Mismatch, QpSpec, Refusal, State, Status};
 

@@ -2,7 +2,10 @@
 
 use core::ffi::{c_int, c_void};
 
-use crate::verbs::*;
+use crate::verbs::{
+    Condition, Mutex, ibv_comp_channel, ibv_context, ibv_cq, ibv_device_attr, ibv_pd, ibv_qp,
+    ibv_qp_cap, ibv_srq, ibv_srq_attr,
+};
 
 c_structs! {
     derive (zerocopy::FromZeros);

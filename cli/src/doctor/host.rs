@@ -8,7 +8,7 @@ use rustix::net::{AddressFamily, SocketType, sockopt};
 use rxe_rs_packet::UDP_PORT;
 use rxe_rs_provider::{Device, Error, Mtu, Port, PortSpace, Service, Settings};
 
-use super::Verdict::{self, Bad, Doubtful, Good, Slow};
+use super::report::Verdict::{self, Bad, Doubtful, Good, Slow};
 
 pub fn check_interface(port: &Port) -> Verdict {
     let (name, others) = (&port.netdev, "or choose another with --netdev");

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use libloading::Library;
 
-use super::Verdict::{self, Bad, Good};
+use super::report::Verdict::{self, Bad, Good};
 use crate::environment;
 use crate::options::Variables;
 

@@ -2,9 +2,9 @@
 
 mod host;
 mod library;
+mod report;
 mod transfer;
 
-use std::io::{self, Write};
 use std::net::IpAddr;
 use std::process::ExitCode;
 
@@ -13,6 +13,7 @@ use rxe_rs_provider::{Datapath, Device, LocalLink, LogLevel, Settings};
 
 use crate::options::{self, NetworkOptions};
 pub use library::list_devices;
+use report::Report;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,39 +24,6 @@ pub struct Arguments {
     listen: bool,
     /// Also check the path to this address, where `rxe-rs doctor --listen` runs
     peer: Option<IpAddr>,
-}
-
-/// The outcome of one check.
-enum Verdict {
-    Good(String),
-    /// What is slower than it could be, and the fix.
-    Slow(String, String),
-    /// What may not work, and the fix.
-    Doubtful(String, String),
-    /// What does not work, and the fix.
-    Bad(String, String),
-}
-
-#[derive(Default)]
-struct Report {
-    has_failed: bool,
-}
-
-impl Report {
-    /// Returns whether the thing works.
-    fn add(&mut self, subject: &str, verdict: Verdict) -> io::Result<bool> {
-        let (mark, text, fix) = match &verdict {
-            Verdict::Good(text) => ("ok", text, None),
-            Verdict::Slow(text, fix) => ("slow", text, Some(fix)),
-            Verdict::Doubtful(text, fix) => ("warn", text, Some(fix)),
-            Verdict::Bad(text, fix) => ("FAIL", text, Some(fix)),
-        };
-        writeln!(io::stdout(), "{mark:5} {subject}: {text}")?;
-        (fix.iter()).try_for_each(|fix| writeln!(io::stdout(), "      fix: {fix}"))?;
-        let works = !matches!(verdict, Verdict::Bad(..));
-        self.has_failed |= !works;
-        Ok(works)
-    }
 }
 
 pub fn examine(arguments: &Arguments) -> Result<ExitCode> {

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rxe_rs_packet::mad::cm::reason;
 use rxe_rs_provider::*;
 
-use super::Verdict::{self, Bad, Good};
+use super::report::Verdict::{self, Bad, Good};
 
 const PORT: u16 = 4791;
 const LEN: u32 = 1 << 20;

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 
-use super::{Loss, Step};
+use super::step::{Loss, Step};
 
 /// The options that can be followed. Any other ends the search.
 #[derive(Parser)]

@@ -5,12 +5,14 @@
 mod env;
 mod executable;
 mod shell;
+mod step;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::plugin;
 use executable::Executable;
+use step::{Loss, Step};
 
 const USER_CHANGERS: [&str; 5] = ["sudo", "sudo-rs", "doas", "pkexec", "run0"];
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
@@ -20,30 +22,6 @@ const WRAPPERS: [&str; 10] = [
 ];
 /// A script may be its own interpreter.
 const MOST_STEPS: u32 = 16;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Loss {
-    #[error("{0:?} is statically linked, so it cannot load the device: link it dynamically")]
-    Static(PathBuf),
-    #[error(
-        "{0:?} is setuid, setgid or has capabilities, so it ignores LD_PRELOAD and gets no device: \
-         run a plain copy, or put `rxe-rs run` after it if it starts your program"
-    )]
-    Privileged(PathBuf),
-    #[error("`{0}` drops LD_PRELOAD, so its program gets no device: put `rxe-rs run` after it")]
-    Dropped(String),
-    #[error(
-        "`{0}` replaces LD_PRELOAD, so its program gets no device: set it before `rxe-rs run`, \
-         which adds to it"
-    )]
-    Replaced(String),
-}
-
-/// What one program does to the plugin.
-enum Step {
-    Loses(Loss),
-    Starts(Vec<String>),
-}
 
 pub fn loss(command: &[OsString]) -> Option<Loss> {
     let words = command.iter().map(|word| word.to_string_lossy().into());

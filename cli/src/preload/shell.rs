@@ -1,6 +1,6 @@
 //! What a shell's `-c` line does to `LD_PRELOAD`.
 
-use super::{Loss, Step};
+use super::step::{Loss, Step};
 
 /// A command may follow each of these.
 const KEYWORDS: [&str; 9] = [

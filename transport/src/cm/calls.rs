@@ -4,7 +4,7 @@ use rxe_rs_packet::mad::cm::{Message, Rej, Rep, Req, SidrRep, SidrReq, reason, s
 use rxe_rs_packet::{DEFAULT_PKEY, Qpn, Service};
 
 use super::connection::{CM_RETRIES, Step};
-use super::{CmError, Connection, Event, Phase, Terms, private_data};
+use super::{CmError, Connection, Event, Phase, Terms};
 
 /// RoCE has no LIDs, and this one says so.
 const PERMISSIVE_LID: u16 = 0xffff;
@@ -189,4 +189,17 @@ impl Connection {
             self.disconnect(step);
         }
     }
+}
+
+fn private_data<const LEN: usize>(given: &[u8]) -> Result<[u8; LEN], CmError> {
+    let mut padded = [0; LEN];
+    let too_long = CmError::PrivateDataTooLong {
+        given: given.len(),
+        most: LEN,
+    };
+    padded
+        .get_mut(..given.len())
+        .ok_or(too_long)?
+        .copy_from_slice(given);
+    Ok(padded)
 }

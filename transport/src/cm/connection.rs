@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rxe_rs_packet::mad::cm::{Drep, Dreq, Message, Rej, Rtu, answers, reason};
 use rxe_rs_packet::{Psn, Service};
 
-use super::{CommId, Config, Event, Fresh, Output, Target, Terms};
+use super::{CommId, Config, Event, Fresh, Output, Phase, Target, Terms};
 
 /// A message is given up after this many response timeouts more than the first.
 pub(super) const CM_RETRIES: u8 = 15;
@@ -16,20 +16,6 @@ const FIRST_RESEND_DIVISOR: u32 = 32;
 /// A CM time field's meaning.
 pub(super) fn duration(exponent: u8) -> Duration {
     Duration::from_nanos(4096 << exponent)
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    ReqSent,
-    ReqReceived,
-    RepSent,
-    RepReceived,
-    Established,
-    DreqSent,
-    DreqReceived,
-    /// Over, but remembered while its packets may still be on their way.
-    Timewait,
-    Closed,
 }
 
 #[derive(Clone, Copy, Debug)]

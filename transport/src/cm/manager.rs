@@ -7,19 +7,11 @@ use rxe_rs_packet::mad::cm::{Drep, Message, Rej, SidrRep, answers, reason, sidr_
 use rxe_rs_packet::{Gid, Qpn};
 
 use super::connection::Step;
-use super::{Admission, CmError, CommId, Connection, Fresh, Output, Phase, Target, Terms};
+use super::{Admission, CmError, CommId, Config, Connection, Fresh, Output, Phase, Target, Terms};
 use crate::Path;
 
 /// Beyond this many, a connection is forgotten as soon as its owner lets go.
 const MOST_ABANDONED: usize = 1024;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Config {
-    pub guid: u64,
-    /// Each of these times is 4.096 µs times two to its power.
-    pub response_timeout: u8,
-    pub ack_delay: u8,
-}
 
 /// A connection's places in the indices.
 #[derive(Clone, Copy, PartialEq)]

@@ -6,8 +6,8 @@ use rxe_rs_packet::{
     Aeth, AtomicAckEth, Headers, Mtu, Opcode, Operation, Position, Psn, Service, Syndrome,
 };
 
+use crate::backlog::TURN_PACKETS;
 use crate::host::send_bare;
-use crate::qp::TURN_PACKETS;
 use crate::{Access, Attributes, Domain, Host, Memory, Sge, limits};
 
 #[derive(Clone, Copy, Debug)]

@@ -6,9 +6,9 @@ use std::time::Instant;
 use rxe_rs_packet::Mtu;
 
 use super::retry::{Expiry, Retry};
+use crate::backlog::TURN_PACKETS;
 use crate::flow::{self, Congestion};
 use crate::outbound::{Middles, Outbound};
-use crate::qp::TURN_PACKETS;
 use crate::send_queue::{SendQueue, Sequence, Wqe};
 use crate::{
     Action, Answers, Attributes, Backlog, Counter, Host, QpSpec, Route, SendFlags, State, Status,
