@@ -4,138 +4,61 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
-use std::ffi::{c_int, c_void};
-use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, compiler_fence, fence};
-use std::sync::{Mutex, OnceLock};
-use std::{mem, ptr};
+mod handler;
+mod landing;
+
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
+use std::{io, ptr};
 
 use rxe_rs_transport::{Atomic, Fault};
-use sjlj2::{JumpPoint, catch_long_jump};
 
-use crate::lock;
+pub use landing::forget_signal_mask;
+use landing::guarded;
 
-type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
-
-const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
-
-/// A program that replaces our handler may chain to it, so each installation needs its own
-/// function and its own record of what came before, or the chain would be a loop.
-const HANDLERS: [Handler; 8] = [
-    on_fault::<0>,
-    on_fault::<1>,
-    on_fault::<2>,
-    on_fault::<3>,
-    on_fault::<4>,
-    on_fault::<5>,
-    on_fault::<6>,
-    on_fault::<7>,
-];
-static REPLACED: [[OnceLock<libc::sigaction>; HANDLERS.len()]; SIGNALS.len()] =
-    [const { [const { OnceLock::new() }; HANDLERS.len()] }; SIGNALS.len()];
-
-thread_local! {
-    /// Where a fault resumes, while this thread is inside [`guarded`].
-    static LANDING: Cell<*mut ()> = const { Cell::new(ptr::null_mut()) };
-}
-
-/// `touch` must own nothing that needs dropping, as a fault abandons its frame.
-#[inline]
-fn guarded<T>(touch: impl FnOnce() -> T + Copy) -> Result<T, Fault> {
-    LANDING.with(|landing| {
-        let outcome = catch_long_jump(|point| {
-            landing.set(point.as_raw());
-            compiler_fence(Ordering::SeqCst);
-            let value = touch();
-            compiler_fence(Ordering::SeqCst);
-            value
-        });
-        landing.set(ptr::null_mut());
-        match outcome {
-            ControlFlow::Continue(value) => Ok(value),
-            ControlFlow::Break(_) => Err(Fault::Unmapped),
-        }
-    })
-}
-
-unsafe extern "C" fn on_fault<const LEVEL: usize>(
-    signal: c_int,
-    info: *mut libc::siginfo_t,
-    context: *mut c_void,
-) {
-    // SAFETY: `info` comes from the kernel. A landing is set only while its frame lives, and
-    // SA_NODEFER leaves no mask to undo. The replaced handler is called as its flags say.
-    unsafe {
-        let was_sent = info.as_ref().is_some_and(|info| info.si_code <= 0);
-        let landing = LANDING.get();
-        if !landing.is_null() && !was_sent {
-            JumpPoint::from_raw(landing).long_jump(1);
-        }
-        let Some(replaced) = REPLACED[usize::from(signal == libc::SIGBUS)][LEVEL].get() else {
-            return;
-        };
-        match replaced.sa_sigaction {
-            libc::SIG_IGN if was_sent => {}
-            libc::SIG_DFL | libc::SIG_IGN => {
-                // A real fault comes again when we return.
-                libc::signal(signal, libc::SIG_DFL);
-                if was_sent {
-                    libc::raise(signal);
-                }
-            }
-            handler => {
-                if replaced.sa_flags & libc::SA_RESETHAND != 0 {
-                    libc::signal(signal, libc::SIG_DFL);
-                }
-                let mut mask = replaced.sa_mask;
-                if replaced.sa_flags & libc::SA_NODEFER == 0 {
-                    libc::sigaddset(&mut mask, signal);
-                }
-                libc::pthread_sigmask(libc::SIG_BLOCK, &mask, ptr::null_mut());
-                // A handler without SA_SIGINFO ignores the further arguments.
-                mem::transmute::<usize, Handler>(handler)(signal, info, context);
-            }
-        }
-    }
-}
-
-/// Puts our handler in front, unless it is there already.
-fn install() {
-    static INSTALLING: Mutex<()> = Mutex::new(());
-    let _only_one = lock(&INSTALLING);
-    for (signal, replaced) in SIGNALS.into_iter().zip(&REPLACED) {
-        // SAFETY: both actions are valid, and the handler's record is set before it can run.
-        unsafe {
-            let (mut current, mut ours): (libc::sigaction, libc::sigaction) = mem::zeroed();
-            libc::sigaction(signal, ptr::null(), &mut current);
-            if HANDLERS
-                .iter()
-                .any(|&handler| handler as usize == current.sa_sigaction)
-            {
-                continue;
-            }
-            let serves = |record: &OnceLock<libc::sigaction>| {
-                record.get_or_init(|| current).sa_sigaction == current.sa_sigaction
-            };
-            if let Some(level) = replaced.iter().position(serves) {
-                ours.sa_sigaction = HANDLERS[level] as usize;
-                ours.sa_flags = libc::SA_SIGINFO | libc::SA_NODEFER | libc::SA_ONSTACK;
-                libc::sigaction(signal, &ours, ptr::null_mut());
-            }
-        }
-    }
-}
+/// The kernel holds off every `mmap` of the process while it populates, so each call is kept short.
+const POPULATE_BYTES: usize = 2 << 20;
 
 /// Faults in each page of a new region, as pinning would, and readies the guard.
 ///
 /// # Safety
 /// Whatever is mapped in the range must be the caller's to share with the device.
 pub(crate) unsafe fn probe(start: usize, len: usize, writable: bool) -> Result<(), Fault> {
-    install();
+    handler::install();
     let end = start.checked_add(len).ok_or(Fault::Unmapped)?;
+    for from in (start..end).step_by(POPULATE_BYTES) {
+        let len = POPULATE_BYTES.min(end - from);
+        match populate(from, len, writable).map_err(|error| error.raw_os_error()) {
+            Ok(()) => {}
+            Err(Some(libc::ENOMEM | libc::EFAULT)) => return Err(Fault::Unmapped),
+            // A kernel before 5.14, a device's mapping and a lack of rights all give EINVAL.
+            // SAFETY: the caller vouches for the range.
+            Err(_) => return unsafe { touch_pages(from, end, writable) },
+        }
+    }
+    Ok(())
+}
+
+fn populate(start: usize, len: usize, writable: bool) -> io::Result<()> {
+    let advice = match writable {
+        true => libc::MADV_POPULATE_WRITE,
+        false => libc::MADV_POPULATE_READ,
+    };
+    let offset = start % rustix::param::page_size();
+    let page = ptr::without_provenance_mut(start - offset);
+    // SAFETY: this advice changes no byte and no mapping.
+    match unsafe { libc::madvise(page, offset + len, advice) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// # Safety
+/// As for [`probe`].
+unsafe fn touch_pages(start: usize, end: usize, writable: bool) -> Result<(), Fault> {
+    // Not every change of the mask is reported to us, and here we can afford to make sure.
+    forget_signal_mask();
     let page = rustix::param::page_size();
-    guarded(|| {
+    guarded(start, end - start, || {
         let mut address = start;
         while address < end {
             let byte = ptr::with_exposed_provenance_mut::<u8>(address);
@@ -162,7 +85,9 @@ pub(crate) unsafe fn probe(start: usize, len: usize, writable: bool) -> Result<(
 pub(super) unsafe fn read(from: *const u8, to: &mut [u8]) -> Result<(), Fault> {
     let (to, len) = (to.as_mut_ptr(), to.len());
     // SAFETY: the caller vouches for `from`, and `to` is ours alone.
-    guarded(|| unsafe { ptr::copy_nonoverlapping(from, to, len) })
+    guarded(from.addr(), len, || unsafe {
+        ptr::copy_nonoverlapping(from, to, len)
+    })
 }
 
 /// The last byte lands last, and an aligned last word lands whole: programs spin on them.
@@ -187,7 +112,7 @@ pub(super) unsafe fn write(to: *mut u8, from: &[u8]) -> Result<(), Fault> {
     };
     let (body, from) = (from.len() - word, from.as_ptr());
     // SAFETY: the caller vouches for `to`, and body and word add up to the length.
-    guarded(|| unsafe {
+    guarded(to.addr(), body + word, || unsafe {
         ptr::copy_nonoverlapping(from, to, body);
         fence(Ordering::Release);
         let (to, from) = (to.add(body), from.add(body));
@@ -203,7 +128,7 @@ pub(super) unsafe fn write(to: *mut u8, from: &[u8]) -> Result<(), Fault> {
 /// # Safety
 /// `target` must be an aligned word of a writable registered region.
 pub(super) unsafe fn atomic(target: *mut u64, atomic: Atomic) -> Result<u64, Fault> {
-    guarded(|| {
+    guarded(target.addr(), size_of::<u64>(), || {
         // SAFETY: the caller vouches for `target`.
         let word = unsafe { AtomicU64::from_ptr(target) };
         match atomic {
