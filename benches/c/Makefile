@@ -1,14 +1,19 @@
-# Builds $(OUT)/verbs-load. It uses only stock libibverbs, not rxe-rs.
+# Builds verbs-load and control-cost into $(OUT). They use only stock libraries, not rxe-rs.
 OUT ?= ../../target/release
 SUPPORT = ../../tests/c/support
 FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -I$(SUPPORT)
-SOURCES = $(wildcard *.c) $(addprefix $(SUPPORT)/,check.c endpoint.c rendezvous.c)
+PROGRAMS = $(OUT)/verbs-load $(OUT)/control-cost
 
-$(OUT)/verbs-load: $(SOURCES) $(wildcard *.h $(SUPPORT)/*.h) Makefile
+all: $(PROGRAMS)
+
+$(OUT)/verbs-load: $(wildcard *.c *.h)
+$(OUT)/control-cost: $(wildcard costs/*.c)
+
+$(PROGRAMS): $(addprefix $(SUPPORT)/,check.c endpoint.c rendezvous.c) $(wildcard $(SUPPORT)/*.h) Makefile
 	@mkdir -p $(@D)
-	$(CC) $(FLAGS) -o $@ $(SOURCES) -libverbs -pthread
+	$(CC) $(FLAGS) -o $@ $(filter %.c,$^) -lrdmacm -libverbs -pthread
 
 lint:
-	printf '%s\n' $(wildcard *.c) | xargs -I FILE clang-tidy --quiet FILE -- $(FLAGS) -fno-caret-diagnostics
+	printf '%s\n' $(wildcard *.c */*.c) | xargs -I FILE clang-tidy --quiet FILE -- $(FLAGS) -fno-caret-diagnostics
 
-.PHONY: lint
+.PHONY: all lint

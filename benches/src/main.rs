@@ -6,6 +6,7 @@
 //! To add a row, edit [`rows`]. To add a kind of peer, add a variant to [`probe::Work`].
 
 mod child;
+mod control_cost;
 mod cpu;
 mod driver;
 mod guest;

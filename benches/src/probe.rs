@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::control_cost::ControlCost;
 use crate::loss;
 use crate::perftest::Perftest;
 use crate::sample::Sample;
@@ -22,6 +23,7 @@ pub struct Probe {
 pub enum Work {
     Perftest(Perftest),
     VerbsLoad(VerbsLoad),
+    ControlCost(ControlCost),
     UdpStream(Stream),
     UdpPingPong(PingPong),
     Tcp(Tcp),
@@ -73,6 +75,7 @@ impl Work {
         match self {
             Self::Perftest(perftest) => perftest.measure(testbed),
             Self::VerbsLoad(load) => load.measure(testbed),
+            Self::ControlCost(cost) => cost.measure(testbed),
             Self::UdpStream(stream) => stream.measure(testbed),
             Self::UdpPingPong(ping_pong) => ping_pong.measure(testbed),
             Self::Tcp(tcp) => tcp.measure(testbed),

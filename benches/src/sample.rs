@@ -18,6 +18,8 @@ pub enum Metric {
     Latency,
     /// Both sides together.
     CpuPerGib,
+    /// For one operation.
+    CpuTime,
     /// The slowest sender's rate, over an equal share of the total.
     LeastShare,
     DeviceMemory,
@@ -69,6 +71,7 @@ impl Metric {
             Self::MessageRate => "Mmsg/s",
             Self::Latency => "µs",
             Self::CpuPerGib => "CPU s/GiB",
+            Self::CpuTime => "CPU µs",
             Self::LeastShare => "of a share",
             Self::DeviceMemory => "MiB",
             Self::IdleQpMemory => "KiB/QP",
@@ -77,7 +80,7 @@ impl Metric {
 
     pub fn format(self, value: f64) -> String {
         match self {
-            Self::Bandwidth if value >= 100.0 => format!("{value:.0}"),
+            Self::Bandwidth | Self::CpuTime if value >= 100.0 => format!("{value:.0}"),
             Self::MessageRate if value < 0.1 => format!("{value:.4}"),
             Self::MessageRate => format!("{value:.3}"),
             _ => format!("{value:.2}"),

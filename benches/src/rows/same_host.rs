@@ -3,6 +3,7 @@
 use super::Target::{AtLeast, AtMost};
 use super::stress::{device_memory, small_writes};
 use super::{LARGE, PLOTTED_SIZES, Row, SMALL};
+use crate::control_cost::ControlCost::{Destroy, Resolve, Visit};
 use crate::perftest::{Perftest, Verb};
 use crate::probe::Work;
 use crate::sample::Metric;
@@ -17,6 +18,7 @@ const UCX: &str = "UCX shared memory";
 pub fn rows() -> Vec<Row> {
     let mut rows = Vec::from(PLOTTED_SIZES.map(bandwidth));
     rows.extend([latency(), threads(), device_memory(SameHost)]);
+    rows.extend(control_costs());
     rows
 }
 
@@ -51,4 +53,24 @@ fn threads() -> Row {
         one,
         AtLeast(1.5),
     )
+}
+
+/// A visit may cost each idle process the same, and a call should not cost more among many.
+fn control_costs() -> [Row; 3] {
+    let row = |name, many| Row::new(SameHost, name, Metric::CpuTime, Work::ControlCost(many));
+    [
+        row("a start and exit beside 200 processes", Visit(200))
+            .held_to(AtMost(100_000.0))
+            .against("beside 25", Work::ControlCost(Visit(25)), AtMost(8.0)),
+        row("resolve one of 12000 ids", Resolve(12_000)).against(
+            "of 1000",
+            Work::ControlCost(Resolve(1000)),
+            AtMost(2.0),
+        ),
+        row("destroy one of 60000 flushed QPs", Destroy(60_000)).against(
+            "of 1000",
+            Work::ControlCost(Destroy(1000)),
+            AtMost(2.0),
+        ),
+    ]
 }
