@@ -17,6 +17,7 @@ mod fabric;
 mod faults;
 mod inspection;
 mod install;
+mod isolation;
 mod local_link;
 mod loss;
 mod lost_device;
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
     congestion::register(&mut suite);
     loss::register(&mut suite);
     sharing::register(&mut suite);
+    isolation::register(&mut suite);
     devices::register(&mut suite);
     fabric::register(&mut suite);
     extended::register(&mut suite);
