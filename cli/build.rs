@@ -4,11 +4,18 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-const SOURCES: [&str; 7] = [
+const SOURCES: [&str; 14] = [
     "Cargo.toml",
     "Cargo.lock",
     "packet",
     "transport",
+    "os",
+    "settings",
+    "memory",
+    "link",
+    "lane",
+    "progress",
+    "control",
     "provider",
     "verbs-abi",
     "rdma-core-plugin",

@@ -5,9 +5,10 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use rxe_rs_control::{MadAddress, MadFilter};
+use rxe_rs_packet::mad::Mad;
 use rxe_rs_packet::mad::management::{Attribute, Neighbour, Neighbours, NodeDescription, NodeInfo};
-use rxe_rs_provider::internal::{Mad, MadAddress, MadFilter, MadPort};
-use rxe_rs_provider::{Device, Gid, Settings};
+use rxe_rs_provider::{Device, Gid, MadPort, Settings};
 use serde::Serialize;
 
 const TIMEOUT: Duration = Duration::from_millis(250);

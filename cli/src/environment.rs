@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use rxe_rs_link::start_capture;
 use rxe_rs_provider::Settings;
-use rxe_rs_provider::internal::start_capture;
 
 use crate::options::{self, Options, Variables};
 use crate::plugin;

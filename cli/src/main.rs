@@ -5,13 +5,13 @@ mod doctor;
 mod environment;
 mod fault_file;
 mod options;
+mod output;
 mod plugin;
 mod preload;
 mod run;
 mod stats;
 mod traffic;
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -21,6 +21,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use options::{NetworkOptions, Options};
+use output::{Failure, print};
 
 /// A soft RoCEv2 device in user space: no kernel module, root or RDMA hardware.
 #[derive(Parser)]
@@ -65,11 +66,6 @@ enum Command {
     Manual { directory: PathBuf },
 }
 
-/// A failure whose exit status is not 1.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Failure(String, u8);
-
 fn main() -> ExitCode {
     execute(Arguments::parse().command).unwrap_or_else(|error| {
         eprintln!("rxe-rs: {error:#}");
@@ -97,13 +93,6 @@ fn execute(command: Command) -> Result<ExitCode> {
         )?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn print(report: &(impl Display + serde::Serialize), as_json: bool) -> Result<()> {
-    Ok(match as_json {
-        true => writeln!(io::stdout(), "{}", serde_json::to_string(report)?),
-        false => write!(io::stdout(), "{report}"),
-    }?)
 }
 
 fn print_exports(options: &Options) -> Result<()> {

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rxe_rs_provider::{Device, Settings};
 
-use crate::{Failure, fault_file};
+use crate::fault_file;
+use crate::output::Failure;
 
 const USAGE_ERROR: u8 = 2;
 

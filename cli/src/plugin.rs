@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::StatVfsMountFlags;
-use rxe_rs_provider::internal::private_directories;
+use rxe_rs_os::private_directories;
 
 pub const NAME: &str = "librxe_rs_plugin.so";
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"));

@@ -7,15 +7,17 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
+use rxe_rs_os::log::tell_user;
+use rxe_rs_os::private_directories;
 use rxe_rs_provider::LogLevel;
-use rxe_rs_provider::internal::{private_directories, tell_user};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 use tempfile::NamedTempFile;
 
 use crate::options::Options;
+use crate::output::Failure;
 use crate::traffic::{self, Milestones};
-use crate::{Failure, environment, preload};
+use crate::{environment, preload};
 
 /// For a program that succeeded, but had findings.
 const FINDINGS: u8 = 3;

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rxe_rs_provider::internal::{CmIdStatus, LaneStatus, QpStatus};
+use rxe_rs_control::{CmIdStatus, LaneStatus, QpStatus};
 use rxe_rs_provider::{Device, Settings};
 use serde::Serialize;
 
@@ -66,9 +66,9 @@ pub fn show(arguments: &Arguments, settings: &Settings) -> Result<()> {
             } else {
                 "\n"
             };
-            crate::print(&clear_screen, false)?;
+            crate::output::print(&clear_screen, false)?;
         }
-        crate::print(&report, arguments.json)?;
+        crate::output::print(&report, arguments.json)?;
         if !arguments.watch {
             return Ok(());
         }

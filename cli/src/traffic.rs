@@ -5,10 +5,10 @@ use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::Result;
-use rxe_rs_provider::internal::Milestone;
+use rxe_rs_os::Milestone;
 use tempfile::{Builder, TempDir};
 
-use crate::Failure;
+use crate::output::Failure;
 
 const USAGE_ERROR: u8 = 2;
 const SWITCH: &str = "RXE_RS_REQUIRE_TRAFFIC";

@@ -1,22 +1,21 @@
 //! The device: one port, and the lanes that serve it.
 
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
+use rxe_rs_control::{Control, Plane, PortCounters};
+use rxe_rs_lane::Lane;
+use rxe_rs_link::{Addresses, AsyncEventKind, Board, Egress, Faults, KnownPort, KnownPorts, Port};
+use rxe_rs_memory::Regions;
+use rxe_rs_os as os;
+use rxe_rs_os::{Guard, Lock, Milestone, log};
+use rxe_rs_packet::{Gid, Key};
+use rxe_rs_progress::{Driver, Engine, Lanes};
+use rxe_rs_settings::{Call, Error, Settings};
 use rxe_rs_transport::Counter;
 
-use crate::Milestone;
-use crate::engine::{Driver, Engine};
-use crate::faults::Faults;
-use crate::lanes::Lanes;
-use crate::memory::Regions;
-use crate::objects::Census;
-use crate::port_watch::{KnownPort, KnownPorts, Watcher};
-use crate::sharing::Board;
-use crate::status::ObjectCounts;
-use crate::strict::Strict;
-use crate::{
-    AsyncEventKind, Call, Context, Error, Gid, Key, Port, PortCounters, Settings, explain, lock,
-};
+use crate::census::Census;
+use crate::strict::sends::Strict;
 
 /// A soft RoCEv2 adapter with one port. Clones are handles to the same device.
 ///
@@ -27,33 +26,74 @@ pub struct Device(Arc<Shared>);
 
 struct Shared {
     name: String,
-    counts: Arc<ObjectCounts>,
     settings: Settings,
     known: Arc<KnownPort>,
     all_known: KnownPorts,
-    watcher: Mutex<Option<Watcher>>,
-    lanes: Lanes,
-    regions: Arc<Mutex<Regions>>,
-    census: Mutex<Census>,
+    lanes: Arc<Lanes>,
+    control: Arc<Control>,
+    regions: Arc<Lock<Regions>>,
+    census: Arc<Lock<Census>>,
     faults: Option<Arc<Faults>>,
     strict: Option<Strict>,
 }
 
-pub(crate) struct WeakDevice(Weak<Shared>);
-
-impl WeakDevice {
-    /// As a NIC's fatal error does.
-    pub fn fail(&self) {
-        let Some(shared) = self.0.upgrade() else {
-            return;
+impl Shared {
+    fn new(
+        settings: &Settings,
+        index: usize,
+        ports: &KnownPorts,
+        faults: Option<Arc<Faults>>,
+    ) -> Self {
+        let (known, regions, census) = (
+            &ports.0[index],
+            Arc::<Lock<Regions>>::default(),
+            Arc::<Lock<Census>>::default(),
+        );
+        let lanes = Arc::new(Lanes::new(|_| {
+            let egress = Egress::new(settings, Addresses::new(ports, known));
+            let lane = Lane::new(egress, regions.clone(), Instant::now());
+            Arc::new(Driver::new(Engine {
+                lane,
+                attachment: None,
+            }))
+        }));
+        let (its_regions, its_census) = (regions.clone(), census.clone());
+        let count_objects = move || {
+            let (mrs, census) = ({ its_regions.lock().region_count() }, its_census.lock());
+            [
+                ("pd", census.domains.len()),
+                ("cq", census.cqs.len()),
+                ("mr", mrs),
+            ]
         };
-        shared.known.raise(AsyncEventKind::DeviceFatal);
-        let engines = shared
-            .lanes
-            .drivers
-            .iter()
-            .filter_map(|lane| lane.lock().ok());
-        engines.for_each(|mut engine| engine.fail_all());
+        Self {
+            name: settings.device_name(index),
+            settings: settings.clone(),
+            known: known.clone(),
+            all_known: ports.clone(),
+            control: Control::new(Plane::new(
+                settings,
+                (known, ports),
+                lanes.clone(),
+                count_objects,
+            )),
+            lanes,
+            regions,
+            census,
+            faults,
+            strict: settings.strict.then(Strict::default),
+        }
+    }
+
+    /// As a NIC's fatal error does.
+    fn fail(&self) {
+        self.known.raise(AsyncEventKind::DeviceFatal);
+        for driver in &self.lanes.drivers {
+            let _ = driver.run(|Engine { lane, .. }| {
+                let all = Vec::from_iter(lane.qps.iter().map(|(qp, ..)| qp.spec().qpn));
+                all.into_iter().for_each(|qpn| lane.fail_qp(qpn));
+            });
+        }
     }
 }
 
@@ -61,9 +101,8 @@ impl Device {
     /// The counters' names, in the order of [`Self::counters`].
     pub const COUNTERS: &[&str] = &Counter::NAMES;
 
-    /// No vendor has this OUI.
     #[doc(hidden)]
-    pub const VENDOR_ID: u32 = 0xff_ffff;
+    pub const VENDOR_ID: u32 = Port::VENDOR_ID;
 
     /// The first device of [`Self::open_all`].
     pub fn open(settings: Settings) -> Result<Self, Error> {
@@ -77,63 +116,31 @@ impl Device {
             .chain(settings.netdevs.is_empty().then_some(None))
             .map(|name| Ok(Arc::new(KnownPort::new(Port::find(name)?))));
         let all_known = KnownPorts(ports.collect::<Result<_, Error>>()?);
-        explain::configure(settings);
-        let faults = Faults::new(settings, &all_known);
+        log::set_level(settings.log);
+        if settings.strict {
+            log::be_strict(settings.findings.clone());
+        }
         if let Some(file) = &settings.milestones {
             Milestone::record_in(file);
         }
-        let open = |(index, known): (usize, &Arc<KnownPort>)| {
-            let counts = Arc::<ObjectCounts>::default();
-            let regions = Arc::<Mutex<Regions>>::default();
-            let engine = |lane| {
-                Engine::new(
-                    settings,
-                    known,
-                    &all_known,
-                    regions.clone(),
-                    faults.clone(),
-                    (lane == 0).then(|| counts.clone()),
-                )
+        let faults = Faults::new(settings, &all_known);
+        let open = |index| Self(Shared::new(settings, index, &all_known, faults.clone()).into());
+        let devices = Vec::from_iter((0..all_known.0.len()).map(open));
+        if let Some(faults) = faults {
+            let all = Vec::from_iter(devices.iter().map(|device| Arc::downgrade(&device.0)));
+            let fail = move || {
+                all.iter()
+                    .filter_map(Weak::upgrade)
+                    .for_each(|it| it.fail())
             };
-            Self(Arc::new(Shared {
-                name: settings.device_name(index),
-                counts: counts.clone(),
-                settings: settings.clone(),
-                known: known.clone(),
-                all_known: all_known.clone(),
-                watcher: Mutex::default(),
-                lanes: Lanes::new(|lane| Arc::new(Driver::new(engine(lane)))),
-                regions,
-                census: Mutex::default(),
-                faults: faults.clone(),
-                strict: settings.strict.then(Strict::default),
-            }))
-        };
-        let devices: Vec<_> = all_known.0.iter().enumerate().map(open).collect();
-        let weak = || {
-            Vec::from_iter(
-                devices
-                    .iter()
-                    .map(|device| WeakDevice(Arc::downgrade(&device.0))),
-            )
-        };
-        faults.inspect(|faults| _ = faults.devices.get_or_init(weak));
+            faults.on_fatal.get_or_init(|| Box::new(fail));
+        }
         Ok(devices)
-    }
-
-    /// A set of objects with its own queue of async events.
-    pub fn create_context(&self) -> Result<Context, Error> {
-        Milestone::OpenedContext.reach();
-        Context::new(self.clone())
     }
 
     /// As `ibv_devices` shows it.
     pub fn name(&self) -> &str {
         &self.0.name
-    }
-
-    pub(crate) fn counts(&self) -> &ObjectCounts {
-        &self.0.counts
     }
 
     /// Those that it was opened with.
@@ -173,11 +180,8 @@ impl Device {
     /// The first QP or CM port does this too.
     #[doc(hidden)]
     pub fn watch_port(&self) {
-        let mut watcher = lock(&self.0.watcher);
-        if !watcher.as_ref().is_some_and(Watcher::is_running) {
-            // Where netlink is forbidden, changes show at the next query.
-            *watcher = Watcher::start(self.0.all_known.clone()).ok();
-        }
+        // If it cannot start, changes show at the next query.
+        let _ = self.0.control.start();
     }
 
     pub(crate) fn known_port(&self) -> &KnownPort {
@@ -187,8 +191,7 @@ impl Device {
     /// The nanoseconds that timestamps count, which are those of `CLOCK_MONOTONIC`.
     #[doc(hidden)]
     pub fn clock() -> u64 {
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-        now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+        os::clock()
     }
 
     /// The sums over all of the user's processes that have had this port.
@@ -211,13 +214,7 @@ impl Device {
     /// Sends the ACKs that peers are owed, and ends every CM connection.
     /// Call it before exiting with objects still open.
     pub fn prepare_for_exit(&self) {
-        // The first has the CM, whose DREQs must follow every ACK.
-        self.0
-            .lanes
-            .drivers
-            .iter()
-            .rev()
-            .for_each(|driver| driver.take_leave());
+        self.0.control.take_leave();
     }
 
     /// Whether the device was running in the parent when this process was forked.
@@ -237,39 +234,42 @@ impl Device {
         &self.0.lanes
     }
 
-    fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Result<MutexGuard<'a, T>, Error> {
-        (!self.is_inherited())
-            .then(|| lock(mutex))
-            .ok_or(Error::Forked)
+    pub(crate) fn control(&self) -> &Control {
+        &self.0.control
     }
 
-    pub(crate) fn census(&self) -> Result<MutexGuard<'_, Census>, Error> {
-        self.lock(&self.0.census)
+    pub(crate) fn faults(&self) -> Option<&Faults> {
+        self.0.faults.as_deref()
     }
 
-    pub(crate) fn regions(&self) -> Result<MutexGuard<'_, Regions>, Error> {
-        self.lock(&self.0.regions)
+    #[inline]
+    pub(crate) fn check_not_inherited(&self) -> Result<(), Error> {
+        if self.is_inherited() {
+            Err(Error::Forked)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn census(&self) -> Result<Guard<'_, Census>, Error> {
+        self.check_not_inherited().map(|()| self.0.census.lock())
+    }
+
+    pub(crate) fn regions(&self) -> Result<Guard<'_, Regions>, Error> {
+        self.check_not_inherited().map(|()| self.0.regions.lock())
     }
 
     /// After this, no lane is using the region as it was.
     pub(crate) fn forget_region(&self, key: Key) -> Result<(), Error> {
-        self.0.lanes.drivers.iter().try_for_each(|driver| {
-            driver
-                .lock_quietly()
-                .map(|mut engine| engine.resources.regions.forget(key))
-        })
+        let mut drivers = self.0.lanes.drivers.iter();
+        drivers
+            .try_for_each(|driver| driver.with(|engine| engine.lane.resources.regions.forget(key)))
     }
 
-    pub(crate) fn join_network(&self) -> Result<(), Error> {
-        self.join_lane(0)?;
-        self.watch_port();
-        Ok(())
-    }
-
+    /// The first lane joins before any other.
     pub(crate) fn join_lane(&self, lane: usize) -> Result<(), Error> {
-        self.0
-            .lanes
-            .join(lane, &self.0.settings, || self.refresh_port())
+        self.check_not_inherited()?;
+        (self.0.control).join(lane, &self.0.settings, self.0.faults.as_ref())
     }
 
     pub(crate) fn check_same(&self, other: &Self) -> Result<(), Error> {
@@ -281,12 +281,11 @@ impl Device {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let drivers = &self.lanes.drivers;
-        if drivers[0].is_inherited() {
-            // Their descriptors were closed at the fork, and the numbers may be in use again.
-            std::mem::forget(drivers.clone());
+        if self.lanes.drivers[0].is_inherited() {
+            // Their threads and mappings are the parent's, and the addresses may be in use again.
+            std::mem::forget(self.control.clone());
         } else {
-            drivers.iter().for_each(|driver| driver.stop());
+            self.control.stop();
         }
     }
 }

@@ -22,56 +22,44 @@
 //! What these pages show keeps working in later releases. Hidden items serve the plugin and the
 //! command, and may change.
 
-// This crate knows nothing of libibverbs. Its `unsafe` is in `memory`, `objects::mr`, `system` and
-// `link::{local, message, mmsg, uring}`.
+// This crate holds the objects, and composes the layers beneath them. It knows nothing of
+// libibverbs, and its `unsafe` is in `objects::mr`.
 
-mod capture;
+mod census;
 mod cm;
 mod device;
-mod engine;
-mod error;
-mod events;
-mod explain;
-mod faults;
-#[doc(hidden)]
-pub mod internal;
-mod lanes;
-#[doc(hidden)]
-pub mod limits;
-mod link;
 mod mad;
-mod memory;
-mod milestones;
-mod network;
 mod objects;
-mod port;
-mod port_watch;
-mod quirks;
-mod settings;
-mod sharing;
-mod status;
 mod strict;
-mod system;
 
-pub use cm::{CmChannel, CmEvent, CmEventKind, CmId, CmOption, CmRoute, PortSpace};
+pub use cm::{CmChannel, CmId};
 pub use device::Device;
-pub use engine::Notify;
-pub use error::Error;
-pub use events::{AsyncEvent, AsyncEventKind, EventQueue};
-pub use faults::{FaultSpec, FaultSpecError};
-use internal::*;
-#[doc(inline)]
-pub use limits::Limits;
+#[doc(hidden)]
+pub use mad::MadPort;
+pub use objects::ah::AddressHandle;
+pub use objects::context::Context;
+pub use objects::cq::{CompletionChannel, CompletionQueue};
+pub use objects::mr::{MemoryRegion, Span};
+pub use objects::pd::ProtectionDomain;
+pub use objects::qp::{QpInit, QueuePair};
+pub use objects::srq::SharedReceiveQueue;
+#[doc(hidden)]
 pub use objects::{
-    AddressHandle, CompletionChannel, CompletionQueue, Context, MemoryRegion, ProtectionDomain,
-    QpInit, QueuePair, SharedReceiveQueue, Span,
+    dm::DeviceMemory, mw::MemoryWindow, qp::SendBatch, xrc::Existence, xrc::XrcDomain,
 };
-pub use port::Port;
+pub use rxe_rs_control::{CmEvent, CmEventKind, CmOption, CmRoute, PortSpace};
+pub use rxe_rs_lane::Notify;
+pub use rxe_rs_link::{AsyncEvent, AsyncEventKind, Port};
+pub use rxe_rs_os::EventQueue;
+pub use rxe_rs_os::log::LogLevel;
 pub use rxe_rs_packet::{Gid, Key, Mtu, Psn, Qpn, RnrTimer, Service};
+#[doc(hidden)]
+pub use rxe_rs_settings::limits;
+pub use rxe_rs_settings::limits::Limits;
+pub use rxe_rs_settings::{Datapath, Error, FaultSpec, FaultSpecError, Gso, LocalLink, Settings};
 pub use rxe_rs_transport::cm::{CmError, Terms};
 pub use rxe_rs_transport::{
     Access, Action, Atomic, AttributeMask, Attributes, Capacity, Completion, CompletionKind,
     Destination, Fault, ModifyError, Path, Payload, PostError, QpEvent, Remote, SendFlags,
     SendRequest, Sge, State, Status,
 };
-pub use settings::{Datapath, Gso, LocalLink, LogLevel, Settings};

@@ -8,8 +8,9 @@ use std::fmt::Display;
 use std::io;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 
+use rxe_rs_os::Uncancellable;
+use rxe_rs_os::log::{Kind, Weight, explain};
 use rxe_rs_provider::Error;
-use rxe_rs_provider::internal::{Kind, Uncancellable, Weight, explain};
 
 /// A refusal, and what to tell the user of it.
 #[derive(Clone, Debug)]

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 use std::ptr;
 
-pub use rxe_rs_provider::internal::Call;
-use rxe_rs_provider::internal::note_success;
+use rxe_rs_os::log::note_success;
+pub use rxe_rs_settings::Call;
 
 use crate::boundary::{Result, contain, enter};
 use crate::device;

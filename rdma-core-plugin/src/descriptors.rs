@@ -10,8 +10,10 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use rxe_rs_os::Lock;
+
 use crate::boundary::{Errno, Result};
-use crate::fork::{self, BriefLock};
+use crate::fork;
 
 const F_SETSIG: c_int = 10;
 const F_GETSIG: c_int = 11;
@@ -62,7 +64,7 @@ impl Identity {
 
 /// One bit for each number in the table, so that other descriptors cost no lock.
 static LISTED: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; _];
-static TABLE: BriefLock<BTreeMap<RawFd, Entry>> = BriefLock::new(BTreeMap::new());
+static TABLE: Lock<BTreeMap<RawFd, Entry>> = Lock::new(BTreeMap::new());
 
 fn bit(fd: RawFd) -> Option<(&'static AtomicU64, u64)> {
     Some((LISTED.get(usize::try_from(fd).ok()? / 64)?, 1 << (fd % 64)))

@@ -4,11 +4,13 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use rxe_rs_provider::internal::{Call, tell_user};
+use rxe_rs_os::Lock;
+use rxe_rs_os::log::tell_user;
 use rxe_rs_provider::{Device, Settings};
+use rxe_rs_settings::Call;
 
 use crate::boundary::{Errno, Result, is_privileged, require};
-use crate::fork::{self, BriefLock, PerProcess};
+use crate::fork::{self, PerProcess};
 
 pub const PORT: u8 = 1;
 pub const CM_NODE: &str = "rdma_cm";
@@ -28,7 +30,7 @@ struct Slot {
     held: Weak<Devices>,
 }
 
-static SLOT: BriefLock<Slot> = BriefLock::new(Slot {
+static SLOT: Lock<Slot> = Lock::new(Slot {
     idle: None,
     held: Weak::new(),
 });

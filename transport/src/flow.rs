@@ -176,6 +176,10 @@ impl Pacer {
         }
     }
 
+    pub fn has_drained(&self, now: Instant) -> bool {
+        self.drained_at <= now
+    }
+
     /// Spends `cost`, or says when to come back.
     pub fn spend(&mut self, cost: u64, now: Instant) -> Result<(), Instant> {
         if self.drained_at > now + Self::BURST {

@@ -16,6 +16,7 @@ pub mod limits;
 mod memory;
 mod outbound;
 mod qp;
+mod quirks;
 mod rc;
 mod receive_queue;
 mod send_queue;

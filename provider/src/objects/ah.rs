@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use rxe_rs_control::UDP_QKEY;
 use rxe_rs_packet::Qpn;
+use rxe_rs_progress::Driver;
+use rxe_rs_settings::{Error, limits};
 use rxe_rs_transport::{Destination, Path};
 
-use super::pd::Pd;
-use crate::cm::UDP_QKEY;
-use crate::{Error, ProtectionDomain, limits};
+use super::pd::{Pd, ProtectionDomain};
 
 /// The way to a host or a multicast group, for datagrams.
 pub struct AddressHandle {
@@ -33,15 +34,12 @@ impl ProtectionDomain {
     pub fn create_ah_without_grh(&self) -> Result<AddressHandle, Error> {
         let port = self.context().device().port();
         let drivers = &self.0.device().lanes().drivers;
-        let has_cm_qp = drivers
-            .iter()
-            .filter_map(|driver| driver.lock_quietly().ok())
-            .any(|engine| {
-                engine
-                    .qps
-                    .find(|qp| qp.spec().pd == self.0.number && qp.attributes().qkey == UDP_QKEY)
-                    .is_some()
-            });
+        let is_cm_qp = |qp: &rxe_rs_transport::QueuePair| {
+            qp.spec().pd == self.0.number && qp.attributes().qkey == UDP_QKEY
+        };
+        let find =
+            |driver: &Arc<Driver>| driver.with(|engine| engine.lane.qps.find(is_cm_qp)).ok()?;
+        let has_cm_qp = drivers.iter().find_map(find).is_some();
         let own = port
             .gids
             .first()

@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::engine::Owner;
-use crate::{AsyncEvent, Device, Error, EventQueue};
+use rxe_rs_lane::Owner;
+use rxe_rs_link::AsyncEvent;
+use rxe_rs_os::{EventQueue, Milestone};
+use rxe_rs_settings::Error;
+
+use crate::device::Device;
 
 /// One user of the device, who makes protection domains and CQs.
 #[derive(Clone)]
@@ -12,13 +16,20 @@ pub struct Context {
     events: Arc<EventQueue<AsyncEvent>>,
 }
 
-impl Context {
-    pub(crate) fn new(device: Device) -> Result<Self, Error> {
+impl Device {
+    /// A set of objects with its own queue of async events.
+    pub fn create_context(&self) -> Result<Context, Error> {
+        Milestone::OpenedContext.reach();
         let events = Arc::new(EventQueue::new()?);
-        device.known_port().subscribe(&events);
-        Ok(Self { device, events })
+        self.known_port().subscribe(&events);
+        Ok(Context {
+            device: self.clone(),
+            events,
+        })
     }
+}
 
+impl Context {
     pub fn device(&self) -> &Device {
         &self.device
     }

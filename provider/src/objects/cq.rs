@@ -4,11 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use rxe_rs_transport::{Completion, CqId};
+use rxe_rs_lane::{Completions, Notify};
+use rxe_rs_link::AsyncEventKind;
+use rxe_rs_os as os;
+use rxe_rs_os::{EventQueue, NoFork};
+use rxe_rs_progress::{Engine, LaneSet};
+use rxe_rs_settings::{Error, limits};
+use rxe_rs_transport::{Completion, CqId, Status};
 
-use crate::engine::{Completions, Engine};
-use crate::lanes::LaneSet;
-use crate::{AsyncEventKind, Context, Error, EventQueue, Notify, limits};
+use super::context::Context;
 
 /// Its events are the tags of the CQs that have a completion.
 pub struct CompletionChannel(Arc<EventQueue<u64>>);
@@ -52,7 +56,6 @@ impl Context {
         completions.resize(entries, self.device().settings().limits.cq_entries)?;
         let cqs = &mut self.device().census()?.cqs;
         limits::check_room("CQs", cqs.len(), limits::CQS)?;
-        self.device().counts().cqs.fetch_add(1, Relaxed);
         let id = CqId(cqs.insert(()));
         Ok(CompletionQueue(Arc::new(Cq {
             context: self.clone(),
@@ -89,7 +92,7 @@ impl CompletionQueue {
             all.poll(lanes);
             return self.take(most, take);
         }
-        if taken < most && all.have_batched_posts(lanes) {
+        if taken < most && all.have_deferred_posts(lanes) {
             all.poll(lanes);
         }
         Ok(taken)
@@ -99,7 +102,25 @@ impl CompletionQueue {
     #[inline]
     #[doc(hidden)]
     pub fn take(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
+        let (mut has_failure, lanes) = (false, &self.0.lanes);
+        let taken = self.pop(most, |completion| {
+            has_failure |= !matches!(completion.status, Status::Success | Status::Flushed);
+            take(completion)
+        })?;
+        if has_failure {
+            self.0.context.device().lanes().await_explanations(lanes);
+        }
+        Ok(taken)
+    }
+
+    #[inline]
+    fn pop(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
         let device = self.0.context.device();
+        // A forked child may find the lock held, so a CQ that no lane serves is not locked at all.
+        device.check_not_inherited()?;
+        if self.0.lanes.iter().next().is_none() {
+            return Ok(0);
+        }
         let Some(strict) = device.strict() else {
             return self.0.completions.pop(most, take);
         };
@@ -108,7 +129,7 @@ impl CompletionQueue {
             .completions
             .pop(most, |completion| taken.push(*completion))?;
         for completion in &taken {
-            strict.note_polled(device, completion);
+            strict.note_polled(device.lanes(), completion);
             take(completion);
         }
         Ok(taken.len())
@@ -117,24 +138,29 @@ impl CompletionQueue {
     /// Stamps later completions with [`Device::clock`](crate::Device::clock).
     #[doc(hidden)]
     pub fn keep_time(&self) {
-        self.0.completions.keep_time();
+        let _ = self
+            .0
+            .with_completions(|completions| completions.stamp_with(os::clock));
     }
 
     /// Asks for one event on the channel.
     pub fn arm(&self, notify: Notify) {
-        self.0.completions.arm(notify);
+        let _ = self
+            .0
+            .with_completions(|completions| completions.arm(notify));
         self.0.context.device().lanes().hand_back(&self.0.lanes);
     }
 
     /// At least what was asked for.
     pub fn capacity(&self) -> u32 {
-        self.0.completions.capacity()
+        self.0.with_completions(Completions::capacity).unwrap_or(0)
     }
 
     /// It cannot shrink below the completions that it holds.
     pub fn resize(&self, entries: u32) -> Result<(), Error> {
         let most = self.0.context.device().settings().limits.cq_entries;
-        self.0.completions.resize(entries, most)?;
+        self.0
+            .with_completions(|completions| completions.resize(entries, most))??;
         self.0.asked.store(entries, Relaxed);
         Ok(())
     }
@@ -147,12 +173,22 @@ impl CompletionQueue {
 }
 
 impl Cq {
+    /// `fork` does not wait for the CQ's own lock, which is on the fast path.
+    fn with_completions<R>(&self, call: impl FnOnce(&Completions) -> R) -> Result<R, Error> {
+        self.context.device().check_not_inherited()?;
+        let _no_fork = self.lanes.iter().next().is_none().then(NoFork::begin);
+        Ok(call(&self.completions))
+    }
+
     /// Lets the locked `lane` complete on it.
     pub fn serve_from(&self, lane: usize, engine: &mut Engine) {
         if self.lanes.iter().all(|known| known != lane) {
             self.lanes.insert(lane);
             self.context.device().lanes().loads[lane].fetch_add(1, Relaxed);
-            engine.resources.add_cq(self.id, &self.completions);
+            engine
+                .lane
+                .resources
+                .set_cq(self.id, Some(self.completions.clone()));
         }
     }
 }
@@ -161,14 +197,12 @@ impl Drop for Cq {
     fn drop(&mut self) {
         let device = self.context.device();
         for lane in self.lanes.iter() {
-            if let Ok(mut engine) = device.lanes().drivers[lane].lock_quietly() {
-                device.lanes().loads[lane].fetch_sub(1, Relaxed);
-                engine.resources.cqs[self.id.0] = None;
-            }
+            device.lanes().loads[lane].fetch_sub(1, Relaxed);
+            let _ = device.lanes().drivers[lane]
+                .with(|engine| engine.lane.resources.set_cq(self.id, None));
         }
         if let Ok(mut census) = device.census() {
             census.cqs.remove(self.id.0);
-            device.counts().cqs.fetch_sub(1, Relaxed);
             let Completions { owner, channel, .. } = &*self.completions;
             owner.withdraw(|kind| kind == AsyncEventKind::CqOverrun);
             if let Some(channel) = channel {

@@ -1,8 +1,11 @@
 //! Device memory, which the program reaches only by copying or through a region.
 
+use rxe_rs_settings::{Error, limits};
 use rxe_rs_transport::Access;
 
-use crate::{Context, Error, MemoryRegion, limits};
+use super::context::Context;
+use super::mr::MemoryRegion;
+use super::pd::ProtectionDomain;
 
 pub struct DeviceMemory {
     pub(super) whole: MemoryRegion,
@@ -26,6 +29,33 @@ impl Context {
         )?;
         census.device_memory += len;
         Ok(DeviceMemory { whole })
+    }
+}
+
+impl ProtectionDomain {
+    /// Its addresses start at 0.
+    #[doc(hidden)]
+    pub fn register_device_memory(
+        &self,
+        memory: &DeviceMemory,
+        offset: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<MemoryRegion, Error> {
+        self.context()
+            .device()
+            .check_same(memory.whole.pd().context.device())?;
+        let pages = memory.whole.pages.clone().filter(|_| {
+            offset
+                .checked_add(len)
+                .is_some_and(|end| end <= memory.len())
+        });
+        self.register_pages(
+            pages.ok_or(Error::OutsideDeviceMemory)?,
+            offset,
+            len,
+            access,
+        )
     }
 }
 

@@ -5,12 +5,13 @@
 use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapRaw};
+use rxe_rs_memory::{Region, RegionCache, probe};
 use rxe_rs_packet::Key;
+use rxe_rs_settings::Error;
 use rxe_rs_transport::{Access, Fault, Memory, Remote, Sge};
 
-use super::pd::Pd;
-use crate::memory::{self, Region, RegionCache};
-use crate::{Device, DeviceMemory, Error, ProtectionDomain};
+use super::pd::{Pd, ProtectionDomain};
+use crate::device::Device;
 
 /// Memory of the program's to register.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +42,7 @@ pub struct MemoryRegion {
     key: Key,
     region: Region,
     /// Its own memory, or device memory.
-    pages: Option<Arc<MmapRaw>>,
+    pub(super) pages: Option<Arc<MmapRaw>>,
 }
 
 /// Checks a span, and faults it in.
@@ -73,7 +74,7 @@ unsafe fn prepare(pd: &Pd, span: Span, access: Access) -> Result<Region, Error> 
         return Err(Error::LargerThanMemory(len));
     }
     // SAFETY: the caller's.
-    unsafe { memory::probe(start, resident, writable)? };
+    unsafe { probe(start, resident, writable)? };
     Ok(Region {
         pd: pd.number,
         start,
@@ -110,32 +111,7 @@ impl ProtectionDomain {
         self.register_pages(Arc::new(MmapMut::map_anon(len)?.into()), 0, len, access)
     }
 
-    /// Its addresses start at 0.
-    #[doc(hidden)]
-    pub fn register_device_memory(
-        &self,
-        memory: &DeviceMemory,
-        offset: usize,
-        len: usize,
-        access: Access,
-    ) -> Result<MemoryRegion, Error> {
-        self.context()
-            .device()
-            .check_same(memory.whole.pd.context.device())?;
-        let pages = memory.whole.pages.clone().filter(|_| {
-            offset
-                .checked_add(len)
-                .is_some_and(|end| end <= memory.len())
-        });
-        self.register_pages(
-            pages.ok_or(Error::OutsideDeviceMemory)?,
-            offset,
-            len,
-            access,
-        )
-    }
-
-    fn register_pages(
+    pub(super) fn register_pages(
         &self,
         pages: Arc<MmapRaw>,
         offset: usize,
@@ -180,10 +156,12 @@ impl ProtectionDomain {
     #[doc(hidden)]
     pub fn prefetch(&self, ranges: &[Sge], access: Access, faults_in: bool) -> Result<(), Error> {
         ranges.iter().try_for_each(|&range| {
-            self.0
-                .device()
-                .regions()?
-                .prefetch(self.0.domain(), range, access, faults_in)
+            let start =
+                (self.0.device().regions()?).locate_on_demand(self.0.domain(), range, access)?;
+            let len = if faults_in { range.len as usize } else { 0 };
+            // SAFETY: the range lies in a region that grants the access, and probing changes no byte.
+            // The table's lock is not held, since packets need it and this may take seconds.
+            Ok(unsafe { probe(start, len, !access.is_empty()) }?)
         })
     }
 }
@@ -233,11 +211,8 @@ impl MemoryRegion {
         &self,
         copy: impl FnOnce(&RegionCache) -> Result<(), Fault>,
     ) -> Result<(), Error> {
-        let lanes = self.pd.device().lanes().drivers.iter();
-        let engines = lanes
-            .map(|lane| lane.lock_quietly())
-            .collect::<Result<Vec<_>, _>>()?;
-        Ok(copy(&engines[0].resources.regions)?)
+        let lanes = self.pd.device().lanes();
+        Ok(lanes.while_all_rest(|engine| copy(&engine.lane.resources.regions))??)
     }
 
     /// Whether a window is bound to it.
@@ -303,7 +278,7 @@ impl Drop for MemoryRegion {
         let device = self.pd.device();
         device
             .strict()
-            .inspect(|strict| strict.check_deregistration(device, self.key));
+            .inspect(|strict| strict.check_deregistration(device.lanes(), self.key));
         let _ = relock(device, Some(&self.region), None);
         if device
             .regions()

@@ -2,18 +2,11 @@
 
 use std::sync::Arc;
 
+use rxe_rs_memory::WindowKind;
 use rxe_rs_packet::Key;
+use rxe_rs_settings::Error;
 
-use super::pd::Pd;
-use crate::{Error, ProtectionDomain};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WindowKind {
-    /// Open to every QP of its PD, until it is bound again.
-    Type1,
-    /// Open to the QP that bound it, until it is invalidated.
-    Type2,
-}
+use super::pd::{Pd, ProtectionDomain};
 
 pub struct MemoryWindow {
     pd: Arc<Pd>,

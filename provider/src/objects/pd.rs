@@ -1,12 +1,14 @@
 //! Protection domains.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rxe_rs_settings::{Error, limits};
 use rxe_rs_transport::Domain;
 
-use crate::engine::Locked;
-use crate::{Context, Device, Error, limits};
+use super::context::Context;
+use crate::device::Device;
 
 /// Regions and queues that may be used together.
 pub struct ProtectionDomain(pub(super) Arc<Pd>);
@@ -16,6 +18,8 @@ pub(super) struct Pd {
     pub number: u32,
     /// The domain that this one is an alias of.
     original: Option<Arc<Pd>>,
+    /// It is an XRC domain that other processes can open.
+    pub is_shared: AtomicBool,
 }
 
 impl Context {
@@ -23,11 +27,11 @@ impl Context {
     pub fn alloc_pd(&self) -> Result<ProtectionDomain, Error> {
         let domains = &mut self.device().census()?.domains;
         limits::check_room("PDs", domains.len(), limits::PDS)?;
-        self.device().counts().pds.fetch_add(1, Relaxed);
         Ok(ProtectionDomain(Arc::new(Pd {
             context: self.clone(),
             number: domains.insert(()) as u32,
             original: None,
+            is_shared: false.into(),
         })))
     }
 }
@@ -35,11 +39,6 @@ impl Context {
 impl Pd {
     pub fn device(&self) -> &Device {
         self.context.device()
-    }
-
-    /// The first lane.
-    pub fn lock(&self) -> Result<Locked<'_>, Error> {
-        self.context.device().driver().lock_quietly()
     }
 
     /// For an access by no QP.
@@ -55,6 +54,7 @@ impl Pd {
             context: self.context.clone(),
             number: self.number,
             original: Some(self.clone()),
+            is_shared: false.into(),
         })
     }
 }
@@ -79,15 +79,16 @@ impl ProtectionDomain {
 
 impl Drop for Pd {
     fn drop(&mut self) {
+        if self.is_shared.load(Relaxed) {
+            let _ = self
+                .device()
+                .control()
+                .call(|plane| plane.xrc.unshare(self.number));
+        }
         if self.original.is_none()
-            && let Ok(mut engine) = self.lock()
+            && let Ok(mut census) = self.device().census()
         {
-            engine.xrc.unshare(self.number);
-            drop(engine);
-            if let Ok(mut census) = self.device().census() {
-                census.domains.remove(self.number as usize);
-                self.device().counts().pds.fetch_sub(1, Relaxed);
-            }
+            census.domains.remove(self.number as usize);
         }
     }
 }

@@ -1,22 +1,29 @@
 //! Queue pairs.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use rxe_rs_lane::Lane;
+use rxe_rs_link::{Egress, Slot};
+use rxe_rs_os::{Milestone, log};
 use rxe_rs_packet::{Gid, Qpn, Service};
+use rxe_rs_progress::{Driver, Engine};
+use rxe_rs_settings::limits::Limits;
+use rxe_rs_settings::{Error, INLINE_NAME, limits};
+use rxe_rs_transport::cm::Terms;
 use rxe_rs_transport::{AttributeMask, Attributes, Capacity, QpSpec, SendRequest, Sge, State};
 
-use super::cq::Cq;
-use super::pd::Pd;
-use super::srq::Srq;
-use crate::engine::{Driver, Engine, Locked};
-use crate::limits::Limits;
-use crate::sharing::Slot;
-use crate::strict;
-use crate::{
-    CompletionQueue, Device, Error, ProtectionDomain, SharedReceiveQueue, Terms, XrcDomain, limits,
-};
+use super::cq::{CompletionQueue, Cq};
+use super::pd::{Pd, ProtectionDomain};
+use super::srq::{SharedReceiveQueue, Srq};
+use super::xrc::XrcDomain;
+use crate::device::Device;
+use crate::strict::peers::{compare_with_peer, withdraw_attributes};
+use crate::strict::queues::check_cq_size;
 
+/// Slots are few, and each costs every other some descriptors. So a busy port gives no more lanes.
+const CROWD: usize = 16;
 /// NICs always grant some inline space, and programs use it without asking.
 const LEAST_INLINE: u32 = 64;
 
@@ -57,12 +64,7 @@ impl<'a> QpInit<'a> {
         Ok(Capacity {
             sends: grant("max_send_wr", asked.sends, 0, most.work_requests)?,
             send_sges: grant("max_send_sge", asked.send_sges, 1, most.sges)?,
-            inline: grant(
-                limits::INLINE_NAME,
-                asked.inline,
-                LEAST_INLINE,
-                most.inline_bytes,
-            )?,
+            inline: grant(INLINE_NAME, asked.inline, LEAST_INLINE, most.inline_bytes)?,
             receives: own(grant("max_recv_wr", asked.receives, 0, most.work_requests))?,
             receive_sges: own(grant("max_recv_sge", asked.receive_sges, 1, most.sges))?,
         })
@@ -126,16 +128,14 @@ impl XrcDomain {
 
     /// Another handle to one of this process's targets, which lives as long as any of them.
     pub fn open_target(&self, qpn: Qpn, tag: u64) -> Result<QueuePair, Error> {
-        let mut engine = self.0.lock()?;
-        if engine.slot().is_none_or(|slot| slot != Slot::of(qpn)) {
-            return Err(Error::OtherProcess(qpn));
-        }
-        if !engine
-            .qps
-            .add_owner(qpn, self.0.number, self.0.context.owner(tag))
-        {
-            return Err(Error::NoSuchTarget(qpn));
-        }
+        let owner = self.0.context.owner(tag);
+        self.0.device().driver().with(|engine| {
+            if engine.slot() != Some(Slot::of(qpn)) {
+                return Err(Error::OtherProcess(qpn));
+            }
+            let is_target = engine.lane.qps.add_owner(qpn, self.0.number, owner);
+            is_target.then_some(()).ok_or(Error::NoSuchTarget(qpn))
+        })??;
         Ok(QueuePair {
             qpn,
             service: Service::Xrc,
@@ -157,38 +157,36 @@ fn choose_lane(device: &Device, queues: &Queues) -> Result<usize, Error> {
     if let Some(lane) = cqs.iter().flat_map(|cq| cq.lanes.iter()).next() {
         return Ok(lane);
     }
-    let lane = device.lanes().least_loaded()?;
+    let lane = device
+        .lanes()
+        .least_loaded(device.control().call(|plane| plane.neighbours())? < CROWD);
     // The first lane serves if there is no slot or descriptor for another.
     Ok(device.join_lane(lane).map_or(0, |()| lane))
 }
 
-/// Send requests that leave together when this is dropped. It holds the lock of the QP's lane.
+/// Takes send requests that leave together.
 pub struct SendBatch<'a> {
-    engine: Locked<'a>,
+    lane: &'a mut Lane<Egress>,
     pair: &'a QueuePair,
 }
 
 impl SendBatch<'_> {
     /// Fails unless the queue has room for `count` more.
     pub fn reserve(&mut self, count: usize) -> Result<(), Error> {
-        let Engine { qps, resources, .. } = &mut *self.engine;
-        qps.with(self.pair.qpn, resources, |qp, host| {
-            qp.reserve_sends(count, host)
-        })
-        .transpose()?;
+        (self.lane)
+            .with_qp(self.pair.qpn, |qp, host| qp.reserve_sends(count, host))
+            .transpose()?;
         Ok(())
     }
 
     #[inline]
     pub fn post(&mut self, request: &SendRequest) -> Result<(), Error> {
-        let Engine { qps, resources, .. } = &mut *self.engine;
-        qps.with(self.pair.qpn, resources, |qp, host| {
-            qp.post_send(request, host)
-        })
-        .transpose()?;
+        (self.lane)
+            .with_qp(self.pair.qpn, |qp, host| qp.post_send(request, host))
+            .transpose()?;
         if let Some(strict) = self.pair.pd.device().strict() {
             self.pair.note_use(0, self.pair.capacity.sends);
-            strict.note_post(&self.engine, self.pair.lane, self.pair.qpn, request);
+            strict.note_post(self.lane, self.pair.lane, self.pair.qpn, request);
         }
         Ok(())
     }
@@ -197,23 +195,32 @@ impl SendBatch<'_> {
 impl QueuePair {
     fn new(pd: &Arc<Pd>, spec: QpSpec, tag: u64, queues: Queues) -> Result<Self, Error> {
         let device = pd.device();
-        device.join_network()?;
+        device.join_lane(0)?;
         let lane = choose_lane(device, &queues)?;
         {
             let qps = &mut device.census()?.qps;
             limits::check_room("QPs", *qps, limits::QPS)?;
             *qps += 1;
         }
-        let mut engine = device.lanes().drivers[lane].lock_quietly()?;
-        queues
-            .0
-            .iter()
-            .flatten()
-            .for_each(|cq| cq.serve_from(lane, &mut engine));
-        let created = engine.create_qp(spec, pd.context.owner(tag));
-        drop(engine);
+        let created = device.lanes().drivers[lane].with(|engine| {
+            if let Some(attachment) = engine
+                .attachment
+                .as_ref()
+                .filter(|_| spec.service == Service::Ud)
+            {
+                attachment.carrier.report_hop_limits()?;
+            }
+            queues
+                .0
+                .iter()
+                .flatten()
+                .for_each(|cq| cq.serve_from(lane, engine));
+            io::Result::Ok(engine.lane.qps.create(spec, pd.context.owner(tag)))
+        })?;
         device.census()?.qps -= usize::from(created.is_err());
         let qpn = created?;
+        device.faults().inspect(|faults| faults.note_new_qp(qpn));
+        Milestone::MadeQp.reach();
         Ok(Self {
             lane,
             tag,
@@ -231,7 +238,7 @@ impl QueuePair {
     fn note_use(&self, queue: usize, depth: u32) {
         if let (Some(cqs), 0) = (&self.queues.0, self.counted[queue].swap(depth, Relaxed)) {
             let needed = cqs[queue].needed.fetch_add(depth.into(), Relaxed) + u64::from(depth);
-            strict::check_cq_size(cqs[queue].asked.load(Relaxed), needed);
+            check_cq_size(cqs[queue].asked.load(Relaxed), needed);
         }
     }
 
@@ -265,10 +272,10 @@ impl QueuePair {
 
     /// As they are now, with its state.
     pub fn attributes(&self) -> Result<Attributes, Error> {
-        let Engine { qps, resources, .. } = &mut *self.driver().lock_quietly()?;
-        Ok(qps
-            .with(self.qpn, resources, |qp, _| *qp.attributes())
-            .unwrap_or_default())
+        let attributes = self
+            .driver()
+            .with(|engine| engine.lane.qps.get(self.qpn).map(|qp| *qp.attributes()))?;
+        Ok(attributes.unwrap_or_default())
     }
 
     /// Takes the attributes that `mask` names. On an error nothing changes.
@@ -296,18 +303,47 @@ impl QueuePair {
         for (_, name, given) in reads.into_iter().filter(|(bit, ..)| mask.contains(*bit)) {
             limits::check(name, given.into(), 0, device.settings().limits.reads.into())?;
         }
-        self.driver()
-            .lock()?
-            .modify_qp(self.qpn, attributes, mask)?;
+        let state = mask
+            .contains(AttributeMask::STATE)
+            .then_some(attributes.state);
+        // A peer that has just joined should get its first packets by its ring. And the DREQ that
+        // has led to the error state may have overtaken packets that a NIC would have by now.
+        if mask.contains(AttributeMask::AV) || state == Some(State::Error) {
+            device.control().catch_up()?;
+        }
+        if state == Some(State::Error) {
+            self.driver().run(Engine::catch_up)?;
+        }
+        (self.driver())
+            .run_drained(|engine| engine.lane.modify_qp(self.qpn, attributes, mask))??;
+        if matches!(state, Some(State::Reset | State::Error)) {
+            self.recall_loan();
+        }
         if let Some(strict) = device.strict() {
             let now = self.attributes()?;
             if matches!(now.state, State::Reset | State::Error) {
                 strict.forget(self.qpn);
-            } else if mask.intersects(AttributeMask::RQ_PSN | AttributeMask::SQ_PSN) {
-                strict::compare_with_peer(device, self.qpn, &now);
+            } else if mask.intersects(AttributeMask::RQ_PSN | AttributeMask::SQ_PSN)
+                && device.is_own_address(now.path.destination)
+            {
+                compare_with_peer(device.settings(), self.qpn, &now);
             }
         }
         Ok(())
+    }
+
+    fn recall_loan(&self) {
+        if self.service == Service::Xrc {
+            let _ = self
+                .pd
+                .device()
+                .control()
+                .call(|plane| plane.recall(self.qpn));
+        }
+    }
+
+    fn groups(&self) -> Result<Vec<Gid>, Error> {
+        self.driver().with(|engine| engine.lane.groups.of(self.qpn))
     }
 
     /// Makes a UD QP receive a multicast group's datagrams. Attaching twice changes nothing.
@@ -315,65 +351,52 @@ impl QueuePair {
         if self.service != Service::Ud || !group.is_multicast() {
             return Err(Error::Group(group));
         }
-        let ifindex = self.pd.context.device().port().ifindex;
-        let join = || {
+        let mut census = self.pd.device().census()?;
+        if !self.groups()?.contains(&group) {
+            census.join(group, self.pd.device().port().ifindex)?;
             self.driver()
-                .lock_quietly()?
-                .qps
-                .groups
-                .attach(group, self.qpn, ifindex)
-        };
-        self.pd.device().census()?.attach(group, self.qpn, join)
+                .with(|engine| engine.lane.groups.attach(group, self.qpn))?;
+        }
+        Ok(())
     }
 
     /// Fails unless it is attached.
     pub fn detach_multicast(&self, group: Gid) -> Result<(), Error> {
-        if !self.pd.device().census()?.detach(Some(group), self.qpn) {
+        let mut census = self.pd.device().census()?;
+        if !self.groups()?.contains(&group) {
             return Err(Error::Group(group));
         }
+        census.leave(group);
         self.driver()
-            .lock_quietly()?
-            .qps
-            .groups
-            .detach(Some(group), self.qpn);
-        Ok(())
+            .with(|engine| engine.lane.groups.detach(group, self.qpn))
     }
 
     /// Whether it is attached to a multicast group.
     #[doc(hidden)]
     pub fn is_attached(&self) -> bool {
-        self.pd
-            .device()
-            .census()
-            .is_ok_and(|census| census.is_attached(self.qpn))
+        self.groups().is_ok_and(|groups| !groups.is_empty())
     }
 
+    /// `post` runs under the lock of the QP's lane, and so must not call the device.
     #[inline]
     #[doc(hidden)]
-    pub fn send_batch(&self) -> Result<SendBatch<'_>, Error> {
-        Ok(SendBatch {
-            engine: self.driver().lock_to_post()?,
-            pair: self,
-        })
+    pub fn post_batch<R>(&self, post: impl FnOnce(&mut SendBatch) -> R) -> Result<R, Error> {
+        self.driver()
+            .post(|Engine { lane, .. }| post(&mut SendBatch { lane, pair: self }))
     }
 
     /// Needs RTS. The request keeps its slot until its completion, or a later one, is polled.
     pub fn post_send(&self, request: &SendRequest) -> Result<(), Error> {
-        self.send_batch()?.post(request)
+        self.post_batch(|batch| batch.post(request))?
     }
 
     /// `id` comes back in the completion. A datagram's first 40 bytes are its GRH.
     #[inline]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let mut engine = self.driver().lock_quietly()?;
-        let Engine { qps, resources, .. } = &mut *engine;
-        qps.with(self.qpn, resources, |qp, host| {
-            qp.post_receive(id, sges, host)
-        })
-        .transpose()?;
-        engine.receive_was_posted();
+        (self.driver()).with(|engine| engine.lane.post_receive(self.qpn, id, sges))??;
         if self.pd.device().strict().is_some() {
             self.note_use(1, self.capacity.receives);
+            log::catch_up();
         }
         Ok(())
     }
@@ -386,16 +409,23 @@ impl Drop for QueuePair {
         }
         if let Some(strict) = self.pd.device().strict() {
             strict.forget(self.qpn);
-            strict::withdraw(self.pd.device(), self.qpn);
+            withdraw_attributes(self.pd.device().settings(), self.qpn);
         }
         let owner = self.pd.context.owner(self.tag);
-        let is_gone = self
-            .driver()
-            .lock()
-            .is_ok_and(|mut engine| engine.destroy_qp(self.qpn, &owner));
-        if is_gone && let Ok(mut census) = self.pd.device().census() {
-            census.qps -= 1;
-            census.detach(None, self.qpn);
+        for group in self.groups().unwrap_or_default() {
+            let _ = self.detach_multicast(group);
+        }
+        // An XRC target goes with its last owner.
+        let is_gone = self.driver().run_drained(|Engine { lane, .. }| {
+            (!lane.qps.remove_owner(self.qpn, &owner)).then(|| lane.remove_qp(self.qpn))
+        });
+        if let Ok(Some(())) = is_gone {
+            self.recall_loan();
+            self.pd
+                .device()
+                .faults()
+                .inspect(|faults| faults.forget_qp(self.qpn));
+            let _ = self.pd.device().census().map(|mut census| census.qps -= 1);
         }
     }
 }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use rxe_rs_lane::XrcBinding;
+use rxe_rs_progress::Engine;
+use rxe_rs_settings::{Error, limits};
 use rxe_rs_transport::{ReceiveQueue, Sge, SrqId};
 
-use super::cq::Cq;
-use super::pd::Pd;
-use crate::engine::{self, XrcBinding};
-use crate::{CompletionQueue, Error, ProtectionDomain, XrcDomain, limits};
+use super::cq::{CompletionQueue, Cq};
+use super::pd::{Pd, ProtectionDomain};
+use super::xrc::XrcDomain;
 
 /// Receive requests that several QPs take from.
 pub struct SharedReceiveQueue(pub(super) Arc<Srq>);
@@ -45,7 +47,7 @@ impl ProtectionDomain {
             self.context().device().check_same(context.device())?;
         }
         // Its number holds the slot.
-        self.0.device().join_network()?;
+        self.0.device().join_lane(0)?;
         self.add_srq(depth, max_sges, tag, Some((domain.0.clone(), cq.0.clone())))
     }
 
@@ -60,33 +62,32 @@ impl ProtectionDomain {
         limits::check("max_wr", depth, 1, most.work_requests)?;
         limits::check("max_sge", max_sges, 0, most.sges)?;
         let max_sges = max_sges.max(1);
-        let mut engine = self.0.lock()?;
-        xrc.iter().for_each(|(_, cq)| cq.serve_from(0, &mut engine));
-        let (slot, srqs) = (engine.slot(), &mut engine.resources.srqs);
-        limits::check_room("SRQs", srqs.len(), limits::SRQS)?;
-        let id = SrqId(
-            srqs.insert(engine::Srq {
+        let add = |engine: &mut Engine| -> Result<_, Error> {
+            xrc.iter().for_each(|(_, cq)| cq.serve_from(0, engine));
+            let binding = xrc
+                .as_ref()
+                .zip(engine.slot())
+                .map(|((domain, cq), slot)| XrcBinding {
+                    slot,
+                    domain: domain.number,
+                    pd: self.0.number,
+                    cq: cq.id,
+                });
+            let srqs = &mut engine.lane.resources.srqs;
+            limits::check_room("SRQs", srqs.len(), limits::SRQS)?;
+            let id = SrqId(srqs.insert(rxe_rs_lane::Srq {
                 queue: ReceiveQueue::new(self.0.domain(), depth, max_sges),
                 owner: self.context().owner(tag),
                 limit: 0,
-                xrc: xrc
-                    .as_ref()
-                    .zip(slot)
-                    .map(|((domain, cq), slot)| XrcBinding {
-                        slot,
-                        domain: domain.number,
-                        pd: self.0.number,
-                        cq: cq.id,
-                    }),
-            }),
-        );
+                xrc: binding,
+            }));
+            Ok((id, binding.map(|it| rxe_rs_lane::Srq::number(id, it.slot))))
+        };
+        let (id, number) = self.0.device().driver().with(add)??;
         Ok(SharedReceiveQueue(Arc::new(Srq {
             pd: self.0.clone(),
             id,
-            number: xrc
-                .as_ref()
-                .and(slot)
-                .map(|slot| engine::Srq::number(id, slot)),
+            number,
             max_sges,
             xrc,
         })))
@@ -94,16 +95,18 @@ impl ProtectionDomain {
 }
 
 impl SharedReceiveQueue {
-    fn with<R>(&self, call: impl FnOnce(&mut engine::Srq) -> Result<R, Error>) -> Result<R, Error> {
-        call(&mut self.0.pd.lock()?.resources.srqs[self.0.id.0])
+    fn with<R>(
+        &self,
+        call: impl FnOnce(&mut rxe_rs_lane::Srq) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        (self.0.pd.device().driver())
+            .with(|engine| call(&mut engine.lane.resources.srqs[self.0.id.0]))?
     }
 
     /// `id` comes back in the completion, on the CQ of the QP that takes the request.
     pub fn post(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
-        let mut engine = self.0.pd.lock()?;
-        engine.resources.srqs[self.0.id.0].queue.post(id, sges)?;
-        engine.receive_was_posted();
-        Ok(())
+        let driver = self.0.pd.device().driver();
+        Ok(driver.with(|engine| engine.lane.post_srq_receive(self.0.id, id, sges))??)
     }
 
     /// What XRC senders call it.
@@ -155,8 +158,10 @@ impl SharedReceiveQueue {
 
 impl Drop for Srq {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.pd.lock() {
-            engine.destroy_srq(self.id);
-        }
+        let _ = self
+            .pd
+            .device()
+            .driver()
+            .with(|engine| engine.lane.destroy_srq(self.id));
     }
 }

@@ -2,11 +2,16 @@
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
+use rxe_rs_control::FileId;
+use rxe_rs_os as os;
+use rxe_rs_os::{Lock, Private};
+use rxe_rs_settings::Error;
+
+use super::context::Context;
 use super::pd::Pd;
-use crate::system::{self, Private};
-use crate::{Context, Error, lock};
 
 /// A lock on this byte of the file shows other processes that the domain exists.
 const MARK: u64 = 0x4791 << 48;
@@ -35,18 +40,16 @@ impl Context {
         file: BorrowedFd,
         expected: Existence,
     ) -> Result<XrcDomain, Error> {
-        static OPENING: Mutex<()> = Mutex::new(());
+        static SHARED: Lock<Vec<(FileId, Weak<Pd>)>> = Lock::new(Vec::new());
         let (device, status) = (self.device(), rustix::fs::fstat(file)?);
-        let id = [status.st_dev, status.st_ino];
-        let _one_at_a_time = lock(&OPENING);
-        let ours = device
-            .census()?
-            .xrc_domains
-            .get(&id)
-            .and_then(Weak::upgrade);
+        let (id, mut shared) = ([status.st_dev, status.st_ino], SHARED.lock());
+        shared.retain(|(_, domain)| domain.strong_count() != 0);
+        let of_file = shared.iter().filter(|(its_id, _)| *its_id == id);
+        let mut of_file = of_file.filter_map(|(_, domain)| domain.upgrade());
+        let ours = of_file.find(|domain| device.check_same(domain.device()).is_ok());
         // The lock needs an open file of its own, which outlives the program's.
         let reopened = File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).ok();
-        let is_marked = |file| system::find_lock(file, MARK..MARK + 1).is_some();
+        let is_marked = |file| os::find_lock(file, MARK..MARK + 1).is_some();
         match (expected, ours.is_some() || reopened.iter().any(is_marked)) {
             (Existence::New, true) => return Err(Error::XrcDomainExists),
             (Existence::Existing, false) => return Err(Error::NoXrcDomain),
@@ -56,11 +59,13 @@ impl Context {
             return Ok(XrcDomain(domain.alias()));
         }
         let domain = self.alloc_pd()?.0;
-        let mark = reopened.filter(|file| system::set_lock(file, MARK..MARK + 1, true).is_ok());
-        (domain.lock()?.xrc).share(domain.number, id, mark.map(Private::new));
-        let known = &mut device.census()?.xrc_domains;
-        known.retain(|_, domain| domain.strong_count() != 0);
-        known.insert(id, Arc::downgrade(&domain));
+        let mark = reopened.filter(|file| os::set_lock(file, MARK..MARK + 1, true).is_ok());
+        let mark = mark.map(Private::new);
+        device
+            .control()
+            .call(|plane| plane.xrc.share(domain.number, id, mark))?;
+        domain.is_shared.store(true, Relaxed);
+        shared.push((id, Arc::downgrade(&domain)));
         Ok(XrcDomain(domain.alias()))
     }
 }

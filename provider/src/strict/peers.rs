@@ -4,12 +4,12 @@
 use std::fs;
 use std::path::PathBuf;
 
+use rxe_rs_os as os;
+use rxe_rs_os::log::{Kind, report_finding};
 use rxe_rs_packet::Qpn;
+use rxe_rs_settings::Settings;
 use rxe_rs_transport::{Attributes, State};
 use serde::{Deserialize, Serialize};
-
-use crate::explain::{Kind, report_finding};
-use crate::{Device, system};
 
 #[derive(Serialize, Deserialize)]
 struct End {
@@ -22,23 +22,20 @@ struct End {
     sending: Option<(u32, u8)>,
 }
 
-fn file(device: &Device, qpn: Qpn) -> Option<PathBuf> {
-    let name = format!(
-        "qp-{}-{}-{qpn}",
-        system::namespace_name(),
-        device.settings().udp_port
-    );
-    Some(system::private_directories().next()?.join(name))
+fn file(settings: &Settings, qpn: Qpn) -> Option<PathBuf> {
+    let name = format!("qp-{}-{}-{qpn}", os::namespace_name(), settings.udp_port);
+    Some(os::private_directories().next()?.join(name))
 }
 
-pub(crate) fn withdraw(device: &Device, qpn: Qpn) {
-    let _ = file(device, qpn).map(fs::remove_file);
+pub(crate) fn withdraw_attributes(settings: &Settings, qpn: Qpn) {
+    let _ = file(settings, qpn).map(fs::remove_file);
 }
 
-pub(crate) fn compare_with_peer(device: &Device, qpn: Qpn, attributes: &Attributes) -> Option<()> {
-    device
-        .is_own_address(attributes.path.destination)
-        .then_some(())?;
+pub(crate) fn compare_with_peer(
+    settings: &Settings,
+    qpn: Qpn,
+    attributes: &Attributes,
+) -> Option<()> {
     let ours = End {
         qpn: qpn.get(),
         peer: attributes.dest_qp.get(),
@@ -48,9 +45,9 @@ pub(crate) fn compare_with_peer(device: &Device, qpn: Qpn, attributes: &Attribut
         sending: (attributes.state == State::ReadyToSend)
             .then_some((attributes.send_psn.get(), attributes.max_rd_atomic)),
     };
-    fs::write(file(device, qpn)?, serde_json::to_vec(&ours).ok()?).ok()?;
+    fs::write(file(settings, qpn)?, serde_json::to_vec(&ours).ok()?).ok()?;
     let theirs: End =
-        serde_json::from_slice(&fs::read(file(device, attributes.dest_qp)?).ok()?).ok()?;
+        serde_json::from_slice(&fs::read(file(settings, attributes.dest_qp)?).ok()?).ok()?;
     (theirs.peer == ours.qpn).then_some(())?;
     let mismatch = |what, is_found: bool, text: String| {
         if is_found {

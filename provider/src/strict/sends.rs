@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
+use rxe_rs_lane::Lane;
+use rxe_rs_link::Egress;
+use rxe_rs_memory::RegionCache;
+use rxe_rs_os::Lock;
+use rxe_rs_os::log::{Kind, defer_finding};
 use rxe_rs_packet::{Key, Qpn};
+use rxe_rs_progress::Lanes;
 use rxe_rs_transport::{
     Access, Completion, CompletionKind, Domain, Memory, Payload, SendFlags, SendRequest, Sge,
     Status,
 };
-
-use super::Strict;
-use crate::engine::Engine;
-use crate::explain::{Kind, report_finding};
-use crate::memory::RegionCache;
-use crate::{Device, lock};
 
 struct Request {
     id: u64,
@@ -33,8 +33,11 @@ struct Queue {
     requests: VecDeque<Request>,
 }
 
+/// Only a device in strict mode has it.
 #[derive(Default)]
-pub(super) struct Unconfirmed(FxHashMap<Qpn, Queue>);
+pub(crate) struct Strict {
+    sends: Lock<FxHashMap<Qpn, Queue>>,
+}
 
 fn checksum(memory: &RegionCache, domain: Domain, sges: &[Sge]) -> Option<u32> {
     let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), [0; 4096]);
@@ -51,8 +54,14 @@ fn checksum(memory: &RegionCache, domain: Domain, sges: &[Sge]) -> Option<u32> {
 }
 
 impl Strict {
-    pub fn note_post(&self, engine: &Engine, lane: usize, qpn: Qpn, request: &SendRequest) {
-        let Some(qp) = engine.qps.get(qpn) else {
+    pub fn note_post(
+        &self,
+        Lane { qps, resources, .. }: &Lane<Egress>,
+        lane: usize,
+        qpn: Qpn,
+        request: &SendRequest,
+    ) {
+        let Some(qp) = qps.get(qpn) else {
             return;
         };
         let (spec, domain) = (qp.spec(), qp.spec().domain());
@@ -65,13 +74,13 @@ impl Strict {
             id: request.id,
             is_signalled: spec.signal_all || request.flags.contains(SendFlags::SIGNALED),
             checksum: sends
-                .then(|| checksum(&engine.resources.regions, domain, &sges))
+                .then(|| checksum(&resources.regions, domain, &sges))
                 .flatten(),
             sges,
             heard: qp.requests_heard(),
             may_be_answered: false,
         };
-        let queues = &mut lock(&self.sends).0;
+        let queues = &mut self.sends.lock();
         let new = || Queue {
             lane,
             domain,
@@ -82,7 +91,7 @@ impl Strict {
         let depth = spec.capacity.sends as usize;
         requests.drain(..requests.len().saturating_sub(depth));
         if requests.len() == depth && requests.iter().all(|request| !request.is_signalled) {
-            report_finding(Kind::new("unsignalled", ()), || {
+            defer_finding(Kind::new("unsignalled", ()), || {
                 format!(
                     "QP {qpn}: all {depth} slots of the send queue hold unsignalled requests, so none \
                  can ever be freed: set IBV_SEND_SIGNALED on at least one in every {depth}"
@@ -91,7 +100,7 @@ impl Strict {
         }
     }
 
-    pub fn note_polled(&self, device: &Device, completion: &Completion) {
+    pub fn note_polled(&self, lanes: &Lanes, completion: &Completion) {
         let qpn = completion.qpn;
         if matches!(
             completion.kind,
@@ -102,7 +111,7 @@ impl Strict {
         if completion.status != Status::Success {
             return self.forget(qpn);
         }
-        let covered = lock(&self.sends).0.get_mut(&qpn).and_then(|queue| {
+        let covered = self.sends.lock().get_mut(&qpn).and_then(|queue| {
             let last = queue
                 .requests
                 .iter()
@@ -116,40 +125,14 @@ impl Strict {
         let Some((lane, domain, requests)) = covered else {
             return;
         };
-        let Ok(engine) = device.lanes().drivers[lane].lock_quietly() else {
-            return;
-        };
-        // What the peer has sent since may be its answer, which shows that the buffer was read.
-        let heard = engine.qps.get(qpn).map(|qp| qp.requests_heard());
-        let unanswered = requests.iter().filter(|request| {
-            request.checksum.is_some() && !request.may_be_answered && Some(request.heard) == heard
-        });
-        for Request {
-            id,
-            sges,
-            checksum: posted,
-            ..
-        } in unanswered
-        {
-            let change = match checksum(&engine.resources.regions, domain, sges) {
-                now if now == *posted => continue,
-                Some(_) => "changed",
-                None => "was unmapped or deregistered",
-            };
-            report_finding(Kind::new("send buffer", change), || {
-                format!(
-                    "QP {qpn}: the buffer of wr_id {id} at {:#x} {change} before its completion was \
-                 polled, and a NIC may read it at any time until then: wait, or use IBV_SEND_INLINE",
-                    sges[0].address
-                )
-            });
-        }
+        let _ =
+            lanes.drivers[lane].with(|engine| check_buffers(&engine.lane, qpn, domain, &requests));
     }
 
     /// A program cannot tell whether a message came just before its post or just after, so the
     /// verdict must not depend on that.
     fn note_receive(&self, qpn: Qpn) {
-        if let Some(queue) = lock(&self.sends).0.get_mut(&qpn) {
+        if let Some(queue) = self.sends.lock().get_mut(&qpn) {
             (queue.requests.iter_mut().rev())
                 .take_while(|request| !request.may_be_answered)
                 .for_each(|request| request.may_be_answered = true);
@@ -157,7 +140,7 @@ impl Strict {
     }
 
     pub fn forget(&self, qpn: Qpn) {
-        lock(&self.sends).0.remove(&qpn);
+        self.sends.lock().remove(&qpn);
     }
 
     /// A QP with an unpolled completion for a request that has this key.
@@ -165,10 +148,38 @@ impl Strict {
         let uses = |request: &Request| {
             request.is_signalled && request.sges.iter().any(|sge| sge.key == key)
         };
-        let queues = &lock(&self.sends).0;
+        let queues = &self.sends.lock();
         let user = queues
             .iter()
             .find(|(_, queue)| queue.requests.iter().any(uses));
         user.map(|(&qpn, _)| qpn)
+    }
+}
+
+fn check_buffers(lane: &Lane<Egress>, qpn: Qpn, domain: Domain, requests: &[Request]) {
+    // What the peer has sent since may be its answer, which shows that the buffer was read.
+    let heard = lane.qps.get(qpn).map(|qp| qp.requests_heard());
+    let unanswered = requests.iter().filter(|request| {
+        request.checksum.is_some() && !request.may_be_answered && Some(request.heard) == heard
+    });
+    for Request {
+        id,
+        sges,
+        checksum: posted,
+        ..
+    } in unanswered
+    {
+        let change = match checksum(&lane.resources.regions, domain, sges) {
+            now if now == *posted => continue,
+            Some(_) => "changed",
+            None => "was unmapped or deregistered",
+        };
+        defer_finding(Kind::new("send buffer", change), || {
+            format!(
+                "QP {qpn}: the buffer of wr_id {id} at {:#x} {change} before its completion was \
+                 polled, and a NIC may read it at any time until then: wait, or use IBV_SEND_INLINE",
+                sges[0].address
+            )
+        });
     }
 }

@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::fs::OFlags;
-use rxe_rs_provider::internal::{Mad, MadAddress, MadDelivery, MadError, MadFilter, MadPort};
-use rxe_rs_provider::{Gid, Path, Qpn};
+use rxe_rs_control::{MadAddress, MadDelivery, MadError, MadFilter};
+use rxe_rs_packet::mad::Mad;
+use rxe_rs_provider::{Gid, MadPort, Path, Qpn};
 use rxe_rs_verbs_abi::umad::*;
 use zerocopy::{FromZeros, IntoBytes, transmute};
 
@@ -111,7 +112,7 @@ impl Port {
 
         let path = match header.grh_present {
             0 if [0, PERMISSIVE_LID].contains(&header.lid) => None,
-            0 => return Err(rxe_rs_provider::Error::NoGrh.into()),
+            0 => return Err(self.rust.device().port().missing_grh().into()),
             _ => Some(Path {
                 hop_limit: header.hop_limit,
                 traffic_class: header.traffic_class,

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use rxe_rs_provider::{AddressHandle, Device, Error, Gid, Path};
+use rxe_rs_provider::{AddressHandle, Device, Gid, Path};
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::domain::Pd;
@@ -16,7 +16,7 @@ pub type Ah = Object<ibv_ah, AddressHandle>;
 
 pub fn path(device: &Device, address: &ibv_ah_attr) -> Result<Path> {
     if address.is_global == 0 {
-        return Err(Error::NoGrh.into());
+        return Err(device.port().missing_grh().into());
     }
     ensure!(
         address.port_num == device::PORT,

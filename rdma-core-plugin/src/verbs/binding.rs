@@ -1,7 +1,7 @@
 //! The binding of a memory window, however it is posted.
 
-use rxe_rs_provider::internal::Binding;
 use rxe_rs_provider::{Access, Key};
+use rxe_rs_transport::Binding;
 use rxe_rs_verbs_abi::verbs::*;
 
 use crate::boundary::{INVALID, Result, input};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{mem, ptr};
 
 use rustix::io::DupFlags;
+use rxe_rs_os::Lock;
 use rxe_rs_provider as provider;
 use rxe_rs_verbs_abi::verbs::*;
 
@@ -16,7 +17,7 @@ use super::library::Library;
 use crate::boundary::{Errno, INVALID, Result, enter, require};
 use crate::descriptors;
 use crate::device::{self, Devices};
-use crate::fork::{BriefLock, PerProcess};
+use crate::fork::PerProcess;
 
 /// More than any release's `verbs_context`.
 const VERBS_CONTEXT_ROOM: usize = 4096;
@@ -24,7 +25,7 @@ const DRIVER_ID_UNKNOWN: u32 = 0;
 
 /// It lies right after the `ibv_context`.
 pub struct Context {
-    opened: BriefLock<Arc<Opened>>,
+    opened: Lock<Arc<Opened>>,
     device_index: usize,
     async_fd: RawFd,
     /// Closing the device destroys those that are left, as the kernel would.
@@ -123,7 +124,7 @@ pub unsafe fn open(
         let objects = Arc::default();
         leaks::watch(&objects);
         context.add(1).cast::<Context>().write(Context {
-            opened: BriefLock::new(opened),
+            opened: Lock::new(opened),
             device_index,
             async_fd: (*context).async_fd,
             objects,

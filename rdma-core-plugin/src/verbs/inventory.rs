@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::fork::BriefLock;
+use rxe_rs_os::Lock;
 
 /// What can be done with an object whose type is not known, given its address.
 pub struct Class {
@@ -11,4 +11,4 @@ pub struct Class {
     pub unacknowledged: unsafe fn(usize) -> u32,
 }
 
-pub type Objects = BriefLock<BTreeMap<usize, Class>>;
+pub type Objects = Lock<BTreeMap<usize, Class>>;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rxe_rs_provider::internal::{Kind, is_strict, report_finding};
+use rxe_rs_os::Lock;
+use rxe_rs_os::log::{Kind, is_strict, report_finding};
 
 use super::inventory::Objects;
-use crate::fork::BriefLock;
 
 /// The objects of each open context, with the process that opened it.
-static OPEN: BriefLock<Vec<(u32, Arc<Objects>)>> = BriefLock::new(Vec::new());
+static OPEN: Lock<Vec<(u32, Arc<Objects>)>> = Lock::new(Vec::new());
 
 pub fn watch(objects: &Arc<Objects>) {
     if is_strict() {

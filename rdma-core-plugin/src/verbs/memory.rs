@@ -3,8 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::{ptr, slice};
 
-use rxe_rs_provider::internal::DeviceMemory;
-use rxe_rs_provider::{Access, MemoryRegion, Span};
+use rxe_rs_provider::{Access, DeviceMemory, MemoryRegion, Span};
 use rxe_rs_verbs_abi::driver::verbs_mr;
 use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
-use rxe_rs_provider::internal::{Kind, Weight, explain, is_strict, report_finding};
+use rxe_rs_os::log::{Kind, Weight, explain, is_strict, report_finding};
 use rxe_rs_verbs_abi::driver::{verbs_mr, verbs_qp};
 use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;

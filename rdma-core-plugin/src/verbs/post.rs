@@ -5,7 +5,8 @@ use std::mem::offset_of;
 use std::{ptr, slice};
 
 use rxe_rs_provider::{
-    Action, Atomic, Key, Payload, Qpn, Remote, SendFlags, SendRequest, Service, Sge, limits,
+    Action, Atomic, Key, Payload, Qpn, Remote, SendBatch, SendFlags, SendRequest, Service, Sge,
+    limits,
 };
 use rxe_rs_verbs_abi::verbs::*;
 
@@ -105,8 +106,7 @@ pub unsafe extern "C" fn post_send(
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
     // SAFETY: the verbs contract, by which inline data is readable.
-    let post = |qp: &QpState, cursor: &mut *mut ibv_send_wr| unsafe {
-        let mut batch = qp.pair.send_batch()?;
+    let post = |qp: &QpState, batch: &mut SendBatch, cursor: &mut *mut ibv_send_wr| unsafe {
         let mut gathered = Vec::new();
         while let Some(request) = cursor.as_ref() {
             let action = action(request, qp.pair.service())?;
@@ -133,7 +133,10 @@ pub unsafe extern "C" fn post_send(
     unsafe {
         post_list(Call::ibv_post_send, first, bad, |cursor| {
             let qp = Qp::get(qp)?;
-            post(qp, cursor).map_err(|errno| qp.blame(errno))
+            let posted = qp.pair.post_batch(|batch| post(qp, batch, cursor));
+            posted
+                .unwrap_or_else(|error| Err(error.into()))
+                .map_err(|errno| qp.blame(errno))
         })
     }
 }

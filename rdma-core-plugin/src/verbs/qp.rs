@@ -1,5 +1,6 @@
 //! What stands behind an `ibv_qp`.
 
+use rxe_rs_os::Lock;
 use rxe_rs_provider::{Device, QueuePair};
 use rxe_rs_verbs_abi::driver::verbs_qp;
 use rxe_rs_verbs_abi::verbs::{ibv_ah_attr, ibv_qp_init_attr};
@@ -8,7 +9,6 @@ use super::object::Object;
 use super::section::Section;
 use super::staging::Builder;
 use crate::boundary::Errno;
-use crate::fork::BriefLock;
 
 pub type Qp = Object<verbs_qp, QpState>;
 
@@ -18,7 +18,7 @@ pub struct QpState {
     pub device: Device,
     /// These two are kept only to answer queries.
     pub init: ibv_qp_init_attr,
-    pub address: BriefLock<ibv_ah_attr>,
+    pub address: Lock<ibv_ah_attr>,
 }
 
 impl QpState {

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use rxe_rs_os::Lock;
 use rxe_rs_provider::{Capacity, Gid, QpInit, Qpn, QueuePair, Service};
 use rxe_rs_verbs_abi::driver::{VERBS_QP_EX, verbs_qp, wr_functions};
 use rxe_rs_verbs_abi::extended::*;
@@ -18,7 +19,6 @@ use super::srq::Srq;
 use super::xrc::Xrcd;
 use crate::boundary::{BUSY, INVALID, Result, UNSUPPORTED, argument, input, require};
 use crate::calls::{Call, pointer, status};
-use crate::fork::BriefLock;
 
 pub fn service(qp_type: u32) -> Result<Service> {
     match qp_type {
@@ -105,7 +105,7 @@ unsafe fn create(
             }
             let (device, address) = (
                 state.rust()?.device().clone(),
-                BriefLock::new(FromZeros::new_zeroed()),
+                Lock::new(FromZeros::new_zeroed()),
             );
             Ok((
                 c,

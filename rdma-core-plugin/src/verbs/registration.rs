@@ -5,7 +5,8 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::{mem, ptr};
 
-use rxe_rs_provider::internal::tell_user;
+use rxe_rs_os::Lock;
+use rxe_rs_os::log::tell_user;
 use rxe_rs_verbs_abi::driver::{
     VERBS_MATCH_DRIVER_ID, context_ops, verbs_device, verbs_device_ops, verbs_match_ent,
     verbs_sysfs_dev,
@@ -21,7 +22,6 @@ use super::{
 use crate::boundary::enter;
 use crate::calls::{Call, pointer};
 use crate::device;
-use crate::fork::BriefLock;
 use crate::loaded::{self, SharedObject};
 
 /// Netlink gives it as our devices' driver. libibverbs matches that before any name, so no vendor's
@@ -29,7 +29,7 @@ use crate::loaded::{self, SharedObject};
 pub const DRIVER_ID: u32 = 4791;
 
 /// Each copy of libibverbs that has been seen, and whether we are registered with it.
-static COPIES: BriefLock<BTreeMap<CString, bool>> = BriefLock::new(BTreeMap::new());
+static COPIES: Lock<BTreeMap<CString, bool>> = Lock::new(BTreeMap::new());
 
 /// What one copy is given. Its devices point to `ops`, and so lead back to the copy.
 #[repr(C)]

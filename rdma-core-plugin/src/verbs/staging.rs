@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::slice;
 
-use rxe_rs_provider::{Action, Payload, QueuePair, SendRequest, Sge};
+use rxe_rs_provider::{Action, Payload, QueuePair, SendBatch, SendRequest, Sge};
 use rxe_rs_verbs_abi::extended::ibv_data_buf;
 use rxe_rs_verbs_abi::verbs::ibv_mw;
 
@@ -83,7 +83,11 @@ impl Builder {
             "a {} QP lacks one of the operations, or a datagram has no address",
             pair.service()
         )?;
-        let mut batch = pair.send_batch()?;
+        // SAFETY: the caller's.
+        pair.post_batch(|batch| unsafe { self.fill(batch) })?
+    }
+
+    unsafe fn fill(&self, batch: &mut SendBatch) -> Result<()> {
         batch.reserve(self.staged.len())?;
         for Staged {
             request,

@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use rxe_rs_provider::internal::{MemoryWindow, WindowKind};
-use rxe_rs_provider::{Action, Payload, SendFlags, SendRequest};
+use rxe_rs_memory::WindowKind;
+use rxe_rs_provider::{Action, MemoryWindow, Payload, SendFlags, SendRequest};
 use rxe_rs_verbs_abi::verbs::*;
 
 use super::binding::{binding, show_key};

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 
-use rxe_rs_provider::internal::{Existence, XrcDomain};
+use rxe_rs_provider::{Existence, XrcDomain};
 use rxe_rs_verbs_abi::extended::*;
 use rxe_rs_verbs_abi::verbs::*;
 

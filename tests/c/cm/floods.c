@@ -1,4 +1,4 @@
-/* Floods on loopback. Each is sent only as fast as it is read, so that the kernel drops none. */
+/* Floods on loopback. Each is sent only as fast as it is read, so that no queue drops any. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,7 +43,8 @@ static struct connection connect_by_udp(void)
     return establish(listener, new_client(listener));
 }
 
-static void flood(struct connection both, int count, void (*send_burst)(struct connection, int))
+static void flood(struct connection both, int count, void (*send_burst)(struct connection, int),
+                  long (*accounted_for)(struct connection))
 {
     long memory = 0;
     int descriptors = 0;
@@ -52,6 +53,9 @@ static void flood(struct connection both, int count, void (*send_burst)(struct c
         if (sent % (count / 50) == 0)
             check_both_directions(both.client->qp, both.server->qp);
         WAIT_UNTIL(are_sockets_empty());
+        /* The CM has a queue of its own, behind the socket. */
+        if (sent % (10 * BURST) == 0)
+            WAIT_UNTIL(accounted_for(both) >= sent);
         if (sent == count / 10) {
             memory = resident_kib();
             descriptors = open_descriptors();
@@ -97,11 +101,17 @@ static void send_malformed(struct connection both, int first)
     }
 }
 
+static long malformed_mads_accounted_for(struct connection both)
+{
+    (void)both;
+    return read_counter("malformed_mads") * (long)COUNT(drops);
+}
+
 CASE(limit_a_million_malformed_packets_are_each_counted_and_disturb_nobody)
 {
     const int count = 1000000;
     struct connection both = connect_by_udp();
-    flood(both, count, send_malformed);
+    flood(both, count, send_malformed, malformed_mads_accounted_for);
     for (size_t i = 0; i < COUNT(drops); i++) {
         describe_step("%s", drops[i]);
         WAIT_UNTIL(read_counter(drops[i]) >= (long)(count / COUNT(drops)));
@@ -149,9 +159,9 @@ static void send_requests(struct connection both, int first)
 }
 
 /* On loopback each REJ comes back to us, and is one more unexpected MAD. */
-static long requests_accounted_for(struct rdma_cm_id *listener)
+static long requests_accounted_for(struct connection both)
 {
-    reject_requests(listener);
+    reject_requests(both.listener);
     return read_counter("cm_backlog_drops") + (read_counter("unexpected_mads") + rejected_by_program) / 2;
 }
 
@@ -159,9 +169,9 @@ CASE(limit_a_hundred_thousand_bogus_requests_are_each_counted_and_disturb_nobody
 {
     const int count = 100000;
     struct connection both = connect_by_udp();
-    flood(both, count, send_requests);
-    WAIT_UNTIL(requests_accounted_for(both.listener) >= count);
-    CHECK_EQ(requests_accounted_for(both.listener), count);
+    flood(both, count, send_requests, requests_accounted_for);
+    WAIT_UNTIL(requests_accounted_for(both) >= count);
+    CHECK_EQ(requests_accounted_for(both), count);
     CHECK(rejected_by_program > 0);
     establish(both.listener, new_client(both.listener));
 }

@@ -98,7 +98,7 @@ fn port_is_taken_until_its_process_is_killed(datapath: Datapath) {
         let output = host.run(&datapath.line(&format!("cm-peer listen {address} 7000")));
         output.assert_failure();
         assert!(
-            output.stderr.contains("Address already in use"),
+            output.stderr.contains("Cannot assign requested address"),
             "\n{output}"
         );
     }

@@ -1,19 +1,14 @@
 //! What the peer's messages do to a connection.
 
-use std::time::Duration;
-
 use rxe_rs_packet::mad::cm::{Message, Mra, Rej, Rep, answers, reason, sidr_status};
 use rxe_rs_packet::{Mtu, Service};
 
 use super::connection::{Step, duration};
 use super::{Connection, Event, Phase, Target, Terms};
-use crate::Path;
+use crate::{Path, quirks};
 
 /// The longest wait that an MRA may ask for, about a minute.
 const LONGEST_SERVICE_TIMEOUT: u8 = 24;
-/// Programs race a connect against their peer's listen, and count on a kernel's CM being slow.
-/// So a request that finds no listener is made again, for 85 ms in all.
-const LISTENER_GRACE_ROUNDS: u32 = 4;
 
 impl Target {
     /// What a request that came by `path` asks for, or why no listener could take it.
@@ -81,6 +76,14 @@ impl Connection {
             return false;
         }
         let has_rejected = matches!(self.last_sent.as_deref(), Some(M::Rej(_)));
+        if let (M::Rej(rej), ReqSent) = (message, self.phase)
+            && rej.reason == reason::INVALID_SERVICE_ID
+            && let Some(wait) = quirks::wait_for_listener(self.refusals)
+        {
+            self.wait_for_answer(wait, step);
+            self.refusals += 1;
+            return true;
+        }
         match (message, self.phase) {
             (M::Req(_), ReqReceived) => self.ask_for_time(answers::REQ, step),
             (M::Req(_) | M::SidrReq(_), RepSent | Timewait) => self.repeat(step),
@@ -91,13 +94,6 @@ impl Connection {
                     duration(mra.service_timeout.min(LONGEST_SERVICE_TIMEOUT)),
                     step,
                 );
-            }
-            (M::Rej(rej), ReqSent)
-                if rej.reason == reason::INVALID_SERVICE_ID
-                    && self.refusals < LISTENER_GRACE_ROUNDS =>
-            {
-                self.wait_for_answer(Duration::from_millis(1 << (2 * self.refusals)), step);
-                self.refusals += 1;
             }
             (M::Rej(rej), _) if !self.is_over() => self.handle_rejection(rej, step),
 
@@ -181,6 +177,7 @@ impl Connection {
             Phase::DreqReceived => self.enter(Phase::Timewait, step),
             Phase::Established | Phase::DreqSent => self.part(false, step),
             _ => {
+                self.is_withdrawn = self.phase == Phase::ReqReceived;
                 self.enter(Phase::Timewait, step);
                 self.tell(Event::Rejected(rej.reason), &rej.private_data, step);
             }

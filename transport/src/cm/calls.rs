@@ -25,7 +25,15 @@ impl Connection {
         if self.phase == phase {
             Ok(())
         } else {
-            Err(CmError::WrongState)
+            Err(self.refusal())
+        }
+    }
+
+    /// A server cannot know that its client has given up, so answering it is no mistake.
+    fn refusal(&self) -> CmError {
+        match self.is_withdrawn {
+            true => CmError::Withdrawn,
+            false => CmError::WrongState,
         }
     }
 
@@ -143,7 +151,7 @@ impl Connection {
                 return self.answer_datagram(sidr_status::REJECTED, data, step);
             }
             Phase::ReqReceived | Phase::RepReceived | Phase::RepSent => {}
-            _ => return Err(CmError::WrongState),
+            _ => return Err(self.refusal()),
         }
         let rej = Rej {
             private_data: private_data(data)?,

@@ -44,6 +44,8 @@ pub struct Connection {
     resend: Option<Resend>,
     /// How often the peer has said that nothing listens.
     pub(super) refusals: u32,
+    /// The peer rejected its own request before it had an answer.
+    pub(super) is_withdrawn: bool,
     /// Its owner has let go, and it lives on only to finish with the peer.
     pub(super) is_abandoned: bool,
     /// Both QPs may have been ready, so the owner is told when timewait ends.
@@ -75,6 +77,7 @@ impl Connection {
             deadline: None,
             resend: None,
             refusals: 0,
+            is_withdrawn: false,
             is_abandoned: false,
             was_accepted: false,
         }

@@ -59,4 +59,6 @@ pub enum CmError {
     PrivateDataTooLong { given: usize, most: usize },
     #[error("another listener has some of these service IDs")]
     ServiceTaken,
+    #[error("the peer has withdrawn its request")]
+    Withdrawn,
 }

@@ -16,7 +16,7 @@ enum Sequencing {
     InOrder,
     /// We have sent a NAK for a gap, and this was the last PSN seen beyond it.
     Gap(Psn),
-    /// We have sent an RNR NAK, and the packets behind that one are no news.
+    /// We have sent an RNR NAK, and the packets behind that one need no NAK of their own.
     NotReady,
 }
 

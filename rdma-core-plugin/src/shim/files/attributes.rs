@@ -7,7 +7,7 @@ use rxe_rs_provider::{Device, Gid, Port};
 
 use crate::device::PORT;
 
-/// In the order of [`rxe_rs_provider::internal::PortCounters`].
+/// In the order of [`rxe_rs_control::PortCounters`].
 const COUNTED: [&str; 5] = [
     "port_xmit_data",
     "port_rcv_data",

@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use rustix::fs::{CWD, FileType, Mode};
+use rxe_rs_os::log::tell_user;
+use rxe_rs_os::{namespace_name, private_directories};
 use rxe_rs_provider::Device;
-use rxe_rs_provider::internal::{namespace_name, private_directories, tell_user};
 
 use super::layout::{Entry, Layout};
 use crate::boundary::{Errno, Result};

@@ -3,6 +3,7 @@
 use std::ptr;
 
 use super::by_descriptor::{close, ioctl, read, write};
+use super::signals::{pthread_sigmask, sigprocmask};
 use crate::shim::files::walk;
 use crate::shim::ucma;
 use crate::verbs::leaks;
@@ -15,13 +16,15 @@ static AT_LOAD: extern "C" fn() = {
         fork::watch();
         walk::note_working_directory();
         // Signal handlers may call these, and must not be the first to look them up.
-        // SAFETY: each call fails on the descriptor, and touches nothing.
+        // SAFETY: each call has no descriptor or no mask, and so touches nothing.
         unsafe {
             let errno = *libc::__errno_location();
             read(-1, ptr::null_mut(), 0);
             write(-1, ptr::null(), 0);
             close(-1);
             ioctl(-1, 0, ptr::null_mut());
+            sigprocmask(-1, ptr::null(), ptr::null_mut());
+            pthread_sigmask(-1, ptr::null(), ptr::null_mut());
             boundary::Errno::new(errno).set();
         }
     }
@@ -35,7 +38,7 @@ static AT_EXIT: extern "C" fn() = {
         let _ = boundary::enter(|| {
             device::prepare_for_exit();
             leaks::check_at_exit(ucma::id_count());
-            rxe_rs_provider::internal::sum_up();
+            rxe_rs_os::log::sum_up();
             Ok(())
         });
     }

@@ -14,4 +14,5 @@ mod naming;
 mod opening;
 mod real;
 mod redirect;
+mod signals;
 mod walking;

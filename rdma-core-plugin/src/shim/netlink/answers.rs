@@ -1,6 +1,6 @@
 //! What we answer to each command about a device, its port or the system.
 
-use rxe_rs_provider::internal::netlink::{attribute, number};
+use rxe_rs_os::network::netlink::{attribute, number};
 use rxe_rs_provider::{Device, Port};
 use rxe_rs_verbs_abi::nldev::*;
 use rxe_rs_verbs_abi::ucma::RDMA_USER_CM_ABI_VERSION;

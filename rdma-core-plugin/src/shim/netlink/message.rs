@@ -1,7 +1,7 @@
 //! The body of a reply, built attribute by attribute.
 
+use rxe_rs_os::network::netlink::put;
 use rxe_rs_provider::Device;
-use rxe_rs_provider::internal::netlink::put;
 use rxe_rs_verbs_abi::nldev::*;
 use zerocopy::{Immutable, IntoBytes};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use rxe_rs_provider::internal::{CmIdStatus, LaneStatus, QpStatus};
+use rxe_rs_control::{CmIdStatus, LaneStatus, QpStatus};
 use rxe_rs_provider::{Device, Gid};
 use rxe_rs_verbs_abi::nldev::*;
 use rxe_rs_verbs_abi::verbs::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_SEND};

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use libc::{NLM_F_ACK, NLM_F_DUMP, NLM_F_MULTI, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
 use rustix::net::netlink::{RDMA, SocketAddrNetlink};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use rxe_rs_provider::internal::netlink::{Header, attribute, messages, number};
+use rxe_rs_os::Lock;
+use rxe_rs_os::network::netlink::{Header, attribute, messages, number};
 use rxe_rs_verbs_abi::nldev::*;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -21,7 +22,6 @@ use super::message::{Body, FIRST_INDEX};
 use crate::boundary::{INVALID, Result, UNSUPPORTED};
 use crate::descriptors;
 use crate::device::{self, Devices};
-use crate::fork::BriefLock;
 use crate::verbs::registration;
 
 /// The sequence number of a marker.
@@ -33,7 +33,7 @@ pub struct Socket {
     /// If the kernel has no RDMA, a routing socket carries the markers.
     kernel_has_rdma: bool,
     /// The datagrams behind each marker.
-    batches: BriefLock<VecDeque<VecDeque<Vec<u8>>>>,
+    batches: Lock<VecDeque<VecDeque<Vec<u8>>>>,
 }
 
 /// `None` if there is no device to speak for.
@@ -49,7 +49,7 @@ pub fn open(kind: c_int) -> Result<Option<OwnedFd>> {
     let kernels = open(Some(RDMA));
     let socket = Socket {
         kernel_has_rdma: kernels.is_ok(),
-        batches: BriefLock::default(),
+        batches: Lock::default(),
     };
     let fd = kernels.or_else(|_| open(None))?;
     descriptors::list(fd.as_raw_fd(), None, Arc::new(socket)).map(|()| Some(fd))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rxe_rs_provider::internal::reason::{CONSUMER, VENDOR_OPTION};
+use rxe_rs_packet::mad::cm::reason::{CONSUMER, VENDOR_OPTION};
 use rxe_rs_provider::{CmOption, PortSpace, Qpn, Service, Terms};
 use rxe_rs_verbs_abi::ucma::*;
 use rxe_rs_verbs_abi::verbs::IBV_EVENT_COMM_EST;

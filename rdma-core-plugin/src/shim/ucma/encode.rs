@@ -3,7 +3,7 @@
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::sync::Arc;
 
-use rxe_rs_provider::internal::DEFAULT_PKEY;
+use rxe_rs_packet::DEFAULT_PKEY;
 use rxe_rs_provider::{AttributeMask, Attributes, CmRoute, Device, Path, Port};
 use rxe_rs_verbs_abi::ucma::*;
 use zerocopy::{FromZeros, transmute};

@@ -4,6 +4,7 @@ mod containers;
 mod libfabric;
 mod mpi;
 mod python;
+mod released;
 mod ucx;
 
 use rxe_rs_tests::Suite;
@@ -13,5 +14,6 @@ pub fn register(suite: &mut Suite) {
     libfabric::register(suite);
     mpi::register(suite);
     python::register(suite);
+    released::register(suite);
     ucx::register(suite);
 }

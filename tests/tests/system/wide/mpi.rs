@@ -6,11 +6,6 @@ const OPEN_MPI_UCX: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_de
 const OPEN_MPI_OFI: &str =
     "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs;ofi_rxm'";
 const REQUIRE: &str = "rxe-rs run --require-traffic --";
-/// When two ranks connect to each other at once, ofi_rxm withdraws one request as the peer rejects it.
-const WITHDRAWN: [&str; 2] = [
-    "REJECTED with reason 4",
-    "rdma_reject: the id is not in a state",
-];
 
 pub fn register(suite: &mut Suite) {
     suite.add(open_mpi_passes_with_no_options);
@@ -37,13 +32,7 @@ fn run(host: &Host, mpi: Conda, launcher: &str, program: &str) -> Output {
         mpi.prefix().display()
     );
     host.run(&mpi.activate(&build)).assert_success();
-    let mut output = host.run(&mpi.activate(&format!("{launcher} -n 4 /tmp/{program}")));
-    let is_kept = |line: &&str| !WITHDRAWN.iter().any(|words| line.contains(words));
-    output.stderr = output
-        .stderr
-        .split_inclusive('\n')
-        .filter(is_kept)
-        .collect();
+    let output = host.run(&mpi.activate(&format!("{launcher} -n 4 /tmp/{program}")));
     for rank in 0..4 {
         output.assert_prints(&format!("rank {rank} is right"));
     }

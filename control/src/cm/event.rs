@@ -1,0 +1,55 @@
+//! What a CM channel reports.
+
+use rxe_rs_transport::Destination;
+use rxe_rs_transport::cm::Terms;
+
+/// Something that has happened to an id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CmEvent {
+    /// The id's `key`. For a request it is the listener's.
+    pub id: u64,
+    pub kind: CmEventKind,
+    /// The peer's, padded with zeroes to all that its message holds.
+    pub private_data: Vec<u8>,
+}
+
+/// The kinds follow `rdma_cm_event_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CmEventKind {
+    AddressResolved,
+    /// With an errno.
+    AddressError(i32),
+    RouteResolved,
+    /// `CmId::take_request` gives the new id.
+    ConnectRequest {
+        new: u64,
+        theirs: Terms,
+    },
+    /// Bring the QP to RTS, then call `CmId::establish`.
+    ConnectResponse(Terms),
+    Established,
+    /// Where a UD service takes its datagrams.
+    ServiceFound(Destination),
+    /// With the SIDR status.
+    ServiceRefused(u8),
+    /// With the reason.
+    Rejected(u16),
+    Unreachable,
+    Disconnected {
+        timed_out: bool,
+    },
+    TimewaitExit,
+    MulticastJoined {
+        tag: u64,
+        destination: Destination,
+    },
+    /// Written by the program itself.
+    #[doc(hidden)]
+    User {
+        code: u32,
+        status: u32,
+        argument: u64,
+    },
+}

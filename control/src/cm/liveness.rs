@@ -1,0 +1,146 @@
+//! Notices peers that were killed.
+//!
+//! A kernel sends the DREQs of a dead process, but nobody does that for rxe-rs. So we repeat an
+//! RTU, which a live connection ignores. Another process on the peer's host rejects it, and with
+//! none left the host reports a closed port. Silence proves nothing: the peer may be in a debugger.
+//!
+//! A firewall that rejects packets also reports a closed port. So the rounds alternate between the
+//! RoCE port and the one that the peer sends from, which is open while it lives, and the peer
+//! counts as dead only after several closed ports in a row.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use rxe_rs_link::{Slot, is_rxe_rs};
+use rxe_rs_packet::Gid;
+use rxe_rs_packet::mad::cm::{Message, reason};
+use rxe_rs_transport::cm::{CommId, Connection, Phase};
+
+use super::ids::Cm;
+use super::watch::{Probe, Probed, Process};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const REFUSALS_OF_THE_DEAD: u8 = 3;
+const STEERING_TIME: Duration = Duration::from_millis(250);
+
+/// The rxe-rs process that a connection depends on.
+fn peer_process(connection: &Connection) -> Option<Process> {
+    let is_watched = matches!(connection.phase, Phase::Established | Phase::DreqSent)
+        && is_rxe_rs(connection.remote_guid);
+    is_watched.then(|| {
+        (
+            connection.target.path.destination,
+            Slot::of_comm_id(connection.remote_id),
+        )
+    })
+}
+
+impl Cm {
+    pub fn start_watching(&mut self, comm: CommId, now: Instant) {
+        if self
+            .manager
+            .get(comm)
+            .and_then(peer_process)
+            .is_some_and(|(host, _)| !self.ports.have(host.ip()))
+        {
+            self.watch.deadline.get_or_insert(now + INTERVAL);
+        }
+    }
+
+    /// A process on this host has ended, which needs no timer to notice. Asking through the
+    /// socket puts the answer behind its last packets. Returns whether a connection depends on it.
+    pub fn suspect_neighbour(&mut self, slot: Slot, now: Instant) -> bool {
+        let is_needed = self.probe_neighbour(slot);
+        // The first question may yet be steered to its socket.
+        if is_needed {
+            self.watch.again.push_back((now + STEERING_TIME, slot));
+        }
+        is_needed
+    }
+
+    pub fn probe_neighbours_again(&mut self, now: Instant) {
+        while let Some((_, slot)) = self.watch.again.pop_front_if(|(at, _)| *at <= now) {
+            self.probe_neighbour(slot);
+        }
+    }
+
+    /// Returns whether any connection depends on it.
+    fn probe_neighbour(&mut self, slot: Slot) -> bool {
+        let ports = &self.ports;
+        let is_affected = |connection: &&Connection| {
+            peer_process(connection).is_some_and(|peer| peer.1 == slot && ports.have(peer.0.ip()))
+        };
+        let probes: Vec<_> = self
+            .manager
+            .connections()
+            .filter(is_affected)
+            .map(|connection| (connection.target.path, connection.rtu()))
+            .collect();
+        probes
+            .iter()
+            .for_each(|(path, probe)| self.send(*path, 0, probe));
+        !probes.is_empty()
+    }
+
+    pub fn note_loss(&mut self, message: &Message, sender: Gid) {
+        if matches!(message, Message::Rej(rej) if rej.reason == reason::INVALID_COMM_ID)
+            && self.watch.deadline.is_some()
+        {
+            self.watch
+                .suspects
+                .extend(self.manager.find(message, sender).and_then(peer_process));
+        }
+    }
+
+    pub fn is_time_to_probe(&self, now: Instant) -> bool {
+        self.watch.deadline.is_some_and(|at| at <= now)
+    }
+
+    /// Ends the last round, in which the `closed` ports of hosts answered, and starts one with a
+    /// probe for each remote process.
+    pub fn next_probes(&mut self, closed: &[(Gid, u16)], now: Instant) -> Vec<Probe> {
+        let mut refusals = FxHashMap::default();
+        for probed in std::mem::take(&mut self.watch.probed) {
+            let process = self.manager.get(probed.comm).and_then(peer_process);
+            let refusing = process.filter(|&(host, _)| closed.contains(&(host, probed.udp_port)));
+            refusals.extend(refusing.map(|process| (process, probed.refusals + 1)));
+        }
+        let (suspects, mut seen) = (std::mem::take(&mut self.watch.suspects), HashSet::new());
+        let (mut probes, mut lost) = (Vec::new(), Vec::new());
+        for connection in self.manager.connections() {
+            let Some(process) = peer_process(connection).filter(|it| !self.ports.have(it.0.ip()))
+            else {
+                continue;
+            };
+            let refusals = refusals.get(&process).copied().unwrap_or(0);
+            if refusals == REFUSALS_OF_THE_DEAD {
+                lost.push(connection.id);
+            } else if seen.insert(process) || suspects.contains(&process) {
+                let id = self
+                    .keys
+                    .get(&connection.id)
+                    .and_then(|key| self.ids.get(key));
+                let its_own = id
+                    .and_then(|id| id.peer_udp_port)
+                    .filter(|_| refusals % 2 == 1);
+                let udp_port = its_own.unwrap_or(self.udp_port);
+                self.watch.probed.push(Probed {
+                    comm: connection.id,
+                    udp_port,
+                    refusals,
+                });
+                probes.push(Probe {
+                    path: connection.target.path,
+                    udp_port,
+                    mad: connection.rtu().to_mad(0),
+                });
+            }
+        }
+        lost.into_iter()
+            .for_each(|comm| self.manager.lose_peer(comm, now));
+        self.take_outputs(now);
+        self.watch.deadline = (!probes.is_empty()).then(|| now + INTERVAL);
+        probes
+    }
+}

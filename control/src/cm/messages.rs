@@ -1,0 +1,242 @@
+//! Between ids and the wire: whose message it is, which listener takes it, and the events it makes.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use rxe_rs_link::{HOP_LIMIT, Slot};
+use rxe_rs_os::Milestone;
+use rxe_rs_packet::mad::IpHeader;
+use rxe_rs_packet::mad::cm::{Message, reason};
+use rxe_rs_packet::{Envelope, Gid};
+use rxe_rs_settings::limits;
+use rxe_rs_transport::cm::{Admission, CommId, Event, Output, Phase, ServiceRange};
+use rxe_rs_transport::{Counter, Destination, Path};
+
+use super::event::CmEventKind;
+use super::ids::{Cm, Id, Stage, fresh};
+use crate::sharing::member::Member;
+use crate::sharing::port_space::PortSpace;
+
+/// Beyond this many unsent MADs, more are lost as on a wire.
+const MOST_OUTGOING: usize = 4096;
+
+/// Which of the processes on the port a message is for.
+pub enum Recipient {
+    Us,
+    Slot(Slot),
+    /// Any of the others.
+    Unknown,
+}
+
+/// The port space and both ends of a request that names its service by IP address and port.
+fn ends(message: &Message) -> Option<(PortSpace, SocketAddr, SocketAddr)> {
+    let (service_id, data) = message.request()?;
+    let (space, header) = (
+        PortSpace::from_code(service_id >> 16)?,
+        IpHeader::parse(data)?,
+    );
+    Some((
+        space,
+        SocketAddr::new(header.destination, service_id as u16),
+        header.source,
+    ))
+}
+
+impl Cm {
+    pub fn listener(&self, request: &Message, member: &Member) -> Option<u64> {
+        let by_address = || {
+            let (space, local, _) = ends(request)?;
+            member.ports.as_ref()?.listener(space, local)
+        };
+        by_address().or_else(|| {
+            self.services
+                .overlapping(ServiceRange::new(request.request()?.0, 0))
+        })
+    }
+
+    /// A request for no known port goes up through the slots that listen by service ID.
+    pub fn recipient(
+        &self,
+        message: &Message,
+        sender: Gid,
+        member: &Member,
+        was_forwarded: bool,
+    ) -> Recipient {
+        if self.manager.find(message, sender).is_some() || self.listener(message, member).is_some()
+        {
+            return Recipient::Us;
+        }
+        match (message.request().and(member.ports.as_ref()), message.ids()) {
+            (Some(ports), _) => {
+                let by_address = ends(message)
+                    .filter(|_| !was_forwarded)
+                    .and_then(|(space, local, _)| ports.listening_slot(space, local));
+                by_address
+                    .or_else(|| ports.next_service_slot(was_forwarded))
+                    .map_or(Recipient::Us, Recipient::Slot)
+            }
+            _ if was_forwarded => Recipient::Us,
+            (None, (_, 0)) => Recipient::Unknown,
+            (None, (_, ours)) => Recipient::Slot(Slot::of_comm_id(ours)),
+        }
+    }
+
+    /// Returns what to count it as.
+    pub fn handle_message(
+        &mut self,
+        message: &Message,
+        transaction: u64,
+        envelope: &Envelope,
+        member: &Member,
+        now: Instant,
+    ) -> Counter {
+        let path = Path {
+            source: envelope.destination,
+            destination: envelope.source,
+            hop_limit: HOP_LIMIT,
+            traffic_class: 0,
+        };
+        self.trace_message("received", message, &path);
+        self.note_loss(message, envelope.source);
+        let (port, listener) = (
+            self.ports.best_for(path.source.ip()),
+            self.listener(message, member),
+        );
+        let (mut taken, mut counter) = (None, Counter::Received);
+        let is_expected =
+            self.manager
+                .handle_message(message, transaction, path, now, |manager, target| {
+                    let Some(id) = listener.and_then(|key| self.ids.get(&key)) else {
+                        return Admission::Reject(reason::INVALID_SERVICE_ID);
+                    };
+                    // Only this host may ask for an address other than the one that it reached.
+                    let is_misnamed = id.claim.and(ends(message)).is_some_and(|(_, local, _)| {
+                        Gid::from(local.ip()) != path.source
+                            && !self.ports.have(path.destination.ip())
+                    });
+                    match id.stage {
+                        _ if !port.has(path.source.ip()) || is_misnamed => {
+                            Admission::Reject(reason::INVALID_GID)
+                        }
+                        _ if id.service != target.service => {
+                            Admission::Reject(reason::INVALID_TRANSPORT)
+                        }
+                        _ if target.mtu > port.active_mtu => Admission::Reject(reason::INVALID_MTU),
+                        Stage::Listening { backlog, unread }
+                            if unread < backlog && self.ids.len() < limits::CM_IDS as usize =>
+                        {
+                            Admission::Take(*taken.insert(fresh(manager, member.slot())))
+                        }
+                        _ => {
+                            counter = Counter::BacklogDrop;
+                            Admission::Ignore
+                        }
+                    }
+                });
+        if let Some((listener, fresh)) = listener.zip(taken) {
+            self.offer(listener, fresh.id, message);
+        }
+        let connection = self.manager.find(message, envelope.source);
+        if let Some(&key) = connection.and_then(|connection| self.keys.get(&connection.id)) {
+            self.id(key).peer_udp_port = Some(envelope.source_port);
+        }
+        self.take_outputs(now);
+        if is_expected {
+            counter
+        } else {
+            Counter::UnexpectedMad
+        }
+    }
+
+    /// Makes the id for a request that a listener has taken.
+    fn offer(&mut self, listener: u64, comm: CommId, request: &Message) {
+        let Some(target) = self.manager.get(comm).map(|connection| connection.target) else {
+            return;
+        };
+        let parent = self.id(listener);
+        if let Stage::Listening { unread, .. } = &mut parent.stage {
+            *unread += 1;
+        }
+        let mut id = Id::new(parent.channel.clone(), parent.space, parent.service);
+        id.is_muted = true;
+        (id.stage, id.comm, id.type_of_service) = (
+            Stage::Offered { listener },
+            Some(comm),
+            parent.type_of_service,
+        );
+        (id.route.path, id.route.mtu) = (Some(target.path), Some(target.mtu));
+        (id.route.local, id.route.peer) = parent
+            .claim
+            .and(ends(request))
+            .map(|(_, local, peer)| (local, peer))
+            .unzip();
+        self.insert(id);
+    }
+
+    pub fn take_outputs(&mut self, now: Instant) {
+        while let Some(output) = self.manager.poll_output() {
+            match output {
+                Output::Send {
+                    path,
+                    transaction,
+                    message,
+                } => self.send(path, transaction, &message),
+                Output::Event(comm, event, data) => self.report(comm, event, data),
+                Output::Entered(comm, phase) => {
+                    self.trace_phase(comm, phase);
+                    if phase == Phase::Established {
+                        self.start_watching(comm, now);
+                        Milestone::SentPacket.reach();
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn send(&mut self, path: Path, transaction: u64, message: &Message) {
+        self.trace_message("sent", message, &path);
+        if self.outgoing.len() < MOST_OUTGOING {
+            self.outgoing.push_back((path, message.to_mad(transaction)));
+        }
+    }
+
+    fn report(&mut self, comm: CommId, event: Event, mut data: Vec<u8>) {
+        let Some((&key, connection)) = self.keys.get(&comm).zip(self.manager.get(comm)) else {
+            return;
+        };
+        let (theirs, target) = (connection.theirs, connection.target);
+        let id = self.id(key);
+        let kind = match (event, id.stage) {
+            (Event::Request, Stage::Offered { listener }) => {
+                data.drain(
+                    ..if id.route.local.is_some() {
+                        IpHeader::LEN
+                    } else {
+                        0
+                    },
+                );
+                return self.raise(
+                    listener,
+                    CmEventKind::ConnectRequest { new: key, theirs },
+                    data,
+                );
+            }
+            (Event::Request, _) => return,
+            (Event::Response, _) => CmEventKind::ConnectResponse(theirs),
+            (Event::Established, _) if target.service == rxe_rs_packet::Service::Ud => {
+                CmEventKind::ServiceFound(Destination {
+                    path: target.path,
+                    qpn: theirs.qpn,
+                    qkey: theirs.qkey,
+                })
+            }
+            (Event::Established, _) => CmEventKind::Established,
+            (Event::Rejected(reason), _) => CmEventKind::Rejected(reason),
+            (Event::Refused(status), _) => CmEventKind::ServiceRefused(status),
+            (Event::Unreachable, _) => CmEventKind::Unreachable,
+            (Event::Disconnected { timed_out }, _) => CmEventKind::Disconnected { timed_out },
+            (Event::TimewaitOver, _) => CmEventKind::TimewaitExit,
+        };
+        self.raise(key, kind, data);
+    }
+}

@@ -1,0 +1,12 @@
+//! The connection manager as programs know it: ids with IP addresses and ports, and their events.
+
+mod addresses;
+mod calls;
+pub mod event;
+pub mod ids;
+mod liveness;
+pub mod messages;
+mod neighbours;
+pub mod options;
+mod trace;
+pub mod watch;

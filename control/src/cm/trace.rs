@@ -1,0 +1,199 @@
+//! What the CM tells the user: failures, the state of each id, and on request every message.
+
+use std::fmt::{Display, Write};
+
+use rxe_rs_link::Reach;
+use rxe_rs_os::log::{Kind, Weight, defer, defer_line};
+use rxe_rs_packet::mad::cm::{Message, reason};
+use rxe_rs_transport::Path;
+use rxe_rs_transport::cm::{CommId, Connection, Phase};
+
+use super::event::CmEventKind;
+use super::ids::{Cm, Stage};
+use super::options::CmRoute;
+use crate::sharing::port_space::PortSpace;
+
+impl Cm {
+    pub fn explain(&self, key: u64, kind: CmEventKind) {
+        let (weight, code, why) = match kind {
+            CmEventKind::Rejected(code) => {
+                let fix = match code {
+                    reason::INVALID_SERVICE_ID => {
+                        ": start the server first, and check the port and its port space"
+                    }
+                    reason::INVALID_MTU => ": give both interfaces the same MTU",
+                    reason::INVALID_GID => ": the server's --netdev must have that address",
+                    _ => "",
+                };
+                // A peer that gives up its own request, as when two cross, says that it has timed out.
+                let weight = if [reason::CONSUMER, reason::TIMEOUT].contains(&code) {
+                    Weight::Routine
+                } else {
+                    Weight::Mistake
+                };
+                (
+                    weight,
+                    code,
+                    format!(
+                        "REJECTED with reason {code} ({}){fix}",
+                        reason::in_words(code)
+                    ),
+                )
+            }
+            CmEventKind::ServiceRefused(status) => (
+                Weight::Mistake,
+                status.into(),
+                format!(
+                    "UNREACHABLE with status {status}: nothing listens on that UDP-space port, or it refused"
+                ),
+            ),
+            CmEventKind::Unreachable => (
+                Weight::Mistake,
+                0,
+                format!("UNREACHABLE: no answer came: {}", self.silence(key)),
+            ),
+            _ => return,
+        };
+        let peer = self.ids[&key]
+            .route
+            .peer
+            .map_or(String::new(), |peer| format!(" to {peer}"));
+        defer(weight, Kind::new("cm", code), || {
+            format!("CM id {key}{peer}: RDMA_CM_EVENT_{why}")
+        });
+    }
+
+    fn silence(&self, key: u64) -> String {
+        let path = self.ids[&key].route.path.unwrap_or_default();
+        let reach = Reach {
+            port: self.ports.best_for(path.source.ip()),
+            path,
+            udp_port: self.udp_port,
+            error: None,
+        };
+        reach.obstacle().unwrap_or_else(|| {
+            format!(
+                "check that the peer runs, with a --netdev that has this address; {}",
+                reach.suspects()
+            )
+        })
+    }
+
+    /// Each id's key, port space, state and addresses.
+    pub fn describe_ids(&self) -> impl Iterator<Item = (u64, PortSpace, String, CmRoute)> {
+        self.ids.iter().map(|(&key, id)| {
+            let state = match (id.stage, id.comm.and_then(|comm| self.manager.get(comm))) {
+                (_, Some(connection)) => format!("{:?}", connection.phase),
+                (Stage::Listening { .. }, _) => "Listening".into(),
+                (Stage::Resolving(..), _) => "Resolving".into(),
+                (stage, _) => format!("{stage:?}"),
+            };
+            (key, id.space, state, id.route)
+        })
+    }
+
+    pub fn trace_stage(&self, key: u64) {
+        if self.is_traced {
+            let what = match self.ids[&key].stage {
+                Stage::Listening { backlog, .. } => format!("Listening (backlog {backlog})"),
+                Stage::Resolving(..) => "Resolving".into(),
+                stage => format!("{stage:?}"),
+            };
+            self.trace(
+                Some(key),
+                None,
+                self.ids[&key].route.path.as_ref(),
+                format_args!("is {what}"),
+            );
+        }
+    }
+
+    pub fn trace_phase(&self, comm: CommId, phase: Phase) {
+        if self.is_traced {
+            let connection = self.manager.get(comm);
+            let path = connection.map(|connection| &connection.target.path);
+            self.trace(
+                self.keys.get(&comm).copied(),
+                connection,
+                path,
+                format_args!("is {phase:?}"),
+            );
+        }
+    }
+
+    /// `verb` is "sent" or "received".
+    pub fn trace_message(&self, verb: &str, message: &Message, path: &Path) {
+        if !self.is_traced {
+            return;
+        }
+        let connection = match (verb, message.ids()) {
+            ("sent", (ours, _)) => self
+                .manager
+                .get(CommId(ours))
+                .or_else(|| self.answered_datagram(message)),
+            _ => self.manager.find(message, path.destination),
+        };
+        let detail = match message {
+            Message::Req(req) => format!(" for port {} from QP {}", req.service_id as u16, req.qpn),
+            Message::SidrReq(req) => format!(" for port {}", req.service_id as u16),
+            Message::Rep(rep) => format!(" from QP {}", rep.qpn),
+            Message::SidrRep(rep) => format!(" with status {} and QP {}", rep.status, rep.qpn),
+            Message::Rej(rej) => format!(
+                " with reason {} ({})",
+                rej.reason,
+                reason::in_words(rej.reason)
+            ),
+            _ => String::new(),
+        };
+        let key = connection
+            .and_then(|connection| self.keys.get(&connection.id))
+            .copied();
+        self.trace(
+            key,
+            connection,
+            Some(path),
+            format_args!("{verb} {}{detail}", message.name()),
+        );
+    }
+
+    /// A SIDR_REP carries only the asker's ID.
+    fn answered_datagram(&self, message: &Message) -> Option<&Connection> {
+        self.manager
+            .connections()
+            .find(|connection| message.ids() == (0, connection.remote_id))
+    }
+
+    fn trace(
+        &self,
+        key: Option<u64>,
+        connection: Option<&Connection>,
+        path: Option<&Path>,
+        what: impl Display,
+    ) {
+        let mut line = format!("cm: pid {}", std::process::id());
+        let _ = match key {
+            Some(key) => write!(line, " id {key} {what}"),
+            None => write!(line, " id none {what}"),
+        };
+        let route = key.map(|key| self.ids[&key].route).unwrap_or_default();
+        let mut add = |name: &str, value: Option<&dyn Display>| {
+            value.map(|value| write!(line, ", {name} {value}"))
+        };
+        add("local", route.local.as_ref().map(|address| address as _));
+        add("peer", route.peer.as_ref().map(|address| address as _));
+        add("sgid", path.map(|path| &path.source as _));
+        add(
+            "dgid",
+            path.map(|path| &path.destination)
+                .filter(|gid| gid.0 != [0; 16])
+                .map(|gid| gid as _),
+        );
+        for (name, terms) in connection
+            .iter()
+            .flat_map(|connection| [("QP", &connection.ours), ("peer QP", &connection.theirs)])
+        {
+            add(name, (terms.qpn.get() != 0).then_some(&terms.qpn));
+        }
+        defer_line(line);
+    }
+}

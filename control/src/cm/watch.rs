@@ -1,0 +1,37 @@
+//! What the CM remembers between its rounds of probes for peers that were killed.
+
+use std::collections::{HashSet, VecDeque};
+use std::time::Instant;
+
+use rxe_rs_link::Slot;
+use rxe_rs_packet::Gid;
+use rxe_rs_packet::mad::Mad;
+use rxe_rs_transport::Path;
+use rxe_rs_transport::cm::CommId;
+
+/// A host, and a slot there.
+pub type Process = (Gid, Slot);
+
+pub struct Probe {
+    pub path: Path,
+    pub udp_port: u16,
+    pub mad: Mad,
+}
+
+/// A probe of the last round.
+pub struct Probed {
+    pub comm: CommId,
+    pub udp_port: u16,
+    /// How many rounds in a row before it have found a port closed.
+    pub refusals: u8,
+}
+
+#[derive(Default)]
+pub struct Watch {
+    pub deadline: Option<Instant>,
+    /// The slots of this host to ask about once more, and when.
+    pub again: VecDeque<(Instant, Slot)>,
+    pub probed: Vec<Probed>,
+    /// Each has lost one connection, so the next round asks about all of the others.
+    pub suspects: HashSet<Process>,
+}

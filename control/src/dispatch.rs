@@ -1,0 +1,134 @@
+//! What the control plane does with the lanes' packets, and with word from other processes.
+
+use std::os::fd::AsFd;
+
+use rxe_rs_lane::explain_stray;
+use rxe_rs_link::{Origin, PeerId, Slot, Transit, destination_qp};
+use rxe_rs_packet::Packet;
+use rxe_rs_progress::{Diverted, Engine, Reason};
+use rxe_rs_settings::Direction;
+use rxe_rs_transport::Counter;
+
+use crate::plane::Plane;
+use crate::sharing::member::MemberEvent;
+use crate::sharing::mesh::MAX_MESSAGE_LEN;
+
+/// Of one member in one call, so that the lock is soon let go.
+const MOST_EVENTS: usize = 256;
+
+impl Plane {
+    pub(crate) fn handle_diverted(&mut self, diverted: Diverted) {
+        let packet = Packet::parse(&diverted.packet).ok();
+        let counter = match (diverted.reason, packet) {
+            (Reason::Management, Some(packet)) => self.handle_mad(&packet, &diverted),
+            (Reason::Xrc, _) => {
+                self.handle_xrc_request(&diverted);
+                Some(Counter::Received)
+            }
+            _ => self.handle_other_slots(packet.as_ref(), &diverted),
+        };
+        let Some(counter) = counter else { return };
+        match counter {
+            // The lane that carries it out counts it.
+            _ if diverted.reason == Reason::Xrc => {}
+            Counter::Received => (self.uncounted).extend([
+                (counter, 1),
+                (Counter::ReceivedBytes, diverted.packet.len() as u64),
+            ]),
+            _ => self.uncounted.push((counter, 1)),
+        }
+        if let Some(capture) = &mut self.capture {
+            let dropped =
+                (counter != Counter::Received).then_some(Counter::NAMES[counter as usize]);
+            capture.record(Direction::In, &diverted.transit, &diverted.packet, dropped);
+        }
+    }
+
+    /// Returns what to count it as, or `None` if it is a probe or has gone to another process.
+    fn handle_other_slots(
+        &mut self,
+        packet: Option<&Packet>,
+        diverted: &Diverted,
+    ) -> Option<Counter> {
+        let Transit {
+            envelope, origin, ..
+        } = &diverted.transit;
+        let member = self.members[diverted.lane].as_mut()?;
+        let slot = Slot::of(destination_qp(&diverted.packet)?);
+        if packet.is_some_and(|packet| member.handle_probe(packet))
+            || *origin == Origin::Socket && member.forward(slot, envelope, &diverted.packet)
+        {
+            return None;
+        }
+        packet.inspect(|packet| explain_stray(packet, envelope, member.has_departed(slot)));
+        Some(Counter::UnknownQp)
+    }
+
+    /// Reads what other processes have told one lane's member.
+    pub(crate) fn read_mesh(&mut self, lane: usize) {
+        let mut buffer = [0; MAX_MESSAGE_LEN];
+        for _ in 0..MOST_EVENTS {
+            let member = self.members[lane].as_mut();
+            match member.and_then(|member| member.next_event(&mut buffer, self.now)) {
+                Some(event) => _ = self.handle_event(lane, event),
+                None => break,
+            }
+        }
+    }
+
+    fn handle_event(&mut self, lane: usize, event: MemberEvent) -> Option<()> {
+        let (driver, member) = (
+            self.lanes.drivers[lane].clone(),
+            self.members[lane].as_ref()?,
+        );
+        match event {
+            MemberEvent::Handled => {}
+            MemberEvent::Packet(envelope, packet) => driver
+                .run(|engine| engine.admit_forwarded(envelope, packet))
+                .ok()?,
+            MemberEvent::Xrc(slot, note) => self.handle_xrc_note(slot, note),
+            MemberEvent::TakesRings(slot, reader) => driver
+                .with(|engine| engine.egress().outlets().allow(slot, Some(reader)))
+                .ok()?,
+            MemberEvent::Ring(peer, offer) => {
+                let open = |(file, doorbell)| {
+                    driver
+                        .run(|engine| {
+                            let inlets = &mut engine.attachment.as_mut()?.carrier.inlets;
+                            inlets.open(Some((peer, doorbell)), &file).ok()
+                        })
+                        .ok()?
+                };
+                offer
+                    .and_then(open)
+                    .unwrap_or_else(|| member.refuse_ring(peer));
+            }
+            MemberEvent::RingRefused(peer) => driver
+                .with(|engine| engine.egress().outlets().close(peer))
+                .ok()?,
+            MemberEvent::WantsStatus(peer) => {
+                member.send_status(peer, self.status(lane)?.to_file().ok()?.as_fd())
+            }
+            MemberEvent::Left(peer, slot) => self.handle_departure(lane, peer, slot)?,
+        }
+        Some(())
+    }
+
+    fn handle_departure(&mut self, lane: usize, peer: PeerId, slot: Slot) -> Option<()> {
+        let close_rings = |engine: &mut Engine| {
+            engine.egress().outlets().close(peer);
+            engine
+                .attachment
+                .iter_mut()
+                .for_each(|it| it.carrier.inlets.abandon(peer));
+        };
+        self.lanes.drivers[lane].with(close_rings).ok()?;
+        let is_socket_held = self.members[0].as_ref()?.holds_socket_of(slot);
+        let has_connections = lane == 0 && self.cm.suspect_neighbour(slot, self.now);
+        (self.members[lane].as_mut()?).mend_steering(is_socket_held, has_connections, self.now);
+        if lane == 0 {
+            self.settle_loans_with(slot);
+        }
+        Some(())
+    }
+}

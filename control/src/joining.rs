@@ -1,0 +1,92 @@
+//! Gives a lane its slot, its sockets and its thread.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use rxe_rs_link::{Board, Capture, Carrier, Faults, Outlets};
+use rxe_rs_os as os;
+use rxe_rs_progress::{Attachment, Dispatch, Inbox, LANES, ProgressThread};
+use rxe_rs_settings::{Error, LocalLink, Settings};
+
+use crate::plane::Plane;
+use crate::sharing::member::Member;
+
+/// How long a newcomer waits for members that may be stopped.
+const GREETING_TIME: Duration = Duration::from_millis(100);
+
+impl Plane {
+    pub(crate) fn join(
+        &mut self,
+        lane: usize,
+        settings: &Settings,
+        faults: Option<&Arc<Faults>>,
+        inbox: &Arc<Inbox>,
+    ) -> Result<ProgressThread, Error> {
+        self.members[lane] = Some(Member::greet(settings, lane == 0)?);
+        self.await_welcomes(lane);
+        self.attach(lane, settings, faults, inbox).inspect_err(|_| {
+            self.members[lane] = None;
+            let _ = self.lanes.drivers[lane].with(|engine| {
+                engine.attachment = None;
+                *engine.egress().outlets() = Outlets::default();
+            });
+        })
+    }
+
+    /// Our other lanes are among the members that must answer, and so are served meanwhile.
+    fn await_welcomes(&mut self, lane: usize) {
+        let give_up = Instant::now() + GREETING_TIME;
+        while self.members[lane]
+            .as_ref()
+            .is_some_and(Member::awaits_welcome)
+            && let Some(left) = give_up.checked_duration_since(Instant::now())
+        {
+            let meshes = Vec::from_iter(self.members.iter().flatten().map(Member::readiness));
+            let fds = meshes
+                .iter()
+                .map(|mesh| PollFd::new(&***mesh, PollFlags::IN));
+            os::wait_for(&mut Vec::from_iter(fds), Some(left));
+            self.now = Instant::now();
+            (0..LANES).for_each(|lane| self.read_mesh(lane));
+        }
+    }
+
+    fn attach(
+        &mut self,
+        lane: usize,
+        settings: &Settings,
+        faults: Option<&Arc<Faults>>,
+        inbox: &Arc<Inbox>,
+    ) -> Result<ProgressThread, Error> {
+        let member = self.members[lane].as_mut().expect("the lane has greeted");
+        let (receiver, slot) = (member.take_socket(settings)?, member.slot());
+        let (socket_buffer, secret) =
+            (receiver.recv_buffer_size()?, [(); 4].map(|()| os::random()));
+        self.addresses.refresh();
+        let carrier = Carrier::new(settings, faults, receiver.clone(), self.addresses.clone())?;
+        let board = Board {
+            ifindex: self.addresses.own().ifindex,
+            udp_port: settings.udp_port,
+        };
+        let link = (receiver, carrier.inlets.doorbells());
+        let attachment = Attachment {
+            carrier,
+            dispatch: Dispatch::new(slot, lane, inbox.clone()),
+            row: board.take_row(slot, settings.discoverable).ok(),
+        };
+        let driver = &self.lanes.drivers[lane];
+        driver.with(|engine| {
+            engine.egress().open(settings, faults, socket_buffer);
+            if settings.local_link == LocalLink::SharedMemory {
+                engine.egress().outlets().allow(slot, None);
+            }
+            engine.lane.start(slot, secret, socket_buffer);
+            engine.attachment = Some(attachment);
+        })?;
+        if lane == 0 {
+            self.capture = settings.capture.as_deref().and_then(Capture::open);
+        }
+        Ok(ProgressThread::start(driver, link)?)
+    }
+}

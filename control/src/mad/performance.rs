@@ -1,0 +1,96 @@
+//! The performance agent, and the port counters that it reports.
+
+use rxe_rs_link::{Board, Reading};
+use rxe_rs_packet::mad::management::{
+    self, Attribute, ClassPortInfo, PortCountersExtended, status,
+};
+use rxe_rs_packet::mad::{Mad, method};
+use rxe_rs_transport::Counter;
+use zerocopy::{FromZeros, IntoBytes};
+
+/// In the order of both attributes.
+const TRAFFIC: [Counter; 4] = [
+    Counter::SentBytes,
+    Counter::ReceivedBytes,
+    Counter::Sent,
+    Counter::Received,
+];
+const RECEIVE_ERRORS: [Counter; 2] = [Counter::Malformed, Counter::IcrcError];
+
+/// What all of the user's processes have done on a port, since `perfquery` last cleared it.
+#[derive(Clone, Copy, Debug)]
+pub struct PortCounters {
+    /// Four-byte words sent and received, then packets sent and received.
+    pub traffic: [u64; 4],
+    pub receive_errors: u64,
+}
+
+impl PortCounters {
+    pub fn new(reading: &Reading) -> Self {
+        let count = |counter: Counter| {
+            reading.totals[counter as usize].saturating_sub(reading.cleared[counter as usize])
+        };
+        let [sent_bytes, received_bytes, sent, received] = TRAFFIC.map(count);
+        Self {
+            traffic: [sent_bytes / 4, received_bytes / 4, sent, received],
+            receive_errors: RECEIVE_ERRORS.map(count).iter().sum(),
+        }
+    }
+}
+
+pub fn answer(request: &Mad, board: Board) -> Result<Vec<u8>, u16> {
+    const WIDE_COUNTERS: u16 = 1 << 10;
+    /// 4.096 µs times two to this power.
+    const RESPONSE_TIME: u32 = 18;
+    // Both attributes start alike.
+    let PortCountersExtended {
+        port, selection, ..
+    } = request.read();
+    let clear_and_read = |first_traffic_bit: u16, error_bit: u16| {
+        let is_selected = |bit| request.method == method::SET && selection.get() & bit != 0;
+        let traffic = (0..4).filter(|index| is_selected(first_traffic_bit << index));
+        let errors = RECEIVE_ERRORS
+            .into_iter()
+            .filter(|_| is_selected(error_bit));
+        let cleared: Vec<_> = traffic.map(|index| TRAFFIC[index]).chain(errors).collect();
+        if port > 1 || !cleared.is_empty() && board.clear(cleared).is_err() {
+            return Err(status::INVALID_FIELD);
+        }
+        Ok(PortCounters::new(&board.read()))
+    };
+    Ok(match request.attribute.get() {
+        ClassPortInfo::ID if request.method == method::GET => ClassPortInfo {
+            base_version: 1,
+            class_version: 1,
+            capabilities: WIDE_COUNTERS.into(),
+            response_time: RESPONSE_TIME.into(),
+        }
+        .as_bytes()
+        .into(),
+        management::PortCounters::ID => {
+            // These counters stop at their largest value.
+            let counters = clear_and_read(1 << 12, 1 << 3)?;
+            let narrow = |count| u32::try_from(count).unwrap_or(u32::MAX).into();
+            management::PortCounters {
+                port,
+                selection,
+                receive_errors: u16::try_from(counters.receive_errors)
+                    .unwrap_or(u16::MAX)
+                    .into(),
+                traffic: counters.traffic.map(narrow),
+                ..FromZeros::new_zeroed()
+            }
+            .as_bytes()
+            .into()
+        }
+        PortCountersExtended::ID => PortCountersExtended {
+            port,
+            selection,
+            traffic: clear_and_read(1, 0)?.traffic.map(Into::into),
+            ..FromZeros::new_zeroed()
+        }
+        .as_bytes()
+        .into(),
+        _ => return Err(status::UNSUPPORTED_ATTRIBUTE),
+    })
+}

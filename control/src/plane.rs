@@ -1,0 +1,187 @@
+//! All that the control plane's lock guards, and what it sends through the first lane.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rxe_rs_lane::Resources;
+use rxe_rs_link::{Addresses, Capture, KnownPort, KnownPorts, Link, Outbound, Prober, Slot};
+use rxe_rs_packet::mad::{Mad, QP1};
+use rxe_rs_packet::{Bth, Deth, Headers, Opcode, Operation, Position, Psn, Service, icrc};
+use rxe_rs_progress::{LANES, Lanes};
+use rxe_rs_settings::Settings;
+use rxe_rs_transport::Counter;
+use zerocopy::IntoBytes;
+
+use crate::cm::ids::Cm;
+use crate::cm::watch::Probe;
+use crate::mad::address::MadAddress;
+use crate::mad::agents::Agents;
+use crate::mad::node::Node;
+use crate::sharing::member::Member;
+use crate::xrc::loans::Xrc;
+
+/// How soon to try again when the first lane has no room for a MAD.
+const FULL_LANE_PAUSE: Duration = Duration::from_micros(200);
+const MAD_PACKET_LEN: usize = Bth::LEN + size_of::<Deth>() + size_of::<Mad>() + icrc::LEN;
+
+pub struct Plane {
+    pub now: Instant,
+    pub cm: Cm,
+    pub agents: Agents,
+    pub xrc: Xrc,
+    pub(crate) lanes: Arc<Lanes>,
+    pub(crate) addresses: Addresses,
+    /// One for each lane that has joined. The first stands for the device.
+    pub(crate) members: [Option<Member>; LANES],
+    /// Opened for the first connection that needs watching.
+    prober: Option<Prober>,
+    /// For the packets that the lanes have left to us.
+    pub(crate) capture: Option<Capture>,
+    /// What the first lane has yet to be told of.
+    pub(crate) uncounted: Vec<(Counter, u64)>,
+    /// How many PDs, CQs and MRs the device has, by name.
+    pub(crate) count_objects: Box<dyn Fn() -> [(&'static str, usize); 3] + Send>,
+}
+
+fn build(to: MadAddress, mad: &Mad, packet: &mut [u8]) {
+    let opcode = Opcode::new(Service::Ud, Operation::Send, Position::Only).expect("UD has SEND");
+    let headers = Headers::new(opcode, to.qpn, Psn::default(), size_of::<Mad>()).with(Deth {
+        qkey: to.qkey.into(),
+        source_qp: QP1.get().into(),
+    });
+    headers.emit(packet).copy_from_slice(mad.as_bytes());
+}
+
+impl Plane {
+    pub fn new(
+        settings: &Settings,
+        (own, all): (&Arc<KnownPort>, &KnownPorts),
+        lanes: Arc<Lanes>,
+        count_objects: impl Fn() -> [(&'static str, usize); 3] + Send + 'static,
+    ) -> Self {
+        Self {
+            now: Instant::now(),
+            cm: Cm::new(settings, all.clone()),
+            agents: Agents::new(Node {
+                known: own.clone(),
+                udp_port: settings.udp_port,
+                is_discoverable: settings.discoverable,
+            }),
+            xrc: Xrc::default(),
+            lanes,
+            addresses: Addresses::new(all, own),
+            members: Default::default(),
+            prober: None,
+            capture: None,
+            uncounted: Vec::new(),
+            count_objects: Box::new(count_objects),
+        }
+    }
+
+    /// The first lane's, once the device has joined the network.
+    pub fn slot(&self) -> Option<Slot> {
+        self.members[0].as_ref().map(Member::slot)
+    }
+
+    /// How many other slots of the port are taken.
+    pub fn neighbours(&self) -> usize {
+        self.members[0]
+            .as_ref()
+            .map_or(0, |member| member.other_slots().len())
+    }
+
+    /// Runs a CM call. One that needs ports comes after the device has joined the network.
+    pub fn call_cm<R>(
+        &mut self,
+        call: impl FnOnce(&mut Cm, Option<&mut Member>, Instant) -> R,
+    ) -> R {
+        let result = call(&mut self.cm, self.members[0].as_mut(), self.now);
+        self.cm.take_outputs(self.now);
+        result
+    }
+
+    pub(crate) fn has_mads(&self) -> bool {
+        self.cm.has_output() || !self.agents.outgoing.is_empty()
+    }
+
+    /// Sends the MADs that are queued, as far as the lane has room, and adds to its counters.
+    pub(crate) fn flush(&mut self) {
+        while self.has_mads() || !self.uncounted.is_empty() {
+            let Self {
+                cm,
+                agents,
+                lanes,
+                uncounted,
+                ..
+            } = self;
+            let had_room = lanes.drivers[0].run(|engine| {
+                // A peer must see its last completion before it is disconnected.
+                engine.lane.acknowledge();
+                let Resources { link, ledger, .. } = &mut engine.lane.resources;
+                uncounted
+                    .drain(..)
+                    .for_each(|(counter, count)| ledger.add(counter, count));
+                let had_room = link.room() != 0;
+                let mut next = || {
+                    let of_cm = cm.next_mad();
+                    let of_cm = of_cm.map(|(path, mad)| (path, MadAddress::management(None), mad));
+                    of_cm.or_else(|| agents.outgoing.pop_front())
+                };
+                while link.room() != 0
+                    && let Some((path, to, mad)) = next()
+                {
+                    let packet = Outbound {
+                        path: &path,
+                        source_qp: QP1,
+                        dest_qp: to.qpn,
+                        len: MAD_PACKET_LEN,
+                    };
+                    let _ = link.push(packet, ledger, |bytes| {
+                        build(to, &mad, bytes);
+                        Ok(())
+                    });
+                }
+                had_room
+            });
+            if !had_room.unwrap_or(false) {
+                return;
+            }
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        let members = self.members.iter().flatten().map(Member::deadline);
+        let unsent = self.has_mads().then(|| self.now + FULL_LANE_PAUSE);
+        members
+            .chain([unsent, self.cm.deadline(), self.agents.deadline()])
+            .flatten()
+            .min()
+    }
+
+    pub(crate) fn handle_timers(&mut self) {
+        let now = self.now;
+        self.members
+            .iter_mut()
+            .flatten()
+            .for_each(|member| member.handle_timer(now));
+        self.agents.handle_timers(now);
+        if self.cm.deadline().is_some_and(|at| at <= now) {
+            self.cm.finish_resolving(now);
+            self.cm.probe_neighbours_again(now);
+            self.cm.handle_timers(now);
+        }
+        if self.cm.is_time_to_probe(now) {
+            let prober = (self.prober).get_or_insert_with(|| Prober::new(self.addresses.clone()));
+            for Probe {
+                path,
+                udp_port,
+                mad,
+            } in self.cm.next_probes(&prober.take_closed_ports(), now)
+            {
+                let mut packet = [0; MAD_PACKET_LEN];
+                build(MadAddress::management(None), &mad, &mut packet);
+                prober.send(&path, udp_port, &packet, now);
+            }
+        }
+    }
+}

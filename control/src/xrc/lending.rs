@@ -1,0 +1,281 @@
+//! The steps of a loan, on both sides.
+
+use std::collections::VecDeque;
+
+use rxe_rs_lane::Lane;
+use rxe_rs_link::{Egress, Slot, envelope_of};
+use rxe_rs_packet::{Envelope, Mtu, Packet, Psn, Qpn, RnrTimer, Service, XrcEth};
+use rxe_rs_progress::{Dispatch, Diverted, Engine};
+use rxe_rs_transport::{Access, AttributeMask, Attributes, Path, QpSpec, State};
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::loans::Loan;
+use super::note::{Note, note, step};
+use crate::plane::Plane;
+
+/// Of one QP. The peer sends further ones again.
+const MOST_WAITING: usize = 256;
+
+impl Plane {
+    /// XRC targets are on the first lane.
+    fn on_lane<R>(
+        &self,
+        call: impl FnOnce(&mut Lane<Egress>, &mut Dispatch) -> Option<R>,
+    ) -> Option<R> {
+        let call = |Engine { lane, attachment }: &mut Engine| {
+            call(lane, &mut attachment.as_mut()?.dispatch)
+        };
+        self.lanes.drivers[0].run(call).ok()?
+    }
+
+    /// Returns whether the slot's queue took it, or `None` if no other process has the slot.
+    fn tell(&self, slot: Slot, note: &Note, packet: &[u8]) -> Option<bool> {
+        self.members[0]
+            .as_ref()?
+            .tell_of_xrc(slot, note.as_bytes(), packet)
+    }
+
+    pub(crate) fn handle_xrc_request(&mut self, diverted: &Diverted) {
+        let Ok(packet) = Packet::parse(&diverted.packet) else {
+            return;
+        };
+        let envelope = &diverted.transit.envelope;
+        let is_lent = diverted.lane == 0 && self.lend(&packet, envelope, &diverted.packet);
+        let _ = self.lanes.drivers[diverted.lane].run(|Engine { lane, attachment }| {
+            if !is_lent {
+                lane.handle_packet(&packet, &diverted.packet, envelope);
+            }
+            attachment
+                .iter_mut()
+                .for_each(|it| it.dispatch.restore_target(packet.bth.dest_qp()));
+        });
+    }
+
+    /// Returns whether the packet is another process's to carry out, now or later.
+    fn lend(&mut self, packet: &Packet, envelope: &Envelope, bytes: &[u8]) -> bool {
+        let qpn = packet.bth.dest_qp();
+        let target = self.on_lane(|lane, _| {
+            let qp = lane.qps.get(qpn)?;
+            Some((
+                qp.spec().xrc_domain?,
+                *qp.attributes(),
+                qp.responder_place(),
+            ))
+        });
+        let Some((header, (domain, attributes, (psn, msn)))) = packet.get::<XrcEth>().zip(target)
+        else {
+            return false;
+        };
+        let wanted = Slot::of(Qpn::new(header.srq.get()));
+        let is_receiving = matches!(attributes.state, State::ReadyToReceive | State::ReadyToSend);
+        let is_from_peer = is_receiving && envelope.source == attributes.path.destination;
+        let Some(&(file, _)) = self.xrc.files.get(&domain).filter(|_| is_from_peer) else {
+            return false;
+        };
+        self.xrc.serial = self.xrc.serial.wrapping_add(1);
+        let serial = self.xrc.serial;
+        if let Some(mut loan) = self.xrc.loans.remove(&qpn) {
+            let is_next = loan.borrower == wanted && loan.waiting.is_empty();
+            if !is_next && loan.waiting.len() < MOST_WAITING {
+                loan.waiting.push_back((*envelope, bytes.into()));
+            }
+            // Asking with no packet makes up for an answer that was lost.
+            let (serial, bytes) = if is_next {
+                (serial, bytes)
+            } else {
+                (loan.serial, &[][..])
+            };
+            if self.tell(loan.borrower, &note(step::CONTINUE, qpn, serial), bytes) == Some(true) {
+                loan.serial = serial;
+            }
+            self.xrc.loans.insert(qpn, loan);
+            return true;
+        }
+        let lending = Note {
+            psn: psn.get().into(),
+            msn: msn.into(),
+            file: file.map(Into::into),
+            path: attributes.path.into(),
+            dest_qp: attributes.dest_qp.get().into(),
+            access: attributes.access.bits().into(),
+            mtu: attributes.mtu as u8,
+            rnr_timer: attributes.rnr_timer.code(),
+            reads: attributes.max_dest_rd_atomic,
+            ..note(step::LEND, qpn, serial)
+        };
+        let told = self.tell(wanted, &lending, bytes);
+        if told == Some(true) {
+            self.xrc.loans.insert(
+                qpn,
+                Loan {
+                    borrower: wanted,
+                    serial,
+                    waiting: VecDeque::new(),
+                },
+            );
+            self.xrc.borrowers.entry(qpn).or_default().insert(wanted);
+            self.on_lane(|_, dispatch| {
+                dispatch.divert_target(qpn);
+                Some(())
+            });
+        }
+        told.is_some()
+    }
+
+    pub(crate) fn handle_xrc_note(&mut self, from: Slot, message: &[u8]) {
+        let Ok((heard, bytes)) = Note::read_from_prefix(message) else {
+            return;
+        };
+        let (qpn, serial) = (Qpn::new(heard.qpn.get()), heard.serial.get());
+        let place = (Psn::new(heard.psn.get()), heard.msn.get());
+        let loan = self
+            .xrc
+            .loans
+            .get(&qpn)
+            .filter(|loan| loan.borrower == from);
+        let is_latest = loan.map(|loan| loan.serial == serial);
+        match heard.step {
+            step::GIVE_BACK | step::GIVE_BACK_FAILED if is_latest.is_some() => {
+                // Each is taken, as the borrower may end before its last.
+                self.on_lane(|lane, _| {
+                    lane.with_qp(qpn, |qp, _| qp.resume_responder(place));
+                    (heard.step == step::GIVE_BACK_FAILED).then(|| lane.fail_qp(qpn))
+                });
+                if is_latest == Some(true) {
+                    self.end_loan(qpn);
+                }
+            }
+            _ if Slot::of(qpn) != from => {}
+            step::LEND => {
+                let mut files = self.xrc.files.iter();
+                let domain = files.find(|(_, (id, _))| *id == heard.file.map(U64::get));
+                // With no such domain here, no SRQ matches, and the request is refused.
+                let domain = domain.map_or(u32::MAX, |(&domain, _)| domain);
+                self.on_lane(|lane, _| {
+                    make_stand_in(lane, qpn, domain, heard);
+                    lane.with_qp(qpn, |qp, _| qp.resume_responder(place))
+                });
+                self.carry_out(qpn, serial, bytes);
+            }
+            step::CONTINUE => self.carry_out(qpn, serial, bytes),
+            step::FORGET => self.remove_stand_ins(|stand_in| stand_in == qpn),
+            _ => {}
+        }
+    }
+
+    /// The requests that have waited go before any that the lane gets later.
+    fn end_loan(&mut self, qpn: Qpn) {
+        let Some(loan) = self.xrc.loans.remove(&qpn) else {
+            return;
+        };
+        for (envelope, bytes) in &loan.waiting {
+            if let Ok(packet) = Packet::parse(bytes)
+                && !self.lend(&packet, envelope, bytes)
+            {
+                self.on_lane(|lane, _| {
+                    lane.handle_packet(&packet, bytes, envelope);
+                    Some(())
+                });
+            }
+        }
+        self.on_lane(|_, dispatch| {
+            dispatch.restore_target(qpn);
+            Some(())
+        });
+    }
+
+    fn carry_out(&mut self, qpn: Qpn, serial: u32, bytes: &[u8]) {
+        let outcome = self.on_lane(|lane, _| {
+            let path = lane.qps.get(qpn)?.attributes().path;
+            let inward = Path {
+                source: path.destination,
+                destination: path.source,
+                ..path
+            };
+            if let Some(packet) = Packet::parse(bytes)
+                .ok()
+                .filter(|it| it.bth.dest_qp() == qpn)
+            {
+                lane.handle_packet(&packet, bytes, &envelope_of(&inward, 0, 0));
+            }
+            let qp = lane.qps.get(qpn)?;
+            Some((qp.responder_place(), qp.attributes().state))
+        });
+        if let Some(((psn, msn), state)) = outcome {
+            let step = if state == State::Error {
+                step::GIVE_BACK_FAILED
+            } else {
+                step::GIVE_BACK
+            };
+            let answer = Note {
+                psn: psn.get().into(),
+                msn: msn.into(),
+                ..note(step, qpn, serial)
+            };
+            self.tell(Slot::of(qpn), &answer, &[]);
+        }
+    }
+
+    /// One of our targets is reset or destroyed.
+    pub fn recall(&mut self, qpn: Qpn) {
+        self.xrc
+            .loans
+            .entry(qpn)
+            .and_modify(|loan| loan.waiting.clear());
+        self.end_loan(qpn);
+        for borrower in self.xrc.borrowers.remove(&qpn).unwrap_or_default() {
+            self.tell(borrower, &note(step::FORGET, qpn, 0), &[]);
+        }
+    }
+
+    fn remove_stand_ins(&self, goes: impl Fn(Qpn) -> bool) {
+        self.on_lane(|lane, _| {
+            let all = lane.qps.iter().map(|(qp, ..)| qp.spec().qpn);
+            for qpn in Vec::from_iter(all.filter(|&qpn| goes(qpn))) {
+                lane.remove_qp(qpn);
+            }
+            Some(())
+        });
+    }
+
+    /// A process has ended, with its targets and its SRQs.
+    pub(crate) fn settle_loans_with(&mut self, slot: Slot) {
+        if self.xrc.files.is_empty() && self.xrc.loans.is_empty() {
+            return;
+        }
+        self.remove_stand_ins(|qpn| Slot::of(qpn) == slot);
+        let lent = self
+            .xrc
+            .loans
+            .iter()
+            .filter(|(_, loan)| loan.borrower == slot);
+        for qpn in Vec::from_iter(lent.map(|(&qpn, _)| qpn)) {
+            self.end_loan(qpn);
+        }
+    }
+}
+
+fn make_stand_in(lane: &mut Lane<Egress>, qpn: Qpn, domain: u32, terms: Note) -> Option<()> {
+    if lane.qps.get(qpn).is_some() {
+        return None;
+    }
+    let mut attributes = Attributes::default();
+    attributes.mtu = Mtu::from_code(terms.mtu.into())?;
+    attributes.rnr_timer = RnrTimer::new(terms.rnr_timer)?;
+    attributes.access = Access::from_bits_truncate(terms.access.get());
+    attributes.dest_qp = Qpn::new(terms.dest_qp.get());
+    (attributes.path, attributes.max_dest_rd_atomic) = (terms.path.into(), terms.reads);
+    let spec = QpSpec::xrc_target(domain, attributes.mtu);
+    lane.qps.insert(QpSpec { qpn, ..spec }, Vec::new());
+    for state in [State::Init, State::ReadyToReceive] {
+        attributes.state = state;
+        lane.modify_qp(
+            qpn,
+            &attributes,
+            AttributeMask::to_reach(Service::Xrc, state)?,
+        )
+        .ok()?;
+    }
+    Some(())
+}

@@ -1,0 +1,196 @@
+//! A CQ's contents. They have their own lock, so that polling never waits for the lane.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+use rxe_rs_link::AsyncEventKind;
+use rxe_rs_os::log::{Kind, Weight, defer};
+use rxe_rs_os::{EventQueue, lock};
+use rxe_rs_packet::Qpn;
+use rxe_rs_settings::{Error, limits};
+use rxe_rs_transport::{Completion, Status};
+
+use crate::owner::Owner;
+
+/// Which completion raises the next event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Notify {
+    /// A solicited message or an error.
+    Solicited,
+    Any,
+}
+
+#[derive(Debug, Default)]
+struct Contents {
+    /// Each with its ticket.
+    entries: VecDeque<(u64, Completion)>,
+    capacity: u32,
+    next_ticket: u64,
+    armed: Option<Notify>,
+    has_overrun: bool,
+    /// Gives timestamps.
+    clock: Option<fn() -> u64>,
+    /// The QPs that were reset or destroyed, each with the first ticket that came after. Their
+    /// earlier entries are skipped, since searching for them would cost each QP the whole queue.
+    forgotten: FxHashMap<Qpn, u64>,
+}
+
+impl Contents {
+    fn is_forgotten(
+        forgotten: &FxHashMap<Qpn, u64>,
+        (ticket, completion): &(u64, Completion),
+    ) -> bool {
+        forgotten
+            .get(&completion.qpn)
+            .is_some_and(|end| ticket < end)
+    }
+
+    /// After this, the first entry is one to deliver.
+    #[inline]
+    fn skip_forgotten(&mut self) {
+        if !self.forgotten.is_empty() {
+            while (self.entries)
+                .pop_front_if(|entry| Self::is_forgotten(&self.forgotten, entry))
+                .is_some()
+            {}
+            if self.entries.is_empty() {
+                self.forgotten = FxHashMap::default();
+            }
+        }
+    }
+
+    /// How many entries are left to deliver.
+    fn remove_forgotten(&mut self) -> usize {
+        let forgotten = std::mem::take(&mut self.forgotten);
+        if !forgotten.is_empty() {
+            self.entries
+                .retain(|entry| !Self::is_forgotten(&forgotten, entry));
+        }
+        self.entries.len()
+    }
+}
+
+#[derive(Debug)]
+pub struct Completions {
+    contents: Mutex<Contents>,
+    pub owner: Owner,
+    pub channel: Option<Arc<EventQueue<u64>>>,
+}
+
+impl Completions {
+    pub fn new(owner: Owner, channel: Option<Arc<EventQueue<u64>>>) -> Self {
+        Self {
+            contents: Mutex::default(),
+            owner,
+            channel,
+        }
+    }
+
+    /// Rounds up as NICs do, since programs have come to lean on the slack.
+    pub fn resize(&self, entries: u32, most: u32) -> Result<(), Error> {
+        let mut contents = lock(&self.contents);
+        limits::check(
+            "CQ entries",
+            entries,
+            (contents.remove_forgotten() as u32).max(1),
+            most,
+        )?;
+        contents.capacity = ((entries + 1).next_power_of_two() - 1).min(most);
+        Ok(())
+    }
+
+    pub fn stamp_with(&self, clock: fn() -> u64) {
+        lock(&self.contents).clock = Some(clock);
+    }
+
+    pub fn capacity(&self) -> u32 {
+        lock(&self.contents).capacity
+    }
+
+    /// Returns the ticket, or `None` if the completion is lost to an overrun.
+    pub fn push(&self, completion: &Completion) -> Option<u64> {
+        let mut contents = lock(&self.contents);
+        let capacity = contents.capacity as usize;
+        if contents.has_overrun
+            || contents.entries.len() == capacity && contents.remove_forgotten() == capacity
+        {
+            if !std::mem::replace(&mut contents.has_overrun, true) {
+                defer(Weight::Mistake, Kind::new("overrun", ()), || {
+                    format!(
+                        "a CQ of {} entries overruns with a completion of QP {}, so it raises IBV_EVENT_CQ_ERR and its QPs fail: poll sooner, or make it as large as its queues together",
+                        contents.capacity, completion.qpn
+                    )
+                });
+                self.owner.raise(AsyncEventKind::CqOverrun);
+            }
+            return None;
+        }
+        let ticket = contents.next_ticket;
+        contents.next_ticket += 1;
+        let mut completion = *completion;
+        if let Some(clock) = contents.clock {
+            completion.timestamp = clock();
+        }
+        contents.entries.push_back((ticket, completion));
+        let is_urgent = completion.solicited || completion.status != Status::Success;
+        let notifies = contents
+            .armed
+            .take_if(|armed| *armed == Notify::Any || is_urgent)
+            .is_some();
+        drop(contents);
+        if let Some(channel) = self.channel.as_ref().filter(|_| notifies) {
+            channel.push(self.owner.tag);
+        }
+        Some(ticket)
+    }
+
+    pub fn pop(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
+        let mut contents = lock(&self.contents);
+        if contents.entries.is_empty() {
+            return if contents.has_overrun {
+                Err(Error::Overrun)
+            } else {
+                Ok(0)
+            };
+        }
+        let mut count = 0;
+        while count < most
+            && let Some((_, completion)) = contents.entries.front()
+        {
+            take(completion);
+            contents.entries.pop_front();
+            contents.skip_forgotten();
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// Every ticket below this has been polled.
+    pub fn polled(&self) -> u64 {
+        let contents = lock(&self.contents);
+        contents
+            .entries
+            .front()
+            .map_or(contents.next_ticket, |&(ticket, _)| ticket)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.contents).entries.is_empty()
+    }
+
+    pub fn arm(&self, notify: Notify) {
+        let mut contents = lock(&self.contents);
+        contents.armed = contents.armed.max(Some(notify));
+    }
+
+    /// A NIC's driver removes the completions of a QP that is reset or destroyed.
+    pub fn forget(&self, qpn: Qpn) {
+        let contents = &mut *lock(&self.contents);
+        contents.forgotten.insert(qpn, contents.next_ticket);
+        contents.skip_forgotten();
+        if contents.forgotten.len() > contents.entries.len() {
+            contents.remove_forgotten();
+        }
+    }
+}

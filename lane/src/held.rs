@@ -1,0 +1,81 @@
+//! UC and UD packets that came in a burst, faster than the program could poll and post again.
+//!
+//! A NIC would have spread them out, so they wait for a receive request. Each QP has its own
+//! queue, so that one which never posts delays no other.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use rxe_rs_packet::{Envelope, Qpn};
+
+/// How long a packet waits.
+const HOLD_TIME: Duration = Duration::from_millis(100);
+
+pub struct HeldPacket {
+    pub until: Instant,
+    pub envelope: Envelope,
+    pub bytes: Box<[u8]>,
+}
+
+impl HeldPacket {
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.bytes.len()
+    }
+}
+
+#[derive(Default)]
+pub struct Held {
+    /// None is empty.
+    queues: FxHashMap<Qpn, VecDeque<HeldPacket>>,
+    bytes: usize,
+}
+
+impl Held {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty()
+    }
+
+    pub fn qps(&self) -> Vec<Qpn> {
+        self.queues.keys().copied().collect()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let fronts = self.queues.values().filter_map(VecDeque::front);
+        fronts.map(|packet| packet.until).min()
+    }
+
+    pub fn push(&mut self, qpn: Qpn, envelope: &Envelope, bytes: &[u8], now: Instant) {
+        let packet = HeldPacket {
+            until: now + HOLD_TIME,
+            envelope: *envelope,
+            bytes: bytes.into(),
+        };
+        self.bytes += packet.size();
+        self.queues.entry(qpn).or_default().push_back(packet);
+    }
+
+    #[inline]
+    pub fn first(&self, qpn: Qpn) -> Option<&HeldPacket> {
+        self.queues.get(&qpn)?.front()
+    }
+
+    pub fn pop(&mut self, qpn: Qpn) -> Option<HeldPacket> {
+        let queue = self.queues.get_mut(&qpn)?;
+        let packet = queue.pop_front()?;
+        if queue.is_empty() {
+            self.queues.remove(&qpn);
+        }
+        self.bytes -= packet.size();
+        Some(packet)
+    }
+
+    /// If all together are more than `most_bytes`, the QP that has the most.
+    pub fn hog(&self, most_bytes: usize) -> Option<Qpn> {
+        let queues = (self.bytes > most_bytes).then(|| self.queues.iter())?;
+        queues
+            .max_by_key(|(_, queue)| queue.len())
+            .map(|(&qpn, _)| qpn)
+    }
+}

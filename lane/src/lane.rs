@@ -1,0 +1,257 @@
+//! A lane as the layers above it see it: calls on its QPs and SRQs, and arriving packets.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use rxe_rs_link::{AsyncEventKind, Link, Slot};
+use rxe_rs_memory::Regions;
+use rxe_rs_os::Lock;
+use rxe_rs_os::log::{Kind, Weight, defer};
+use rxe_rs_packet::{Envelope, Gid, ImmDt, MULTICAST_QP, Operation, Packet, Qpn, cnp};
+use rxe_rs_transport::{
+    AttributeMask, Attributes, Counter, Host, ModifyError, PostError, QpEvent, QueuePair, Sge,
+    SrqId, State,
+};
+
+use crate::groups::Groups;
+use crate::held::Held;
+use crate::qps::Qps;
+use crate::resources::Resources;
+
+pub struct Lane<L> {
+    pub qps: Qps,
+    pub resources: Resources<L>,
+    pub groups: Groups,
+    held: Held,
+    /// What [`Self::held`] may take.
+    most_held_bytes: usize,
+}
+
+fn lacks_receive<L: Link>(qp: &QueuePair, packet: &Packet, resources: &mut Resources<L>) -> bool {
+    let needs_one = packet.opcode.operation == Operation::Send || packet.get::<ImmDt>().is_some();
+    needs_one && !qp.has_receive(resources)
+}
+
+impl<L: Link> Lane<L> {
+    pub fn new(link: L, regions: Arc<Lock<Regions>>, now: Instant) -> Self {
+        Self {
+            qps: Qps::default(),
+            resources: Resources::new(link, regions, now),
+            groups: Groups::default(),
+            held: Held::default(),
+            most_held_bytes: 0,
+        }
+    }
+
+    /// QPs can be made from here on. `secret` hides the order of their numbers.
+    pub fn start(&mut self, slot: Slot, secret: [u32; 4], socket_buffer: usize) {
+        self.qps.number_from(slot, secret);
+        self.most_held_bytes = socket_buffer;
+    }
+
+    /// Gives a QP an input, if it exists.
+    #[inline]
+    pub fn with_qp<R>(
+        &mut self,
+        qpn: Qpn,
+        input: impl FnOnce(&mut QueuePair, &mut Resources<L>) -> R,
+    ) -> Option<R> {
+        self.qps.with(qpn, &mut self.resources, input)
+    }
+
+    pub fn modify_qp(
+        &mut self,
+        qpn: Qpn,
+        new: &Attributes,
+        mask: AttributeMask,
+    ) -> Result<(), ModifyError> {
+        self.qps.modify(qpn, new, mask, &mut self.resources)
+    }
+
+    pub fn remove_qp(&mut self, qpn: Qpn) {
+        while self.held.pop(qpn).is_some() {}
+        self.qps.remove(qpn, &mut self.resources);
+    }
+
+    /// As a NIC's fatal error on the QP does.
+    pub fn fail_qp(&mut self, qpn: Qpn) {
+        self.with_qp(qpn, |_, resources| resources.raise(QpEvent::Fatal));
+    }
+
+    #[inline]
+    pub fn post_receive(&mut self, qpn: Qpn, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        self.with_qp(qpn, |qp, host| qp.post_receive(id, sges, host))
+            .transpose()?;
+        if !self.held.is_empty() {
+            self.release(qpn);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn post_srq_receive(&mut self, srq: SrqId, id: u64, sges: &[Sge]) -> Result<(), PostError> {
+        self.resources.srqs[srq.0].queue.post(id, sges)?;
+        self.release_all();
+        Ok(())
+    }
+
+    /// An XRC target that is halfway through a message to it fails.
+    pub fn destroy_srq(&mut self, id: SrqId) {
+        while self.resources.srqs[id.0].xrc.is_some()
+            && let Some(qpn) = self.qps.find(|qp| {
+                qp.shared_queue() == Some((id, true)) && qp.attributes().state != State::Error
+            })
+        {
+            self.with_qp(qpn, |qp, resources| qp.abort(resources));
+        }
+        let srq = self.resources.srqs.remove(id.0);
+        srq.owner.withdraw(|kind| kind == AsyncEventKind::SrqLimit);
+    }
+
+    /// Takes a packet whose ICRC is right. `bytes` are those of `packet`.
+    #[inline(always)]
+    pub fn handle_packet(&mut self, packet: &Packet, bytes: &[u8], envelope: &Envelope) {
+        let qpn = packet.bth.dest_qp();
+        if qpn == MULTICAST_QP {
+            let mut index = 0;
+            while let Some(member) = self.groups.member(envelope.destination, index) {
+                self.deliver_or_hold(member, packet, bytes, envelope);
+                index += 1;
+            }
+        } else if packet.opcode.service.is_reliable() {
+            self.deliver(qpn, packet, envelope);
+        } else {
+            self.deliver_or_hold(qpn, packet, bytes, envelope);
+        }
+    }
+
+    /// Takes a CNP.
+    pub fn handle_notice(&mut self, qpn: Qpn, source: Gid) {
+        let taken = self.with_qp(qpn, |qp, resources| qp.handle_notice(source, resources));
+        taken.unwrap_or_else(|| self.resources.count(Counter::UnknownQp));
+    }
+
+    /// A program that has completions to poll is likely to post again soon.
+    fn deliver_or_hold(&mut self, qpn: Qpn, packet: &Packet, bytes: &[u8], envelope: &Envelope) {
+        let resources = &mut self.resources;
+        let is_outrun = self.qps.get(qpn).is_some_and(|qp| {
+            lacks_receive(qp, packet, resources)
+                && (qp.spec().receive_cq).is_some_and(|cq| !resources.cq(cq).is_empty())
+        });
+        if packet.opcode.service.is_reliable() || !is_outrun && self.held.first(qpn).is_none() {
+            return self.deliver(qpn, packet, envelope);
+        }
+        self.held
+            .push(qpn, envelope, bytes, self.resources.ledger.now);
+        self.release(qpn);
+        while let Some(hog) = self.held.hog(self.most_held_bytes) {
+            self.deliver_first_held(hog);
+        }
+    }
+
+    /// Delivers the QP's held packets, as far as they can be taken or can wait no longer.
+    #[cold]
+    fn release(&mut self, qpn: Qpn) {
+        while let Some(held) = self.held.first(qpn) {
+            let must_wait = held.until > self.resources.ledger.now
+                && (self.qps.get(qpn).zip(Packet::parse(&held.bytes).ok()))
+                    .is_some_and(|(qp, packet)| lacks_receive(qp, &packet, &mut self.resources));
+            if must_wait {
+                return;
+            }
+            self.deliver_first_held(qpn);
+        }
+    }
+
+    #[inline]
+    fn release_all(&mut self) {
+        if !self.held.is_empty() {
+            self.held
+                .qps()
+                .into_iter()
+                .for_each(|qpn| self.release(qpn));
+        }
+    }
+
+    fn deliver_first_held(&mut self, qpn: Qpn) {
+        if let Some(held) = self.held.pop(qpn)
+            && let Ok(packet) = Packet::parse(&held.bytes)
+        {
+            self.deliver(qpn, &packet, &held.envelope);
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, qpn: Qpn, packet: &Packet, envelope: &Envelope) {
+        let delivered = self.with_qp(qpn, |qp, resources| {
+            if envelope.traffic_class & cnp::ECN_BITS == cnp::ECN_CONGESTED
+                && qp.handle_mark(packet, envelope.source, resources)
+            {
+                resources.send_notice(qp.attributes());
+            }
+            qp.handle_packet(packet, envelope, resources);
+            let srq = qp
+                .shared_queue()
+                .and_then(|(id, _)| resources.srqs.get_mut(id.0));
+            if let Some(srq) = srq {
+                srq.check_limit();
+            }
+        });
+        let ledger = &mut self.resources.ledger;
+        if delivered.is_some() {
+            ledger.add(Counter::Received, 1);
+            ledger.add(Counter::ReceivedBytes, packet.wire_len() as u64);
+        } else {
+            ledger.add(Counter::UnknownQp, 1);
+            explain_stray(packet, envelope, self.qps.has_had(qpn));
+        }
+    }
+
+    /// Returns whether any QP's was due.
+    #[inline]
+    pub fn handle_timers(&mut self) -> bool {
+        self.release_all();
+        self.qps.handle_timers(&mut self.resources) != 0
+    }
+
+    /// Fills the link from the QPs that are ready.
+    #[inline]
+    pub fn transmit(&mut self) {
+        self.qps.transmit(&mut self.resources);
+    }
+
+    /// Call it after [`Self::transmit`], so that an ACK can end a GSO batch. Sent ahead of an
+    /// answer, it would add half as much latency again.
+    #[inline]
+    pub fn acknowledge(&mut self) {
+        self.qps.acknowledge(&mut self.resources);
+    }
+
+    /// When a timer is next due.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.qps
+            .deadline()
+            .into_iter()
+            .chain(self.held.deadline())
+            .min()
+    }
+}
+
+/// For a packet whose QP does not exist. If that `has_gone`, this is the end of a teardown. RC tells
+/// its own sender.
+#[cold]
+pub fn explain_stray(packet: &Packet, envelope: &Envelope, has_gone: bool) {
+    let (service, operation) = (packet.opcode.service, packet.opcode.operation);
+    let weight = if has_gone || service.is_reliable() {
+        Weight::Routine
+    } else {
+        Weight::Mistake
+    };
+    defer(weight, Kind::new("stray", ()), || {
+        format!(
+            "a packet ({service} {operation}) from {} is dropped: this host has no QP {}: check the QP number that the sender was given, and its byte order",
+            envelope.source.ip(),
+            packet.bth.dest_qp()
+        )
+    });
+}

@@ -1,0 +1,28 @@
+//! The data path: one lane's QPs, their scheduler, and the CQs that they complete on.
+//!
+//! It has no socket and reads no clock. Packets leave by a [`rxe_rs_link::Link`], and the time is
+//! what the caller has put into the ledger. Events go to the queues that its objects were made
+//! with, and explanations wait in the log's backlog.
+
+#![forbid(unsafe_code)]
+
+mod completions;
+mod entry;
+mod groups;
+mod held;
+mod incidents;
+mod lane;
+mod numbers;
+mod owner;
+mod qps;
+mod quirks;
+mod resources;
+mod schedule;
+mod silence;
+mod srq;
+
+pub use completions::{Completions, Notify};
+pub use lane::{Lane, explain_stray};
+pub use owner::Owner;
+pub use resources::Resources;
+pub use srq::{Srq, XrcBinding};

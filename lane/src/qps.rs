@@ -1,0 +1,249 @@
+//! The table of QPs. Every input to a QP passes here, so that it is scheduled and its events go out.
+
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+use rxe_rs_link::{AsyncEventKind, Link, Slot};
+use rxe_rs_packet::{Gid, Qpn};
+use rxe_rs_transport::{
+    AttributeMask, Attributes, Backlog, Host, ModifyError, QpSpec, QueuePair, Route, State,
+};
+
+use crate::entry::Entry;
+use crate::numbers::Numbers;
+use crate::owner::Owner;
+use crate::resources::Resources;
+use crate::schedule::Schedule;
+
+#[derive(Default)]
+pub struct Qps {
+    /// From when the lane has joined the network.
+    numbering: Option<(Slot, Numbers)>,
+    entries: FxHashMap<Qpn, Box<Entry>>,
+    schedule: Schedule,
+    /// The routes that have waiters.
+    congested: Vec<Route>,
+    /// One of those has nothing in flight, so no ACK will bring its waiters a turn.
+    has_idle_window: bool,
+}
+
+impl Qps {
+    pub(crate) fn number_from(&mut self, slot: Slot, secret: [u32; 4]) {
+        self.numbering = Some((slot, Numbers::new(secret)));
+    }
+
+    /// `spec.qpn` is chosen here.
+    pub fn create(&mut self, spec: QpSpec, owner: Owner) -> Qpn {
+        let (slot, numbers) =
+            (self.numbering.as_mut()).expect("the device joins the network before it makes a QP");
+        let qpn = loop {
+            let qpn = slot.qpn(numbers.issue());
+            if !self.entries.contains_key(&qpn) {
+                break qpn;
+            }
+        };
+        self.insert(QpSpec { qpn, ..spec }, vec![owner]);
+        qpn
+    }
+
+    pub fn insert(&mut self, spec: QpSpec, owners: Vec<Owner>) {
+        self.entries
+            .insert(spec.qpn, Entry::new(spec, owners).into());
+    }
+
+    /// Returns whether the domain has that XRC target.
+    pub fn add_owner(&mut self, qpn: Qpn, xrc_domain: u32, owner: Owner) -> bool {
+        let target = self
+            .entries
+            .get_mut(&qpn)
+            .filter(|entry| entry.qp.spec().xrc_domain == Some(xrc_domain));
+        target.map(|entry| entry.owners.push(owner)).is_some()
+    }
+
+    /// Returns whether others are left.
+    pub fn remove_owner(&mut self, qpn: Qpn, owner: &Owner) -> bool {
+        owner.withdraw(|kind| matches!(kind, AsyncEventKind::Qp(_)));
+        self.entries.get_mut(&qpn).is_some_and(|entry| {
+            entry.owners.retain(|other| other.tag != owner.tag);
+            !entry.owners.is_empty()
+        })
+    }
+
+    pub(crate) fn remove(&mut self, qpn: Qpn, resources: &mut Resources<impl Link>) {
+        let Some(mut entry) = self.entries.remove(&qpn) else {
+            return;
+        };
+        entry.run(resources, |qp, resources| qp.reset(resources));
+        entry.detach(resources);
+    }
+
+    pub(crate) fn modify(
+        &mut self,
+        qpn: Qpn,
+        new: &Attributes,
+        mask: AttributeMask,
+        resources: &mut Resources<impl Link>,
+    ) -> Result<(), ModifyError> {
+        self.with(qpn, resources, |qp, resources| {
+            qp.modify(new, mask, resources)
+        })
+        .transpose()?;
+        let Some(entry) = self.entries.get_mut(&qpn) else {
+            return Ok(());
+        };
+        let attributes = *entry.qp.attributes();
+        entry.cause.take_if(|_| attributes.state != State::Error);
+        if attributes.state == State::Reset {
+            entry.detach(resources);
+        } else if mask.contains(AttributeMask::AV) {
+            resources.count_connection(*entry.peer.insert(attributes.path.destination), 1);
+            if entry.qp.spec().service.is_reliable() {
+                let route = resources.join_route(attributes.path.destination, attributes.dest_qp);
+                entry.qp.set_route(route);
+                entry.route = Some(route);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a QP an input, if it exists.
+    #[inline]
+    pub(crate) fn with<L: Link, R>(
+        &mut self,
+        qpn: Qpn,
+        resources: &mut Resources<L>,
+        input: impl FnOnce(&mut QueuePair, &mut Resources<L>) -> R,
+    ) -> Option<R> {
+        let entry = self.entries.get_mut(&qpn)?;
+        let result = entry.run(resources, input);
+        self.schedule.update(&entry.qp, &mut entry.listed);
+        Some(result)
+    }
+
+    pub fn get(&self, qpn: Qpn) -> Option<&QueuePair> {
+        Some(&self.entries.get(&qpn)?.qp)
+    }
+
+    /// Each QP with the host that it is connected to. A stand-in for another process's has no owner.
+    pub fn iter(&self) -> impl Iterator<Item = (&QueuePair, Option<Gid>, &[Owner])> {
+        (self.entries.values()).map(|entry| (&entry.qp, entry.peer, &entry.owners[..]))
+    }
+
+    pub fn find(&self, is_wanted: impl Fn(&QueuePair) -> bool) -> Option<Qpn> {
+        let found = self.entries.iter().find(|(_, entry)| is_wanted(&entry.qp));
+        found.map(|(&qpn, _)| qpn)
+    }
+
+    /// Whether the number is one that we have given out.
+    pub(crate) fn has_had(&self, qpn: Qpn) -> bool {
+        (self.numbering.as_ref()).is_some_and(|(slot, numbers)| {
+            *slot == Slot::of(qpn) && numbers.has_issued(qpn.get() as u16)
+        })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        !self.schedule.ready.is_empty() || self.has_idle_window
+    }
+
+    pub fn is_congested(&self) -> bool {
+        !self.congested.is_empty()
+    }
+
+    pub fn owe_acks(&self) -> bool {
+        !self.schedule.owe_acks.is_empty()
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.schedule.deadline()
+    }
+
+    /// Returns how many timers were due.
+    pub(crate) fn handle_timers(&mut self, resources: &mut Resources<impl Link>) -> usize {
+        let mut due = 0;
+        while let Some((at, qpn)) = self.schedule.pop_due(resources.ledger.now) {
+            if self
+                .entries
+                .get_mut(&qpn)
+                .and_then(|entry| entry.listed.timer.take_if(|set| *set == at))
+                .is_some()
+            {
+                self.with(qpn, resources, |qp, resources| qp.handle_timer(resources));
+                due += 1;
+            }
+        }
+        due
+    }
+
+    /// Fills the outbox, first from the QPs that have waited for a window.
+    pub(crate) fn transmit(&mut self, resources: &mut Resources<impl Link>) {
+        let mut congested = std::mem::take(&mut self.congested);
+        congested.retain(|&route| self.serve_waiters(route, resources));
+        self.congested = congested;
+        // The last place is left for an ACK.
+        while resources.room() > 1 {
+            let Some(qpn) = self.schedule.ready.pop_front() else {
+                break;
+            };
+            let Some(entry) = self.entries.get_mut(&qpn) else {
+                continue;
+            };
+            entry.listed.ready = false;
+            let backlog = entry.run(resources, |qp, resources| qp.transmit(resources));
+            match (backlog, entry.route) {
+                (Backlog::Ready, _) => {
+                    entry.listed.ready = true;
+                    self.schedule.ready.push_back(qpn);
+                }
+                (Backlog::Window, Some(route)) if !entry.listed.waiting => {
+                    entry.listed.waiting = true;
+                    resources.peers[route.0].waiters.push_back(qpn);
+                    if !self.congested.contains(&route) {
+                        self.congested.push(route);
+                    }
+                }
+                _ => {}
+            }
+            self.schedule
+                .update_after_turn(&entry.qp, &mut entry.listed);
+        }
+        let is_idle = |route: &Route| {
+            resources
+                .peers
+                .get(route.0)
+                .is_some_and(|peer| peer.window.in_flight() == 0)
+        };
+        self.has_idle_window = self.congested.iter().any(is_idle);
+    }
+
+    /// Moves as many waiters to the front of the ready list as the window may have room for.
+    /// Returns whether any are left.
+    fn serve_waiters(&mut self, route: Route, resources: &mut Resources<impl Link>) -> bool {
+        let Some(peer) = resources.peers.get_mut(route.0) else {
+            return false;
+        };
+        let served = peer.window.free_packets().min(peer.waiters.len());
+        for qpn in peer.waiters.drain(..served).rev() {
+            let Some(entry) = self.entries.get_mut(&qpn) else {
+                continue;
+            };
+            entry.listed.waiting = false;
+            if !std::mem::replace(&mut entry.listed.ready, true) {
+                self.schedule.ready.push_front(qpn);
+            }
+        }
+        !peer.waiters.is_empty()
+    }
+
+    pub(crate) fn acknowledge(&mut self, resources: &mut Resources<impl Link>) {
+        resources.link.admit_acks();
+        while resources.room() != 0 {
+            let Some(qpn) = self.schedule.owe_acks.pop() else {
+                break;
+            };
+            if let Some(entry) = self.entries.get_mut(&qpn) {
+                entry.listed.owes_ack = false;
+                entry.run(resources, |qp, resources| qp.acknowledge(resources));
+            }
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! All that QPs share, which is the transport's [`Host`].
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+use rxe_rs_link::{Ledger, Link, Outbound, Slot};
+use rxe_rs_memory::{RegionCache, Regions};
+use rxe_rs_os::Lock;
+use rxe_rs_packet::{Gid, Headers, Qpn, cnp};
+use rxe_rs_transport::{
+    Attributes, Completion, Counter, CqId, Fault, Host, Incident, Path, QpEvent, ReceiveQueue,
+    Route, SrqId, Window, XrcQueue,
+};
+use slab::Slab;
+
+use crate::completions::Completions;
+use crate::srq::{Srq, XrcBinding};
+
+/// One receiving socket, as far as we can tell from its address and QP numbers.
+pub struct Peer {
+    key: (Gid, Slot),
+    users: usize,
+    pub window: Window,
+    /// The QPs that wait for the window, in order.
+    pub waiters: VecDeque<Qpn>,
+}
+
+pub enum Raised {
+    Event(QpEvent),
+    Incident(Incident),
+}
+
+pub struct Resources<L> {
+    pub link: L,
+    pub ledger: Ledger,
+    pub regions: RegionCache,
+    /// By the device's numbers, those that this lane's QPs have used.
+    cqs: Vec<Option<Arc<Completions>>>,
+    pub srqs: Slab<Srq>,
+    /// How many completions there have been.
+    pub completed: u64,
+    /// How many QPs there are to each host.
+    connections: BTreeMap<Gid, usize>,
+    connections_changed: bool,
+    pub(crate) peers: Slab<Peer>,
+    routes: FxHashMap<(Gid, Slot), Route>,
+    /// The QP that has an input, and its events.
+    pub(crate) running: Qpn,
+    pub(crate) raised: Vec<Raised>,
+}
+
+impl<L: Link> Resources<L> {
+    pub(crate) fn new(link: L, regions: Arc<Lock<Regions>>, now: Instant) -> Self {
+        Self {
+            link,
+            ledger: Ledger::new(now),
+            regions: RegionCache::new(regions),
+            cqs: Vec::new(),
+            srqs: Slab::new(),
+            completed: 0,
+            connections: BTreeMap::new(),
+            connections_changed: false,
+            peers: Slab::new(),
+            routes: FxHashMap::default(),
+            running: Qpn::default(),
+            raised: Vec::new(),
+        }
+    }
+
+    /// The hosts that QPs are connected to, if they have changed since the last call.
+    #[inline]
+    pub fn take_changed_hosts(&mut self) -> Option<impl Iterator<Item = Gid>> {
+        std::mem::take(&mut self.connections_changed).then(|| self.connections.keys().copied())
+    }
+
+    #[inline]
+    pub(crate) fn cq(&self, id: CqId) -> &Completions {
+        self.cqs[id.0].as_ref().expect("a CQ outlives its QPs")
+    }
+
+    /// With `None`, the CQ has gone.
+    pub fn set_cq(&mut self, id: CqId, completions: Option<Arc<Completions>>) {
+        self.cqs.resize(self.cqs.len().max(id.0 + 1), None);
+        self.cqs[id.0] = completions;
+    }
+
+    pub(crate) fn count_connection(&mut self, host: Gid, change: isize) {
+        let count = self.connections.entry(host).or_default();
+        self.connections_changed |= *count == 0;
+        *count = count.wrapping_add_signed(change);
+        if *count == 0 {
+            self.connections.remove(&host);
+            self.connections_changed = true;
+        }
+    }
+
+    /// Queues a packet of the running QP. `build` writes all of it but the ICRC.
+    #[inline]
+    fn push(
+        &mut self,
+        path: &Path,
+        dest_qp: Qpn,
+        len: usize,
+        build: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let packet = Outbound {
+            path,
+            source_qp: self.running,
+            dest_qp,
+            len,
+        };
+        (self.link).push(packet, &mut self.ledger, |bytes| {
+            build(&self.regions, bytes)
+        })?;
+        if self.ledger.fails_sender {
+            self.ledger.fails_sender = false;
+            self.raise(QpEvent::Fatal);
+        }
+        Ok(())
+    }
+
+    /// Sends a QP's peer a CNP.
+    #[cold]
+    pub(crate) fn send_notice(&mut self, attributes: &Attributes) {
+        if self.room() != 0 {
+            self.count(Counter::CnpSent);
+            let _ = self.push(
+                &attributes.path,
+                attributes.dest_qp,
+                cnp::LEN,
+                |_, packet| {
+                    packet.copy_from_slice(&cnp::build(attributes.dest_qp));
+                    Ok(())
+                },
+            );
+        }
+    }
+
+    pub(crate) fn join_route(&mut self, destination: Gid, dest_qp: Qpn) -> Route {
+        let key = (destination, Slot::of(dest_qp));
+        let route = *self.routes.entry(key).or_insert_with(|| {
+            let window = Window::new(self.link.buffer_of(destination, dest_qp));
+            Route(self.peers.insert(Peer {
+                key,
+                users: 0,
+                window,
+                waiters: VecDeque::new(),
+            }))
+        });
+        self.peers[route.0].users += 1;
+        route
+    }
+
+    /// `waiter` is the QP, if it waits for the window.
+    pub(crate) fn leave_route(&mut self, route: Route, waiter: Option<Qpn>) {
+        let peer = &mut self.peers[route.0];
+        if let Some(place) = waiter.and_then(|qpn| peer.waiters.iter().position(|&it| it == qpn)) {
+            peer.waiters.remove(place);
+        }
+        peer.users -= 1;
+        if peer.users == 0 {
+            self.routes.remove(&self.peers.remove(route.0).key);
+        }
+    }
+}
+
+impl<L: Link> Host for Resources<L> {
+    type Memory = RegionCache;
+
+    fn now(&self) -> Instant {
+        self.ledger.now
+    }
+
+    fn memory(&self) -> &RegionCache {
+        &self.regions
+    }
+
+    fn memory_mut(&mut self) -> &mut RegionCache {
+        &mut self.regions
+    }
+
+    #[inline]
+    fn room(&self) -> usize {
+        self.link.room()
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        path: &Path,
+        headers: &Headers,
+        fill: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let mut path = *path;
+        if headers.opcode().service.is_reliable() {
+            path.traffic_class = path.traffic_class & !cnp::ECN_BITS | cnp::ECN_CAPABLE;
+        }
+        self.push(
+            &path,
+            headers.dest_qp(),
+            headers.packet_len(),
+            |regions, packet| fill(regions, headers.emit(packet)),
+        )
+    }
+
+    fn window(&mut self, route: Route) -> &mut Window {
+        &mut self.peers[route.0].window
+    }
+
+    fn pace(&mut self, path: &Path, dest_qp: Qpn, cost: u64) -> Result<(), Instant> {
+        self.link
+            .pace(path.destination, dest_qp, cost, self.ledger.now)
+    }
+
+    fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {
+        self.completed += 1;
+        self.cq(cq).push(completion).unwrap_or_else(|| {
+            self.raise(QpEvent::Fatal);
+            u64::MAX
+        })
+    }
+
+    fn polled(&self, cq: CqId) -> u64 {
+        self.cq(cq).polled()
+    }
+
+    fn shared_queue(&mut self, srq: SrqId) -> &mut ReceiveQueue {
+        &mut self.srqs[srq.0].queue
+    }
+
+    fn xrc_queue(&self, xrc_domain: u32, number: u32) -> Option<XrcQueue> {
+        let srq = SrqId(usize::from(number as u16));
+        let XrcBinding {
+            domain,
+            pd,
+            cq,
+            slot,
+        } = self.srqs.get(srq.0)?.xrc?;
+        (domain == xrc_domain && Srq::number(srq, slot) == number).then_some(XrcQueue {
+            srq,
+            pd,
+            cq,
+        })
+    }
+
+    fn raise(&mut self, event: QpEvent) {
+        self.raised.push(Raised::Event(event));
+    }
+
+    fn report(&mut self, incident: Incident) {
+        self.raised.push(Raised::Incident(incident));
+    }
+
+    fn count(&mut self, counter: Counter) {
+        self.ledger.add(counter, 1);
+    }
+}

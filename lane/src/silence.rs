@@ -1,0 +1,53 @@
+//! Says why a peer has not answered.
+
+use rxe_rs_link::Reach;
+use rxe_rs_transport::{Answers, Attributes};
+
+pub struct Silence {
+    pub attributes: Attributes,
+    pub answers: Answers,
+}
+
+pub fn peer_of(attributes: &Attributes) -> String {
+    format!(
+        "QP {} at {}",
+        attributes.dest_qp,
+        attributes.path.destination.ip()
+    )
+}
+
+impl Silence {
+    /// `reach` asks the kernel about its routes, so no lock that packets need may be held.
+    pub fn text(&self, reach: Option<Reach>) -> String {
+        let (attributes, peer) = (&self.attributes, peer_of(&self.attributes));
+        let tries = format!(
+            "retry_cnt {}, timeout {}",
+            attributes.retries, attributes.timeout
+        );
+        if let Some(obstacle) = reach.as_ref().and_then(Reach::obstacle) {
+            return format!("{peer} is out of reach ({tries}): {obstacle}");
+        }
+        let suspects = |lead: &str, reach: Option<Reach>| {
+            reach.map_or(String::new(), |reach| format!("{lead}{}", reach.suspects()))
+        };
+        match self.answers {
+            Answers::Never => format!(
+                "{peer} never answered ({tries}): check dest_qp_num and the GIDs, and that the \
+                 peer is in RTR{}",
+                suspects("; ", reach)
+            ),
+            Answers::Stray(psn) => format!(
+                "{peer} answered, but for PSN {psn:?}, and sq_psn is {:?}: its rq_psn must equal our sq_psn",
+                attributes.send_psn
+            ),
+            Answers::Some => format!(
+                "{peer} answered earlier, but no longer does ({tries}): it has exited, is stopped, \
+                 or its QP is in ERR or destroyed{}",
+                suspects(
+                    "; or ",
+                    reach.filter(|it| !it.port.is_on_this_host(it.path.destination))
+                )
+            ),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! What the processes on one interface show of themselves: a file with a row for each slot.
+//!
+//! A row has one writer, so counting costs no atomic addition. It outlives its process, and the
+//! slot's next holder counts on from there. A lock on the row shows that the holder lives.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem::offset_of;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::sync::atomic::Ordering::Relaxed;
+
+use rxe_rs_os as os;
+use rxe_rs_os::{Private, SharedMemory};
+use rxe_rs_packet::Gid;
+use rxe_rs_transport::Counter;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use crate::interface::Counts;
+use crate::slot::Slot;
+
+/// Other releases share the file, so fields and counters keep their places.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Row {
+    counts: [u64; 62],
+    is_discoverable: u64,
+    peer_count: u64,
+    peers: [[u8; 16]; 224],
+}
+
+const fn word(offset: usize) -> usize {
+    offset / size_of::<u64>()
+}
+
+fn place(slot: usize) -> u64 {
+    (slot * size_of::<Row>()) as u64
+}
+
+/// The board of one interface and UDP port.
+#[derive(Clone, Copy)]
+pub struct Board {
+    pub ifindex: u32,
+    pub udp_port: u16,
+}
+
+/// The whole board at one time.
+pub struct Reading {
+    /// Of every process that there has been.
+    pub totals: Counts,
+    /// What the totals were when each was last cleared.
+    pub cleared: Counts,
+    pub is_discoverable: bool,
+    pub peers: BTreeSet<Gid>,
+}
+
+impl Board {
+    fn open(self, creates: bool) -> io::Result<File> {
+        let directory = os::private_directories().next();
+        let Self { ifindex, udp_port } = self;
+        let name = format!("port-{}-{udp_port}-{ifindex}", os::namespace_name());
+        let mut options = File::options();
+        options.read(true).write(true).create(creates).mode(0o600);
+        options.open(directory.ok_or(io::ErrorKind::NotFound)?.join(name))
+    }
+
+    /// A board that is not there reads as empty.
+    pub fn read(self) -> Reading {
+        let mut reading = Reading {
+            totals: [0; _],
+            cleared: [0; _],
+            is_discoverable: false,
+            peers: BTreeSet::new(),
+        };
+        let Ok(mut file) = self.open(false) else {
+            return reading;
+        };
+        let mut row = Row::new_zeroed();
+        for slot in 0..=usize::from(u8::MAX) {
+            if file.read_exact(row.as_mut_bytes()).is_err() {
+                break;
+            }
+            // No process has slot 0.
+            let sums = match slot {
+                0 => &mut reading.cleared,
+                _ => &mut reading.totals,
+            };
+            for (sum, count) in sums.iter_mut().zip(row.counts) {
+                *sum = sum.wrapping_add(count);
+            }
+            if os::find_lock(&file, place(slot)..place(slot + 1)).is_some() {
+                reading.is_discoverable |= row.is_discoverable != 0;
+                let peers = row.peers.into_iter().take(row.peer_count as usize);
+                reading.peers.extend(peers.map(Gid));
+            }
+        }
+        reading
+    }
+
+    pub fn clear(self, counters: impl IntoIterator<Item = Counter>) -> io::Result<()> {
+        let (totals, file) = (self.read().totals, self.open(true)?);
+        counters.into_iter().try_for_each(|counter| {
+            let total = &totals[counter as usize];
+            file.write_all_at(total.as_bytes(), counter as u64 * size_of_val(total) as u64)
+        })
+    }
+
+    pub fn take_row(self, slot: Slot, is_discoverable: bool) -> io::Result<OwnRow> {
+        let (file, slot) = (Private::new(self.open(true)?), usize::from(slot.0));
+        let mut row = Row::new_zeroed();
+        file.read_at(row.counts.as_mut_bytes(), place(slot))?;
+        row.is_discoverable = is_discoverable.into();
+        file.write_all_at(row.as_bytes(), place(slot))?;
+        os::set_lock(&file, place(slot)..place(slot + 1), true)?;
+        Ok(OwnRow {
+            memory: SharedMemory::map(&file, place(slot), size_of::<Row>())?,
+            inherited: std::array::from_fn(|index| row.counts[index]),
+            _lock: file,
+        })
+    }
+}
+
+pub struct OwnRow {
+    memory: SharedMemory,
+    inherited: Counts,
+    _lock: Private<File>,
+}
+
+impl OwnRow {
+    #[inline]
+    pub fn show_counts(&self, counts: &Counts) {
+        let sums = self.inherited.iter().zip(counts);
+        for (word, (inherited, count)) in self.memory.words().iter().zip(sums) {
+            word.store(inherited.wrapping_add(*count), Relaxed);
+        }
+    }
+
+    /// Those past the row's end are left out.
+    pub fn show_peers(&self, peers: impl Iterator<Item = Gid>) {
+        let words = self.memory.words();
+        let (places, _) = words[word(offset_of!(Row, peers))..].as_chunks::<2>();
+        let mut count = 0;
+        for (place, peer) in places.iter().zip(peers) {
+            let halves: [u64; 2] = zerocopy::transmute!(peer.0);
+            place[0].store(halves[0], Relaxed);
+            place[1].store(halves[1], Relaxed);
+            count += 1;
+        }
+        words[word(offset_of!(Row, peer_count))].store(count, Relaxed);
+    }
+}

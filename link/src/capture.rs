@@ -1,0 +1,163 @@
+//! Appends packets to a pcapng file that many processes share.
+//!
+//! Each packet is one `write` to a file opened for appending. So blocks never mix, and a process
+//! that is killed leaves none half written.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption,
+};
+use pcap_file::pcapng::blocks::section_header::SectionHeaderBlock;
+use pcap_file::pcapng::{Block, PcapNgWriter};
+use pcap_file::{DataLink, Endianness};
+use rxe_rs_os::Private;
+use rxe_rs_os::log::defer_line;
+use rxe_rs_packet::{Envelope, icrc};
+use rxe_rs_settings::Direction;
+
+use crate::interface::{Origin, Transit};
+
+/// For the whole process, so that its lanes say so once.
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+
+pub struct Capture {
+    path: PathBuf,
+    file: Private<File>,
+    /// Its bytes are those of the next write.
+    encoder: PcapNgWriter<Vec<u8>>,
+}
+
+/// An encoder that has made the file's header.
+fn encoder() -> io::Result<PcapNgWriter<Vec<u8>>> {
+    const NANOSECONDS: u8 = 9;
+    let section = SectionHeaderBlock {
+        endianness: Endianness::Little,
+        ..Default::default()
+    };
+    let mut encoder =
+        PcapNgWriter::with_section_header(Vec::new(), section).map_err(io::Error::other)?;
+    let interface = InterfaceDescriptionBlock {
+        linktype: DataLink::RAW,
+        snaplen: 0,
+        options: vec![
+            InterfaceDescriptionOption::IfName("rxe-rs".into()),
+            InterfaceDescriptionOption::IfTsResol(NANOSECONDS),
+        ],
+    };
+    encoder
+        .write_pcapng_block(interface)
+        .map_err(io::Error::other)?;
+    Ok(encoder)
+}
+
+/// Makes `path` a capture with no packets, which only its owner can read.
+pub fn start_capture(path: &Path) -> io::Result<()> {
+    let mut file = open_own(path)?;
+    if file.metadata()?.is_file() {
+        file.set_len(0)?;
+    }
+    file.write_all(encoder()?.get_ref())
+}
+
+/// Packets hold keys and data, so a file that another user has put there is refused.
+fn open_own(path: &Path) -> io::Result<File> {
+    let file = (File::options().append(true).create(true).mode(0o600)).open(path)?;
+    let found = file.metadata()?;
+    match found.uid() == rustix::process::geteuid().as_raw() || found.file_type().is_char_device() {
+        true => Ok(file),
+        false => Err(io::Error::other("it belongs to another user")),
+    }
+}
+
+impl Capture {
+    /// The program goes on with no capture if this fails.
+    pub fn open(path: &Path) -> Option<Self> {
+        let open = || {
+            let mut file = open_own(path)?;
+            let mut encoder = encoder()?;
+            // Should two processes both find it empty, the file has two sections, which is valid.
+            if file.metadata()?.len() == 0 {
+                file.write_all(encoder.get_ref())?;
+            }
+            encoder.get_mut().clear();
+            Ok(Self {
+                path: path.into(),
+                file: Private::new(file),
+                encoder,
+            })
+        };
+        open().inspect_err(|error| end(path, error)).ok()
+    }
+
+    /// `dropped` says why the packet went no further.
+    pub fn record(
+        &mut self,
+        direction: Direction,
+        transit: &Transit,
+        packet: &[u8],
+        dropped: Option<&str>,
+    ) {
+        let (envelope, mut packet) = (&transit.envelope, packet.to_vec());
+        if transit.origin == Origin::Memory {
+            icrc::seal(envelope, &mut packet);
+        }
+        let damage = transit
+            .damage
+            .map(|_| "an injected fault flips a bit after this".into());
+        let comment = dropped
+            .map(|reason| format!("dropped: {reason}"))
+            .or(damage);
+        if !HAS_ENDED.load(Relaxed)
+            && let Err(error) = self.append(direction, envelope, &packet, comment.as_deref())
+        {
+            end(&self.path, &error);
+        }
+    }
+
+    fn append(
+        &mut self,
+        direction: Direction,
+        envelope: &Envelope,
+        packet: &[u8],
+        comment: Option<&str>,
+    ) -> io::Result<()> {
+        let (headers, start) = envelope.ip_and_udp_headers(packet.len());
+        let data = [&headers[start..], packet].concat();
+        let flags = EnhancedPacketOption::Flags(if direction == Direction::In { 1 } else { 2 });
+        let comment = comment.map(|text| EnhancedPacketOption::Comment(text.into()));
+        let block = Block::EnhancedPacket(EnhancedPacketBlock {
+            interface_id: 0,
+            timestamp: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            original_len: data.len() as u32,
+            data: Cow::Owned(data),
+            options: comment.into_iter().chain([flags]).collect(),
+        });
+        self.encoder.get_mut().clear();
+        self.encoder.write_block(&block).map_err(io::Error::other)?;
+        let bytes = self.encoder.get_ref();
+        // Not libc's `write`, which is a cancellation point.
+        let written = rustix::io::write(&*self.file, bytes)?;
+        if written == bytes.len() {
+            return Ok(());
+        }
+        // Half a block would spoil the file.
+        let end = rustix::fs::tell(&*self.file)?;
+        rustix::fs::ftruncate(&*self.file, end - written as u64)?;
+        Err(io::ErrorKind::StorageFull.into())
+    }
+}
+
+fn end(path: &Path, error: &io::Error) {
+    if !HAS_ENDED.swap(true, Relaxed) {
+        defer_line(format!("the capture {path:?} ends here: {error}"));
+    }
+}

@@ -1,0 +1,300 @@
+//! A lane's queues of packets to send: a ring for each slot of this host, and an outbox for UDP.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use rxe_rs_os::Milestone;
+use rxe_rs_os::log::{Kind, Weight, defer_slow};
+use rxe_rs_packet::{Envelope, Gid, Packet, Qpn, cnp};
+use rxe_rs_settings::{Direction, Settings};
+use rxe_rs_transport::{Counter, Fault, Pacer, Path};
+
+use crate::faults::rules::Faults;
+use crate::interface::{Fate, Ledger, Link, Origin, Outbound, Sink, Transit};
+use crate::local::outlets::Outlets;
+use crate::port::addresses::Addresses;
+use crate::reach::{Reach, SendError};
+use crate::slot::Slot;
+use crate::udp::outbox::Outbox;
+use crate::udp::senders::Senders;
+use crate::wrappers::Wrappers;
+
+pub struct Egress {
+    pub(crate) queues: Queues,
+    wrappers: Option<Box<Wrappers>>,
+    /// Peers are taken to have been granted the socket buffer that we were.
+    socket_buffer: usize,
+    pacers: FxHashMap<(Gid, Slot), Pacer>,
+    /// The latest for each of a few hosts, with its time.
+    send_errors: VecDeque<(Instant, SendError)>,
+}
+
+pub(crate) struct Queues {
+    pub outbox: Outbox,
+    pub outlets: Outlets,
+}
+
+impl Queues {
+    #[inline]
+    fn is_by_ring(&mut self, destination: Gid, qpn: Qpn) -> bool {
+        self.outbox.senders.addresses.have(destination) && self.outlets.reach(qpn)
+    }
+
+    /// A packet that is to be damaged goes by UDP, where it has an ICRC.
+    #[inline]
+    fn push(
+        &mut self,
+        Outbound {
+            path, dest_qp, len, ..
+        }: Outbound,
+        damage: Option<u32>,
+        ledger: &mut Ledger,
+        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        if damage.is_none() && self.is_by_ring(path.destination, dest_qp) {
+            match self.outlets.push(path, dest_qp, len, build)? {
+                true => ledger.add(Counter::LocalSent, 1),
+                false => ledger.add(Counter::LocalOverflow, 1),
+            }
+            ledger.add(Counter::SentBytes, len as u64);
+        } else {
+            self.outbox.push(path, dest_qp, len, damage, build)?;
+        }
+        ledger.add(Counter::Sent, 1);
+        Ok(())
+    }
+}
+
+/// The queues, as the sink that the wrappers end in.
+struct Queueing<'a> {
+    queues: &'a mut Queues,
+    ledger: &'a mut Ledger,
+    source_qp: Qpn,
+}
+
+impl Sink for Queueing<'_> {
+    fn take(&mut self, transit: &mut Transit, packet: &[u8]) -> Fate {
+        let Envelope {
+            source,
+            destination,
+            traffic_class,
+            hop_limit,
+            ..
+        } = transit.envelope;
+        let outbound = Outbound {
+            path: &Path {
+                source,
+                destination,
+                traffic_class,
+                hop_limit,
+            },
+            source_qp: self.source_qp,
+            dest_qp: destination_qp(packet).unwrap_or_default(),
+            len: packet.len(),
+        };
+        let _ = self
+            .queues
+            .push(outbound, transit.damage, self.ledger, |to| {
+                to.copy_from_slice(packet);
+                Ok(())
+            });
+        Fate::Settled
+    }
+
+    fn own_qp(&self, _: &[u8]) -> Option<Qpn> {
+        Some(self.source_qp)
+    }
+
+    fn fail_qp(&mut self, _: Qpn) {
+        self.ledger.fails_sender = true;
+    }
+
+    fn ledger(&mut self) -> &mut Ledger {
+        self.ledger
+    }
+}
+
+/// `None` unless it is a packet of the transport, or a CNP.
+pub fn destination_qp(packet: &[u8]) -> Option<Qpn> {
+    let parsed = Packet::parse(packet).ok();
+    parsed
+        .map(|it| it.bth.dest_qp())
+        .or_else(|| cnp::parse(packet))
+}
+
+impl Egress {
+    /// It has no room and no descriptor until [`Self::open`].
+    pub fn new(settings: &Settings, addresses: Addresses) -> Self {
+        let senders = Senders::new(settings.udp_port, settings.socket_buffer, addresses);
+        Self {
+            queues: Queues {
+                outbox: Outbox::new(senders, settings.gso),
+                outlets: Outlets::default(),
+            },
+            wrappers: None,
+            socket_buffer: settings.socket_buffer as usize,
+            pacers: FxHashMap::default(),
+            send_errors: VecDeque::new(),
+        }
+    }
+
+    pub fn open(
+        &mut self,
+        settings: &Settings,
+        faults: Option<&Arc<Faults>>,
+        socket_buffer: usize,
+    ) {
+        self.refresh_addresses();
+        self.queues.outbox.open();
+        self.queues.outbox.senders.open_first();
+        self.wrappers = Wrappers::new(settings, faults, Direction::Out);
+        self.socket_buffer = socket_buffer;
+    }
+
+    #[inline]
+    pub fn addresses(&self) -> &Addresses {
+        &self.queues.outbox.senders.addresses
+    }
+
+    #[inline]
+    pub fn refresh_addresses(&mut self) {
+        self.queues.outbox.senders.addresses.refresh();
+    }
+
+    pub fn outlets(&mut self) -> &mut Outlets {
+        &mut self.queues.outlets
+    }
+
+    /// Whether packets wait for a socket. After a send, that means that the socket is full.
+    #[inline]
+    pub fn has_datagrams(&self) -> bool {
+        !self.queues.outbox.is_empty()
+    }
+
+    /// Whether a send may have anything to do.
+    #[inline]
+    pub fn needs_send(&self) -> bool {
+        self.has_datagrams() || self.queues.outlets.need_flush() || self.wrappers.is_some()
+    }
+
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        /// How soon to try a full socket again.
+        const FULL_SOCKET_PAUSE: Duration = Duration::from_micros(200);
+        match (self.queues.outlets.need_flush(), self.has_datagrams()) {
+            (true, _) => Some(now),
+            (_, true) => Some(now + FULL_SOCKET_PAUSE),
+            _ => self.wrappers.as_ref()?.deadline(),
+        }
+    }
+
+    /// Queues the packets that a fault has held back for long enough.
+    #[inline]
+    pub fn release_delayed(&mut self, ledger: &mut Ledger) {
+        if let Some(wrappers) = &mut self.wrappers {
+            let mut next = Queueing {
+                queues: &mut self.queues,
+                ledger,
+                source_qp: Qpn::default(),
+            };
+            while next.queues.outbox.room() != 0 && wrappers.release(&mut next) {}
+        }
+    }
+
+    #[cold]
+    pub(crate) fn take_send_errors(&mut self, ledger: &mut Ledger) {
+        const MOST_HOSTS: usize = 64;
+        for error in std::mem::take(&mut self.queues.outbox.errors) {
+            ledger.add(Counter::SendError, error.packets.into());
+            (self.send_errors).retain(|(_, old)| old.path.destination != error.path.destination);
+            self.send_errors.push_front((ledger.now, error));
+            self.send_errors.truncate(MOST_HOSTS);
+            defer_slow(
+                Weight::Mistake,
+                Kind::new("send error", error.errno),
+                || {
+                    let reach = self.reach(&error.path, ledger.now);
+                    move || reach.and_then(|reach| reach.obstacle()).unwrap_or_default()
+                },
+            );
+        }
+    }
+}
+
+impl Link for Egress {
+    #[inline]
+    fn room(&self) -> usize {
+        self.queues.outbox.room()
+    }
+
+    #[inline]
+    fn admit_acks(&mut self) {
+        self.queues.outbox.admit_acks();
+    }
+
+    #[inline]
+    fn push(
+        &mut self,
+        packet: Outbound,
+        ledger: &mut Ledger,
+        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        if packet.source_qp != rxe_rs_packet::mad::QP1 {
+            Milestone::SentPacket.reach();
+        }
+        let Some(wrappers) = &mut self.wrappers else {
+            return self.queues.push(packet, None, ledger, build);
+        };
+        let mut bytes = vec![0; packet.len];
+        build(&mut bytes)?;
+        let envelope = self.queues.outbox.envelope_for(packet.path, packet.dest_qp);
+        let mut next = Queueing {
+            queues: &mut self.queues,
+            ledger,
+            source_qp: packet.source_qp,
+        };
+        wrappers.pass(
+            &mut Transit::new(envelope, Origin::Memory),
+            &bytes,
+            &mut next,
+        );
+        Ok(())
+    }
+
+    fn buffer_of(&mut self, destination: Gid, qpn: Qpn) -> usize {
+        match self.queues.is_by_ring(destination, qpn) {
+            true => Outlets::BUFFER,
+            false => self.socket_buffer,
+        }
+    }
+
+    fn pace(&mut self, destination: Gid, qpn: Qpn, cost: u64, now: Instant) -> Result<(), Instant> {
+        const FULL_RING_PAUSE: Duration = Duration::from_micros(200);
+        if self.addresses().have(destination) && self.queues.outlets.is_behind(qpn, now) {
+            return Err(now + FULL_RING_PAUSE);
+        }
+        // A pacer that has drained is as good as a new one, so the table need not grow for it.
+        if self.pacers.len() == self.pacers.capacity() {
+            self.pacers.retain(|_, pacer| !pacer.has_drained(now));
+            self.pacers.reserve(self.pacers.len() + 2);
+        }
+        let pacer = self.pacers.entry((destination, Slot::of(qpn)));
+        pacer
+            .or_insert_with(|| Pacer::new(self.socket_buffer, now))
+            .spend(cost, now)
+    }
+
+    fn reach(&self, path: &Path, now: Instant) -> Option<Reach> {
+        // The cause of an older error may have been mended since.
+        const RECENT: Duration = Duration::from_secs(10);
+        let mut errors = self.send_errors.iter();
+        let latest = errors.find(|(_, error)| error.path.destination == path.destination);
+        Some(Reach {
+            port: self.addresses().port_of(path).clone(),
+            path: *path,
+            udp_port: self.queues.outbox.senders.udp_port,
+            error: latest.filter(|(at, _)| now < *at + RECENT).map(|it| it.1),
+        })
+    }
+}

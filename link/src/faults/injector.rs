@@ -1,0 +1,107 @@
+//! The wrapper that drops, doubles, delays and damages the packets of one direction.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rxe_rs_packet::{cnp, icrc};
+use rxe_rs_settings::Direction;
+
+use super::rules::Faults;
+use crate::interface::{Origin, Sink, Transit};
+
+/// Further packets are not held back.
+const MOST_WAITING: usize = 4096;
+
+struct Waiting {
+    until: Instant,
+    /// It changes places with the next packet.
+    ends_with_next: bool,
+    transit: Transit,
+    packet: Vec<u8>,
+}
+
+pub struct Injector {
+    faults: Arc<Faults>,
+    direction: Direction,
+    waiting: Vec<Waiting>,
+}
+
+impl Injector {
+    pub fn new(faults: Arc<Faults>, direction: Direction) -> Self {
+        Self {
+            faults,
+            direction,
+            waiting: Vec::new(),
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.waiting.iter().map(|packet| packet.until).min()
+    }
+
+    pub fn pass(&mut self, transit: &mut Transit, packet: &[u8], next: &mut impl Sink) {
+        let Some(own_qp) = next.own_qp(packet) else {
+            next.take(transit, packet);
+            return;
+        };
+        let (now, effects) = (
+            next.ledger().now,
+            self.faults.decide(self.direction, own_qp, packet),
+        );
+        if effects.is_marked {
+            transit.envelope.traffic_class |= cnp::ECN_CONGESTED;
+        }
+        if effects.fails_qp {
+            next.fail_qp(own_qp);
+        }
+        if effects.is_dropped {
+            return next.discard(transit, packet);
+        }
+        let has_room = self.waiting.len() < MOST_WAITING;
+        let mut hold = |transit, time, ends_with_next| {
+            self.waiting.push(Waiting {
+                until: now + time,
+                ends_with_next,
+                transit,
+                packet: packet.into(),
+            })
+        };
+        if effects.is_doubled && has_room {
+            hold(*transit, Duration::ZERO, false);
+        }
+        let mut transit = Transit {
+            damage: effects.damage,
+            ..*transit
+        };
+        if let Some((time, ends_with_next)) = effects.wait.filter(|_| has_room) {
+            return hold(transit, time, ends_with_next);
+        }
+        let overtaken = self.waiting.iter_mut().filter(|it| it.ends_with_next);
+        overtaken.for_each(|packet| packet.until = now);
+        self.hand_on(&mut transit, packet, next);
+    }
+
+    /// Hands on one packet whose wait is over. Returns whether there was one.
+    pub fn release(&mut self, next: &mut impl Sink) -> bool {
+        let now = next.ledger().now;
+        let due = self.waiting.iter().position(|packet| packet.until <= now);
+        let due = due.map(|index| self.waiting.remove(index));
+        due.map(|mut it| self.hand_on(&mut it.transit, &it.packet, next))
+            .is_some()
+    }
+
+    /// A packet that leaves is damaged later, as its ICRC depends on its place in its batch.
+    fn hand_on(&self, transit: &mut Transit, packet: &[u8], next: &mut impl Sink) {
+        let Some(random) = transit.damage.take_if(|_| self.direction == Direction::In) else {
+            next.take(transit, packet);
+            return;
+        };
+        let mut packet = packet.to_vec();
+        icrc::seal(&transit.envelope, &mut packet);
+        icrc::damage(&transit.envelope, &mut packet, random);
+        next.take(
+            &mut Transit::new(transit.envelope, Origin::Forwarded),
+            &packet,
+        );
+    }
+}

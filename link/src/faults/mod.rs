@@ -1,0 +1,4 @@
+//! Injected faults: the rules that decide them, and the wrapper that carries them out.
+
+pub mod injector;
+pub mod rules;

@@ -1,0 +1,163 @@
+//! What a lane and its link ask of each other.
+
+use std::time::Instant;
+
+use rxe_rs_packet::mad::{Mad, QP1, class};
+use rxe_rs_packet::{Envelope, Gid, Packet, Qpn};
+use rxe_rs_transport::{Counter, Fault, Path};
+use zerocopy::FromBytes;
+
+use crate::reach::Reach;
+
+pub type Counts = [u64; Counter::NAMES.len()];
+
+/// The time and the counters, which a lane and its link share.
+#[derive(Debug)]
+pub struct Ledger {
+    pub now: Instant,
+    pub counts: Counts,
+    /// While a capture waits for it, why the arriving packet was dropped.
+    pub remark: Option<String>,
+    /// A fault has chosen the QP that is sending.
+    pub fails_sender: bool,
+}
+
+impl Ledger {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            now,
+            counts: [0; _],
+            remark: None,
+            fails_sender: false,
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, counter: Counter, count: u64) {
+        self.counts[counter as usize] += count;
+    }
+
+    #[inline]
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.counts[counter as usize]
+    }
+}
+
+/// A packet that is about to be built.
+#[derive(Clone, Copy, Debug)]
+pub struct Outbound<'a> {
+    pub path: &'a Path,
+    pub source_qp: Qpn,
+    pub dest_qp: Qpn,
+    /// From the BTH to the ICRC.
+    pub len: usize,
+}
+
+/// Where a lane puts its packets. A destination is an address and the slot of a QP there.
+pub trait Link {
+    /// How many more packets surely fit.
+    fn room(&self) -> usize;
+    /// The link may report no room once it has enough for one send. After this it takes ACKs too.
+    fn admit_acks(&mut self);
+    /// `build` writes all of the packet but its ICRC. Nothing is queued if that fails.
+    fn push(
+        &mut self,
+        packet: Outbound,
+        ledger: &mut Ledger,
+        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault>;
+    /// The bytes that the destination is taken to hold unread.
+    fn buffer_of(&mut self, destination: Gid, qpn: Qpn) -> usize;
+    /// Spends the destination's credit on a packet that nobody would send again, or says when to
+    /// come back.
+    fn pace(&mut self, destination: Gid, qpn: Qpn, cost: u64, now: Instant) -> Result<(), Instant>;
+    /// What the link knows of the way to a peer that does not answer.
+    fn reach(&self, path: &Path, now: Instant) -> Option<Reach>;
+}
+
+/// How a packet has come to us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Socket,
+    /// From the socket of another process.
+    Forwarded,
+    /// From a ring, or from a QP of our own. It has no ICRC.
+    Memory,
+}
+
+/// What goes with a packet's bytes from one [`Sink`] to the next.
+#[derive(Clone, Copy, Debug)]
+pub struct Transit {
+    pub envelope: Envelope,
+    pub origin: Origin,
+    /// A random number that says which bit to flip once the packet has its ICRC.
+    pub damage: Option<u32>,
+}
+
+impl Transit {
+    #[inline]
+    pub fn new(envelope: Envelope, origin: Origin) -> Self {
+        Self {
+            envelope,
+            origin,
+            damage: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It was taken or dropped here.
+    Settled,
+    /// The control plane or another process decides, and records it in the capture.
+    HandedOn,
+}
+
+/// Takes whole packets, in either direction.
+pub trait Sink {
+    fn take(&mut self, transit: &mut Transit, packet: &[u8]) -> Fate;
+    /// A fault has dropped the packet on its way here.
+    fn discard(&mut self, _transit: &Transit, _packet: &[u8]) {
+        self.ledger().add(Counter::InjectedDrop, 1);
+    }
+    /// Our QP that sends or receives the packet. `None` if the packet is another process's.
+    fn own_qp(&self, packet: &[u8]) -> Option<Qpn>;
+    fn fail_qp(&mut self, qpn: Qpn);
+    fn ledger(&mut self) -> &mut Ledger;
+}
+
+/// As with the kernel's RoCE, the route gives a unicast packet its hop limit, whatever the program
+/// has asked for. This is the usual one. IP cannot send with none.
+pub fn hop_limit(path: &Path) -> u8 {
+    const USUAL: u8 = 64;
+    match path.hop_limit != 0 && path.destination.is_multicast() {
+        true => path.hop_limit,
+        false => USUAL,
+    }
+}
+
+/// As a packet on this path arrives, if it passes no router.
+#[inline]
+pub fn envelope_of(path: &Path, source_port: u16, destination_port: u16) -> Envelope {
+    Envelope {
+        source: path.source,
+        destination: path.destination,
+        source_port,
+        destination_port,
+        traffic_class: path.traffic_class,
+        hop_limit: hop_limit(path),
+        id: 0,
+    }
+}
+
+/// The packet's MAD, unless that is the CM's. Such a query may come by any interface, and its
+/// answer may leave by any, so that discovery can cross a host that has several.
+#[cold]
+pub fn management_mad(packet: &[u8]) -> Option<&Mad> {
+    let packet = Packet::parse(packet)
+        .ok()
+        .filter(|packet| packet.bth.dest_qp() == QP1)?;
+    Mad::ref_from_bytes(packet.payload)
+        .ok()
+        .filter(|mad| mad.class != class::CM)
+}

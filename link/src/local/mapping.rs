@@ -1,0 +1,141 @@
+//! A ring's storage in a sealed file, which has no name and which two processes map.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::{io, slice};
+
+use rustix::fs::{MemfdFlags, SealFlags};
+use rxe_rs_os::SharedMemory;
+
+use super::ring::{Storage, TRAILER_LEN};
+
+const FILE_LEN: usize = Mapping::CAPACITY + TRAILER_LEN;
+
+pub struct Mapping(SharedMemory);
+
+impl Mapping {
+    /// The file is for the other end.
+    pub fn create() -> io::Result<(Self, File)> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = File::from(rustix::fs::memfd_create("rxe-rs-link", flags)?);
+        file.set_len(FILE_LEN as u64)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+        Ok((Self::open(&file)?, file))
+    }
+
+    /// A file that could shrink under us is refused.
+    pub fn open(file: &File) -> io::Result<Self> {
+        let is_ring = rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
+            && file.metadata()?.len() == FILE_LEN as u64;
+        is_ring.then_some(()).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self(SharedMemory::map(file, 0, FILE_LEN)?))
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        &self.0.words()[offset / size_of::<u64>()]
+    }
+}
+
+impl Storage for Mapping {
+    /// A quarter of it was a tenth slower, and four times it gains too little for its memory.
+    const CAPACITY: usize = 1 << 20;
+
+    #[inline]
+    fn load(&self, offset: usize, order: Ordering) -> u64 {
+        self.word(offset).load(order)
+    }
+
+    #[inline]
+    fn store(&self, offset: usize, value: u64, order: Ordering) {
+        self.word(offset).store(value, order);
+    }
+
+    #[inline]
+    fn take(&self, offset: usize) -> u64 {
+        self.word(offset).swap(0, Ordering::Relaxed)
+    }
+
+    #[inline]
+    fn fence() {
+        fence(Ordering::SeqCst);
+    }
+
+    #[inline]
+    unsafe fn read(&self, range: Range<usize>, take: impl FnOnce(&[u8])) {
+        // SAFETY: the caller's.
+        take(unsafe { slice::from_raw_parts(self.0.start().add(range.start), range.len()) });
+    }
+
+    #[inline]
+    unsafe fn write<R>(&self, range: Range<usize>, fill: impl FnOnce(&mut [u8]) -> R) -> R {
+        // SAFETY: the caller's.
+        fill(unsafe { slice::from_raw_parts_mut(self.0.start().add(range.start), range.len()) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::local::ring::{Reader, Writer};
+
+    fn new_writer() -> (Writer<Mapping>, File) {
+        let (mapping, file) = Mapping::create().unwrap();
+        (Writer::new(mapping), file)
+    }
+
+    fn record(number: usize) -> Vec<u8> {
+        vec![number as u8; number * 37 % 5000]
+    }
+
+    fn write(writer: &mut Writer<Mapping>, bytes: &[u8]) -> bool {
+        let copy = |to: &mut [u8]| {
+            to.copy_from_slice(bytes);
+            Ok::<_, ()>(())
+        };
+        writer.write(1, bytes.len(), copy).is_some()
+    }
+
+    #[test]
+    fn records_cross_threads_whole_and_in_order_through_many_laps() {
+        const COUNT: usize = 5000;
+        let (mut writer, file) = new_writer();
+        let mut reader = Reader::new(Mapping::open(&file).unwrap());
+        std::thread::spawn(move || {
+            for number in 0..COUNT {
+                while !write(&mut writer, &record(number)) {
+                    std::thread::yield_now();
+                }
+            }
+        });
+        let mut next = 0;
+        while next < COUNT {
+            reader.read(10_000, |_, bytes| {
+                assert_eq!(bytes, record(next));
+                next += 1;
+            });
+        }
+        assert!(reader.is_empty());
+    }
+
+    #[test]
+    fn sleeping_reader_is_woken_once() {
+        let (mut writer, file) = new_writer();
+        let reader = Reader::new(Mapping::open(&file).unwrap());
+        assert!(!writer.take_wake_request());
+        reader.request_wake();
+        assert!(write(&mut writer, b"record"));
+        assert!(writer.take_wake_request() && !writer.take_wake_request());
+        assert!(!reader.is_empty());
+    }
+
+    #[test]
+    fn file_that_can_shrink_is_refused() {
+        let file = File::from(rustix::fs::memfd_create("", MemfdFlags::CLOEXEC).unwrap());
+        file.set_len(FILE_LEN as u64).unwrap();
+        assert!(Mapping::open(&file).is_err());
+    }
+}

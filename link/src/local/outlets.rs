@@ -1,0 +1,193 @@
+//! The rings that take our packets.
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use rxe_rs_os::{Doorbell, Private, Uncancellable};
+use rxe_rs_packet::{MAX_PACKET_LEN, Qpn};
+use rxe_rs_transport::{Fault, Path};
+use zerocopy::IntoBytes;
+
+use super::inlets::Inlets;
+use super::mapping::Mapping;
+use super::records::{ADDRESSES, PACKET, PathBytes};
+use super::ring::{Storage, Writer};
+use crate::slot::{PeerId, Slot};
+
+/// Further slots are reached by UDP, which bounds the memory of an all-to-all job.
+const MOST_RINGS: usize = 64;
+/// A reader that does not move for this long is stopped, and UC and UD no longer wait for it.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// Another slot's holder, which takes rings.
+pub trait RingReader: Send {
+    fn id(&self) -> PeerId;
+    /// Returns whether both are on their way. It does not wait.
+    fn offer(&self, ring: BorrowedFd, doorbell: BorrowedFd) -> bool;
+}
+
+/// `None` is this lane.
+type Holder = Option<Box<dyn RingReader>>;
+
+fn id_of(holder: &Holder) -> Option<PeerId> {
+    holder.as_ref().map(|reader| reader.id())
+}
+
+enum Outlet {
+    /// The slot takes rings, and has none of ours yet.
+    Possible,
+    Open(Box<Open>),
+}
+
+struct Open {
+    writer: Writer<Mapping>,
+    /// Until the reader has it.
+    file: Option<Private<File>>,
+    doorbell: Doorbell,
+    path: Option<Path>,
+    is_written: bool,
+    /// Where the reader stood when the ring was found full, and since when.
+    full: Option<(usize, Instant)>,
+}
+
+#[derive(Default)]
+pub struct Outlets {
+    /// By slot.
+    outlets: Vec<Option<(Holder, Outlet)>>,
+    written: Vec<Slot>,
+}
+
+impl Outlets {
+    /// What a window may take a ring to hold. READ responses share it with requests.
+    pub const BUFFER: usize = Mapping::CAPACITY - 16 * MAX_PACKET_LEN;
+
+    pub fn allow(&mut self, slot: Slot, member: Holder) {
+        let len = self.outlets.len().max(slot.index() + 1);
+        self.outlets.resize_with(len, || None);
+        let place = &mut self.outlets[slot.index()];
+        if place
+            .as_ref()
+            .is_none_or(|(known, _)| id_of(known) != id_of(&member))
+        {
+            *place = Some((member, Outlet::Possible));
+        }
+    }
+
+    /// The member has left, or cannot take our ring.
+    pub fn close(&mut self, member: PeerId) {
+        for place in &mut self.outlets {
+            place.take_if(|(known, _)| id_of(known) == Some(member));
+        }
+    }
+
+    /// Whether packets for this QP of this host go through a ring.
+    #[inline]
+    pub fn reach(&mut self, qpn: Qpn) -> bool {
+        self.find(Slot::of(qpn)).is_some()
+    }
+
+    #[inline]
+    fn find(&mut self, slot: Slot) -> Option<&mut Open> {
+        if let (_, Outlet::Possible) = self.outlets.get(slot.index())?.as_ref()? {
+            self.open(slot);
+        }
+        match self.outlets[slot.index()].as_mut()? {
+            (_, Outlet::Open(open)) => Some(open),
+            (_, Outlet::Possible) => None,
+        }
+    }
+
+    #[cold]
+    fn open(&mut self, slot: Slot) {
+        let _may_close_a_file = Uncancellable::begin();
+        let outlets = self.outlets.iter().flatten();
+        let rings = outlets.filter(|(_, outlet)| matches!(outlet, Outlet::Open(_)));
+        let made =
+            (rings.count() < MOST_RINGS).then(|| Mapping::create().ok().zip(Doorbell::new().ok()));
+        let place = &mut self.outlets[slot.index()];
+        *place =
+            (place.take().zip(made.flatten())).map(|((member, _), ((mapping, file), doorbell))| {
+                let open = Open {
+                    writer: Writer::new(mapping),
+                    file: Some(Private::new(file)),
+                    doorbell,
+                    path: None,
+                    is_written: true,
+                    full: None,
+                };
+                (member, Outlet::Open(open.into()))
+            });
+        self.written.push(slot);
+    }
+
+    /// For a QP that [`Self::reach`] reaches. Returns false if the ring is full, and the packet lost.
+    #[inline]
+    pub fn push(
+        &mut self,
+        path: &Path,
+        qpn: Qpn,
+        len: usize,
+        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        let slot = Slot::of(qpn);
+        let Some(Some((_, Outlet::Open(open)))) = self.outlets.get_mut(slot.index()) else {
+            return Ok(false);
+        };
+        if !std::mem::replace(&mut open.is_written, true) {
+            self.written.push(slot);
+        }
+        if open.path.as_ref() != Some(path) {
+            let addresses = PathBytes::from(*path);
+            let write = |to: &mut [u8]| addresses.write_to(to).map_err(drop);
+            if (open.writer.write(ADDRESSES, size_of::<PathBytes>(), write)).is_none() {
+                return Ok(false);
+            }
+            open.path = Some(*path);
+        }
+        let written = open.writer.write(PACKET, len, build);
+        Ok(written.transpose()?.is_some())
+    }
+
+    /// Whether a packet that nobody would send again had better wait for the reader.
+    pub fn is_behind(&mut self, qpn: Qpn, now: Instant) -> bool {
+        let Some(open) = self.find(Slot::of(qpn)) else {
+            return false;
+        };
+        if open.writer.has_room(2 * MAX_PACKET_LEN) {
+            return false;
+        }
+        let position = open.writer.read_position();
+        open.full.take_if(|(stood, _)| *stood != position);
+        now < open.full.get_or_insert((position, now)).1 + PATIENCE
+    }
+
+    #[inline]
+    pub fn need_flush(&self) -> bool {
+        !self.written.is_empty()
+    }
+
+    /// Hands over new rings, and wakes the readers that sleep.
+    #[inline]
+    pub fn flush(&mut self, inlets: &mut Inlets) {
+        while let Some(slot) = self.written.pop() {
+            let place = &mut self.outlets[slot.index()];
+            let Some((peer, Outlet::Open(open))) = place else {
+                continue;
+            };
+            open.is_written = false;
+            let has_reader = match (open.file.take(), peer.as_ref()) {
+                (Some(file), None) => inlets.open(None, &file).is_ok(),
+                (Some(file), Some(peer)) => peer.offer(file.as_fd(), open.doorbell.as_fd()),
+                (None, Some(_)) if open.writer.take_wake_request() => {
+                    open.doorbell.ring();
+                    true
+                }
+                (None, _) => true,
+            };
+            if !has_reader {
+                *place = None;
+            }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A queue of records in memory that two processes share: one writes, and the other reads.
+//!
+//! A record's first word is zero until the record is whole, so a reader that waits looks at one
+//! cache line, and it is the line that the data comes in.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+
+use rxe_rs_packet::Bth;
+
+const WORD: usize = size_of::<u64>();
+pub const CACHE_LINE: usize = 64;
+/// Two words follow the records, far enough apart that no prefetch pairs them.
+const READ_POSITION: usize = 0;
+const WANTS_WAKING: usize = 4 * CACHE_LINE;
+pub const TRAILER_LEN: usize = 8 * CACHE_LINE;
+/// The kind of a record that takes up the rest of the ring.
+const FILLER: u32 = u32::MAX;
+
+/// Where a record's bytes start. In a long one the payload then starts a cache line, which copies
+/// a tenth faster.
+fn lead(len: usize) -> usize {
+    if len < 1024 {
+        WORD
+    } else {
+        CACHE_LINE - Bth::LEN
+    }
+}
+
+fn space_for(len: usize) -> usize {
+    (lead(len) + len).next_multiple_of(CACHE_LINE)
+}
+
+/// A ring's memory: a mapping, or a model that checks every order of events.
+pub trait Storage {
+    /// The bytes for records. `TRAILER_LEN` more follow them.
+    const CAPACITY: usize;
+
+    /// Each word starts a cache line.
+    fn load(&self, offset: usize, order: Ordering) -> u64;
+    fn store(&self, offset: usize, value: u64, order: Ordering);
+    /// Leaves zero.
+    fn take(&self, offset: usize) -> u64;
+    fn fence();
+
+    /// # Safety
+    /// The range must be within the capacity, and the other end must not write it meanwhile.
+    unsafe fn read(&self, range: Range<usize>, take: impl FnOnce(&[u8]));
+    /// # Safety
+    /// The range must be within the capacity, and the other end must not touch it meanwhile.
+    unsafe fn write<R>(&self, range: Range<usize>, fill: impl FnOnce(&mut [u8]) -> R) -> R;
+}
+
+struct Ring<S> {
+    storage: S,
+    /// Bytes since the start, of which this end has written or read all.
+    position: usize,
+}
+
+impl<S: Storage> Ring<S> {
+    fn new(storage: S) -> Self {
+        Self {
+            storage,
+            position: 0,
+        }
+    }
+
+    #[inline]
+    fn header(&self, order: Ordering) -> u64 {
+        self.storage.load(self.position % S::CAPACITY, order)
+    }
+
+    /// Where the current record ends.
+    #[inline]
+    fn after(&self, kind: u32, len: usize) -> usize {
+        match kind {
+            FILLER => (self.position + 1).next_multiple_of(S::CAPACITY),
+            _ => self.position + space_for(len),
+        }
+    }
+
+    /// The place of the current record's `len` bytes, if they end inside the ring.
+    #[inline]
+    fn body(&self, len: usize) -> Option<Range<usize>> {
+        let start = self.position % S::CAPACITY + lead(len);
+        (start + len <= S::CAPACITY).then_some(start..start + len)
+    }
+}
+
+pub struct Writer<S> {
+    ring: Ring<S>,
+    /// Where the reader was when we last looked.
+    read_position: usize,
+}
+
+impl<S: Storage> Writer<S> {
+    /// The storage must be zeroed, and have one writer and one reader.
+    pub fn new(storage: S) -> Self {
+        Self {
+            ring: Ring::new(storage),
+            read_position: 0,
+        }
+    }
+
+    /// Whether a record of `len` bytes fits, even after a filler, with the header after it.
+    #[inline]
+    pub fn has_room(&mut self, len: usize) -> bool {
+        let needs = self.ring.position + 2 * space_for(len) + CACHE_LINE;
+        if needs.wrapping_sub(self.read_position) > S::CAPACITY {
+            self.read_position =
+                self.ring.storage.load(S::CAPACITY + READ_POSITION, Acquire) as usize;
+        }
+        needs.wrapping_sub(self.read_position) <= S::CAPACITY
+    }
+
+    /// Returns `None` if there is no room. Nothing is written if `fill` fails. `kind` is not 0.
+    #[inline]
+    pub fn write<E>(
+        &mut self,
+        kind: u32,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Option<Result<(), E>> {
+        if !self.has_room(len) {
+            return None;
+        }
+        if self.ring.body(len).is_none() {
+            self.publish(FILLER, 0);
+        }
+        // SAFETY: the place is inside the ring. The reader is done with it, and does not
+        // return to it before it is published.
+        let filled = unsafe { self.ring.storage.write(self.ring.body(len)?, fill) };
+        Some(filled.map(|()| self.publish(kind, len)))
+    }
+
+    #[inline]
+    fn publish(&mut self, kind: u32, len: usize) {
+        let next = self.ring.after(kind, len);
+        let Ring { storage, position } = &self.ring;
+        storage.store(next % S::CAPACITY, 0, Relaxed);
+        storage.store(
+            position % S::CAPACITY,
+            u64::from(kind) << 32 | len as u64,
+            Release,
+        );
+        self.ring.position = next;
+    }
+
+    /// Call it after writing. Returns whether the reader sleeps, and must be woken.
+    #[inline]
+    pub fn take_wake_request(&self) -> bool {
+        S::fence();
+        let (storage, request) = (&self.ring.storage, S::CAPACITY + WANTS_WAKING);
+        storage.load(request, Relaxed) != 0 && storage.take(request) != 0
+    }
+
+    pub fn read_position(&self) -> usize {
+        self.read_position
+    }
+}
+
+pub struct Reader<S>(Ring<S>);
+
+impl<S: Storage> Reader<S> {
+    pub fn new(storage: S) -> Self {
+        Self(Ring::new(storage))
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.header(Relaxed) == 0
+    }
+
+    /// Passes on records until there are no more, or about `most_bytes` of them have gone.
+    #[inline]
+    pub fn read(&mut self, most_bytes: usize, mut take: impl FnMut(u32, &[u8])) {
+        let start = self.0.position;
+        while self.0.position - start < most_bytes {
+            let header = self.0.header(Acquire);
+            let (kind, len) = ((header >> 32) as u32, header as u32 as usize);
+            let Some(body) = self.0.body(len).filter(|_| header != 0) else {
+                break;
+            };
+            // It moves on first, so that a record which makes `take` panic does not come again.
+            self.0.position = self.0.after(kind, len);
+            if kind != FILLER {
+                // SAFETY: the place is inside the ring, and the writer, which is a process of
+                // our own user, leaves it alone until we publish a later position.
+                unsafe { self.0.storage.read(body, |bytes| take(kind, bytes)) };
+            }
+        }
+        if self.0.position != start {
+            self.0
+                .storage
+                .store(S::CAPACITY + READ_POSITION, self.0.position as u64, Release);
+        }
+    }
+
+    /// If the ring is empty after this, it is safe to sleep: any later record rings its doorbell.
+    pub fn request_wake(&self) {
+        self.0.storage.store(S::CAPACITY + WANTS_WAKING, 1, Relaxed);
+        S::fence();
+    }
+}

@@ -1,0 +1,105 @@
+//! Which interface a packet leaves by, and whether one that has arrived came the right way.
+
+use std::sync::Arc;
+
+use rxe_rs_os::log::{Kind, Weight, defer};
+use rxe_rs_packet::{Envelope, Gid};
+use rxe_rs_transport::Path;
+
+use super::known::{KnownPort, KnownPorts};
+use super::snapshot::Port;
+
+const LOOPBACK_INDEX: u32 = 1;
+
+/// A lane's copy of the process's ports, so that packets take no lock to read them.
+#[derive(Clone)]
+pub struct Addresses {
+    known: KnownPorts,
+    /// The place of the lane's own port.
+    own: usize,
+    ports: Vec<Arc<Port>>,
+    version: u64,
+}
+
+impl Addresses {
+    pub fn new(known: &KnownPorts, own: &Arc<KnownPort>) -> Self {
+        let own = known.0.iter().position(|port| Arc::ptr_eq(port, own));
+        Self {
+            version: known.version(),
+            own: own.unwrap_or(0),
+            ports: known.iter().collect(),
+            known: known.clone(),
+        }
+    }
+
+    #[cfg(test)]
+    pub fn of_loopback() -> Self {
+        let own = Arc::new(KnownPort::new(Port::find(Some("lo")).unwrap()));
+        Self::new(&KnownPorts([own.clone()].into()), &own)
+    }
+
+    #[inline]
+    pub fn refresh(&mut self) {
+        if self.version != self.known.version() {
+            *self = Self::new(&self.known, &self.known.0[self.own]);
+        }
+    }
+
+    #[inline]
+    pub fn own(&self) -> &Port {
+        &self.ports[self.own]
+    }
+
+    /// Whether any device of the process has this GID.
+    #[inline]
+    pub fn have(&self, gid: Gid) -> bool {
+        self.ports.iter().any(|port| port.gids.contains(&gid))
+    }
+
+    /// The CM also sends for the process's other devices.
+    pub fn port_of(&self, path: &Path) -> &Arc<Port> {
+        let mut all = [&self.ports[self.own]].into_iter().chain(&self.ports);
+        (all.find(|port| port.gids.contains(&path.source))).unwrap_or(&self.ports[self.own])
+    }
+
+    /// Whether the packet came from this host, or by the interface that has its address. Linux
+    /// takes any of the host's addresses on any interface, and a NIC does not.
+    ///
+    /// For unicast the answer is the same in every process, so the first to see it decides.
+    #[inline]
+    pub fn came_by_its_interface(&self, destination: Gid, ifindex: u32) -> bool {
+        let own = self.own();
+        if destination.is_multicast() {
+            let mut netdevs = own.gids.iter().filter_map(|&gid| own.netdev_of(gid));
+            return ifindex == own.ifindex || netdevs.any(|(_, index)| index == ifindex);
+        }
+        own.interface_has(ifindex, destination) || ifindex == LOOPBACK_INDEX
+    }
+
+    /// Whether a packet to that address is for this device's QPs.
+    #[inline]
+    pub fn serve_qps_at(&self, destination: Gid) -> bool {
+        self.own().gids.contains(&destination)
+            || destination.is_multicast()
+            || destination.ip().is_loopback()
+    }
+
+    /// For a packet to an address that we do not serve.
+    #[cold]
+    pub fn explain_misaddressed(&self, envelope: &Envelope) {
+        defer(Weight::Mistake, Kind::new("misaddressed", ()), || {
+            format!(
+                "a packet from {} is dropped: it is for {}, and the device is on {}: name that \
+                 address's interface with --netdev",
+                envelope.source.ip(),
+                envelope.destination.ip(),
+                self.own().netdev
+            )
+        });
+    }
+
+    /// One CM serves all of the process's devices, and tells this host's programs what it lacks.
+    pub fn serve_mad(&self, envelope: &Envelope) -> bool {
+        self.have(envelope.destination) || self.own().is_on_this_host(envelope.source)
+    }
+}

@@ -1,0 +1,135 @@
+//! Follows the interface, and tells every context when the port's state or GIDs change.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
+use std::sync::{Arc, Weak};
+
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{self, RecvFlags};
+use rxe_rs_os::network::netlink::routing_socket;
+use rxe_rs_os::{EventQueue, Lock, Private};
+
+use super::events::{AsyncEvent, AsyncEventKind};
+use super::snapshot::Port;
+
+/// The port as it was last read, and who hears of its changes.
+pub struct KnownPort {
+    port: Lock<Arc<Port>>,
+    /// How often it has been read.
+    version: AtomicU64,
+    is_held_down: AtomicBool,
+    contexts: Lock<Vec<Weak<EventQueue<AsyncEvent>>>>,
+}
+
+impl KnownPort {
+    pub fn new(port: Port) -> Self {
+        Self {
+            port: Lock::new(Arc::new(port)),
+            version: AtomicU64::new(0),
+            is_held_down: AtomicBool::new(false),
+            contexts: Lock::default(),
+        }
+    }
+
+    pub fn port(&self) -> Arc<Port> {
+        self.port.lock().clone()
+    }
+
+    pub fn subscribe(&self, events: &Arc<EventQueue<AsyncEvent>>) {
+        let mut contexts = self.contexts.lock();
+        contexts.retain(|context| context.strong_count() != 0);
+        contexts.push(Arc::downgrade(events));
+    }
+
+    /// Makes it show as down, whatever the interface does.
+    pub fn hold_down(&self, is_held: bool) {
+        self.is_held_down.store(is_held, Relaxed);
+        self.refresh();
+    }
+
+    pub fn raise(&self, kind: AsyncEventKind) {
+        raise(&self.contexts.lock(), kind);
+    }
+
+    pub fn refresh(&self) -> Arc<Port> {
+        // Held throughout, so that two readings cannot swap places.
+        let contexts = self.contexts.lock();
+        let old = self.port();
+        let mut new = old.read_again();
+        new.is_up &= !self.is_held_down.load(Relaxed);
+        let new = Arc::new(new);
+        *self.port.lock() = new.clone();
+        self.version.fetch_add(1, Release);
+        let changes = [
+            (old.is_up != new.is_up).then_some(if new.is_up {
+                AsyncEventKind::PortUp
+            } else {
+                AsyncEventKind::PortDown
+            }),
+            (old.gids != new.gids).then_some(AsyncEventKind::GidsChanged),
+        ];
+        for kind in changes.into_iter().flatten() {
+            raise(&contexts, kind);
+        }
+        new
+    }
+}
+
+fn raise(contexts: &[Weak<EventQueue<AsyncEvent>>], kind: AsyncEventKind) {
+    for events in contexts.iter().filter_map(Weak::upgrade) {
+        // A program that reads no events must not grow with a flapping link.
+        events.withdraw(|event| event.kind == kind);
+        events.push(AsyncEvent { kind, tag: 0 });
+    }
+}
+
+/// The ports of the devices that were opened together.
+#[derive(Clone)]
+pub struct KnownPorts(pub Arc<[Arc<KnownPort>]>);
+
+impl KnownPorts {
+    pub fn iter(&self) -> impl Iterator<Item = Arc<Port>> {
+        self.0.iter().map(|known| known.port())
+    }
+
+    /// It changes whenever any of them may have.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.0.iter().map(|known| known.version.load(Acquire)).sum()
+    }
+
+    pub fn with_address(&self, ip: IpAddr) -> Option<Arc<Port>> {
+        self.iter().find(|port| port.has(ip))
+    }
+
+    pub fn have(&self, ip: IpAddr) -> bool {
+        self.with_address(ip).is_some()
+    }
+
+    /// The port that has the address, or else the first.
+    pub fn best_for(&self, ip: IpAddr) -> Arc<Port> {
+        self.with_address(ip).unwrap_or_else(|| self.0[0].port())
+    }
+}
+
+/// A socket that is readable when a link or an address of the host has changed.
+pub struct PortWatch(pub Private<OwnedFd>);
+
+impl PortWatch {
+    pub fn open() -> io::Result<Self> {
+        const GROUPS: i32 = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+        let socket = Private::new(routing_socket()?);
+        net::bind(&*socket, &SocketAddrNetlink::new(0, GROUPS as u32))?;
+        Ok(Self(socket))
+    }
+
+    pub fn refresh(&self, ports: &KnownPorts) {
+        while net::recv(&*self.0, &mut [0; 1], RecvFlags::DONTWAIT).is_ok() {}
+        ports.0.iter().for_each(|port| drop(port.refresh()));
+    }
+}

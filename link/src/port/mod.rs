@@ -1,0 +1,7 @@
+//! The device's one port: a network interface, seen as GIDs and an MTU.
+
+pub mod addresses;
+pub mod events;
+pub mod known;
+pub mod routing;
+pub mod snapshot;

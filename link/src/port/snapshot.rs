@@ -1,0 +1,272 @@
+//! Reads an interface as a port.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::net::IpAddr;
+
+use rxe_rs_os::network::interfaces;
+use rxe_rs_os::network::interfaces::Interface;
+use rxe_rs_packet::{Gid, Mtu};
+use rxe_rs_settings::{Error, limits};
+use rxe_rs_transport::Path;
+
+/// It stands where a kernel device on the same interface has ff:fe, and so tells ours apart.
+const GUID_MARK: u64 = 0x4791 << 24;
+
+/// A network interface as it was at one time.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Port {
+    pub netdev: String,
+    pub ifindex: u32,
+    pub is_up: bool,
+    pub guid: u64,
+    pub active_mtu: Mtu,
+    /// IPv4 first and link-local last, so that index 0 reaches the most peers. After the
+    /// interface's own come those of the VLANs, bonds and bridges above it.
+    pub gids: Vec<Gid>,
+    /// Programs read it once, so it stays as it was when the device was opened.
+    #[doc(hidden)]
+    pub gid_table_len: usize,
+    /// The name and index of the interface that has each GID.
+    gid_netdevs: BTreeMap<Gid, (String, u32)>,
+    /// Every address of the host, with the index of its interface.
+    host_addresses: BTreeSet<(Gid, u32)>,
+}
+
+impl Port {
+    /// No vendor has this OUI.
+    #[doc(hidden)]
+    pub const VENDOR_ID: u32 = 0xff_ffff;
+
+    /// It has a CM, and its GIDs are IP addresses.
+    #[doc(hidden)]
+    pub const CAPABILITIES: u32 = 1 << 16 | 1 << 26;
+
+    /// The codes for four lanes of 10 Gb/s each.
+    #[doc(hidden)]
+    pub const WIDTH: u8 = 2;
+    #[doc(hidden)]
+    pub const SPEED: u8 = 4;
+
+    /// Reads the named interface, or else the one most likely to reach a peer.
+    pub fn find(netdev: Option<&str>) -> Result<Self, Error> {
+        let interfaces = interfaces::read()?;
+        let named = |name: &str| interfaces.iter().find(|interface| interface.name == name);
+        let usable = |interface: &&Interface| interface.has_link && !interface.addresses.is_empty();
+        let found = match netdev {
+            Some(name) => named(name),
+            None => (default_route().and_then(|name| named(&name)).filter(usable)).or_else(|| {
+                let rank = |interface: &&Interface| {
+                    let routable = interface.addresses.iter().any(|&ip| !is_link_local(ip));
+                    (!(usable(interface) && routable), interface.is_loopback)
+                };
+                interfaces.iter().min_by_key(rank)
+            }),
+        };
+        let interface = found.ok_or_else(|| Error::NoSuchInterface {
+            name: netdev.unwrap_or_default().to_owned(),
+            known: interfaces
+                .iter()
+                .map(|interface| interface.name.clone())
+                .collect(),
+        })?;
+
+        Ok(Self::read(interface, &interfaces))
+    }
+
+    #[doc(hidden)]
+    pub fn all() -> impl Iterator<Item = Self> {
+        let interfaces = interfaces::read().unwrap_or_default();
+        (0..interfaces.len()).map(move |index| Self::read(&interfaces[index], &interfaces))
+    }
+
+    fn read(interface: &Interface, interfaces: &[Interface]) -> Self {
+        let (mut gids, mut gid_netdevs) = (Vec::new(), BTreeMap::new());
+        for owner in interface.and_uppers(interfaces) {
+            let mut addresses = owner.addresses.clone();
+            addresses.sort_by_key(|&ip| (ip.is_ipv6(), is_link_local(ip)));
+            for gid in addresses.into_iter().map(Gid::from) {
+                gid_netdevs.entry(gid).or_insert_with(|| {
+                    gids.push(gid);
+                    (owner.name.clone(), owner.index)
+                });
+            }
+        }
+        gids.truncate(*limits::GID_TABLE.end());
+        let [a, b, c, d, e, f] = interface.mac;
+        // A VLAN or a bridge has the address of another interface, and a GUID must be its own.
+        let twins = interfaces
+            .iter()
+            .filter(|other| other.mac == interface.mac && other.index < interface.index);
+        let a = a ^ 2 ^ (twins.count() as u8) << 2;
+        let mtu = Mtu::fitting(interface.mtu);
+        Self {
+            netdev: interface.name.clone(),
+            ifindex: interface.index,
+            is_up: interface.has_link && mtu.is_some(),
+            guid: u64::from_be_bytes([a, b, c, 0, 0, d, e, f]) | GUID_MARK,
+            active_mtu: mtu.unwrap_or(Mtu::M256),
+            // The table has room for as many addresses again.
+            gid_table_len: (2 * gids.len())
+                .clamp(*limits::GID_TABLE.start(), *limits::GID_TABLE.end()),
+            gids,
+            gid_netdevs,
+            host_addresses: (interfaces.iter())
+                .flat_map(|it| it.addresses.iter().map(|&ip| (ip.into(), it.index)))
+                .collect(),
+        }
+    }
+
+    /// The name and index of the interface that has the GID.
+    #[doc(hidden)]
+    pub fn gid_netdev(&self, index: usize) -> Option<(&str, u32)> {
+        self.netdev_of(*self.gids.get(index)?)
+    }
+
+    pub(crate) fn netdev_of(&self, gid: Gid) -> Option<(&str, u32)> {
+        let (name, ifindex) = self.gid_netdevs.get(&gid)?;
+        Some((name, *ifindex))
+    }
+
+    /// Whether the address is this host's, on whichever interface.
+    #[doc(hidden)]
+    pub fn is_on_this_host(&self, gid: Gid) -> bool {
+        let mut owners = self.host_addresses.range((gid, 0)..=(gid, u32::MAX));
+        owners.next().is_some() || gid.ip().is_loopback()
+    }
+
+    pub(crate) fn interface_has(&self, ifindex: u32, gid: Gid) -> bool {
+        self.host_addresses.contains(&(gid, ifindex))
+    }
+
+    /// The codes of the logical and the physical state.
+    #[doc(hidden)]
+    pub fn states(&self) -> (u8, u8) {
+        const ACTIVE_AND_LINK_UP: (u8, u8) = (4, 5);
+        const DOWN_AND_DISABLED: (u8, u8) = (1, 3);
+        if self.is_up {
+            ACTIVE_AND_LINK_UP
+        } else {
+            DOWN_AND_DISABLED
+        }
+    }
+
+    /// What fabric tools call the node.
+    #[doc(hidden)]
+    pub fn description(&self) -> String {
+        let host = rustix::system::uname();
+        format!(
+            "{} rxe-rs {}",
+            host.nodename().to_string_lossy(),
+            self.netdev
+        )
+    }
+
+    #[doc(hidden)]
+    pub fn has(&self, ip: IpAddr) -> bool {
+        self.gids.contains(&ip.into())
+    }
+
+    /// An interface that has gone shows as down. A GID keeps its index unless that leaves a hole.
+    pub(crate) fn read_again(&self) -> Self {
+        let Ok(mut new) = Self::find(Some(&self.netdev)) else {
+            return Self {
+                is_up: false,
+                ..self.clone()
+            };
+        };
+        new.gids = keeping_places(&self.gids, &new.gids);
+        new.gid_table_len = self.gid_table_len;
+        new.gids.truncate(new.gid_table_len);
+        new
+    }
+
+    /// The error for an address with no GRH.
+    #[doc(hidden)]
+    pub fn missing_grh(&self) -> Error {
+        Error::NoGrhOrEmptyGid {
+            netdev: self.netdev.clone(),
+            first_empty: self.gids.len(),
+        }
+    }
+
+    /// The path from one of our GIDs to a peer's.
+    pub fn path(&self, gid_index: usize, destination: Gid) -> Result<Path, Error> {
+        let source = *self
+            .gids
+            .get(gid_index)
+            .ok_or(Error::NoSuchGid(gid_index))?;
+        if source.is_ipv4() != destination.is_ipv4() {
+            let is_empty = destination == Gid::default();
+            return Err(if is_empty {
+                Error::EmptyPeerGid
+            } else {
+                Error::MixedFamilies
+            });
+        }
+        Ok(Path {
+            source,
+            destination,
+            ..Path::default()
+        })
+    }
+}
+
+fn keeping_places(old: &[Gid], new: &[Gid]) -> Vec<Gid> {
+    let staying = &old[..old.len().min(new.len())];
+    let mut unplaced = new.iter().filter(|gid| !staying.contains(gid));
+    let place = |index| {
+        staying
+            .get(index)
+            .filter(|gid| new.contains(gid))
+            .or_else(|| unplaced.next())
+    };
+    (0..new.len()).filter_map(place).copied().collect()
+}
+
+pub fn is_rxe_rs(guid: u64) -> bool {
+    guid & 0xffff << 24 == GUID_MARK
+}
+
+pub fn is_link_local(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
+/// The interface of the IPv4 default route with the lowest metric, which the kernel lists first.
+fn default_route() -> Option<String> {
+    let table = fs::read_to_string("/proc/thread-self/net/route").ok()?;
+    table.lines().find_map(
+        |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [name, "00000000", _, _, _, _, _, "00000000", ..] => Some(name.to_owned()),
+            _ => None,
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gids_keep_their_indices_and_leave_no_hole() {
+        let gids = |numbers: &[u8]| {
+            numbers
+                .iter()
+                .map(|&number| Gid([number; 16]))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            keeping_places(&gids(&[2, 3]), &gids(&[1, 2, 3])),
+            gids(&[2, 3, 1])
+        );
+        assert_eq!(
+            keeping_places(&gids(&[1, 2, 3]), &gids(&[2, 3])),
+            gids(&[3, 2])
+        );
+        assert_eq!(
+            keeping_places(&gids(&[1, 2]), &gids(&[2, 4])),
+            gids(&[4, 2])
+        );
+    }
+}

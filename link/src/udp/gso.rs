@@ -1,0 +1,44 @@
+//! Whether to send batches.
+//!
+//! The errors that GSO causes have other causes too, such as a route with a small MTU. So after
+//! one of them the batch's packets are sent one by one, and GSO stays off only if that works.
+
+/// What the kernel gives for a batch if the interface, an IPsec policy or the kernel itself cannot
+/// segment it.
+const ERRORS: [i32; 5] = [
+    libc::EIO,
+    libc::EINVAL,
+    libc::EMSGSIZE,
+    libc::EOPNOTSUPP,
+    libc::ENOPROTOOPT,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Segmenting {
+    On,
+    /// A batch has met this error, and its packets have not all been tried yet.
+    OnTrial(i32),
+    Off,
+}
+
+impl Segmenting {
+    /// Takes the error of a send. Returns whether its packets should be tried one by one.
+    pub fn note_error(&mut self, errno: i32, is_batch: bool) -> bool {
+        let is_suspect = is_batch && ERRORS.contains(&errno);
+        *self = match *self {
+            Self::On if is_suspect => Self::OnTrial(errno),
+            Self::OnTrial(_) if !is_batch && ERRORS.contains(&errno) => Self::On,
+            unchanged => unchanged,
+        };
+        is_suspect
+    }
+
+    /// Every packet has been tried. Returns the error that has turned GSO off, if one has.
+    pub fn end_trial(&mut self) -> Option<i32> {
+        let Self::OnTrial(errno) = *self else {
+            return None;
+        };
+        *self = Self::Off;
+        Some(errno)
+    }
+}

@@ -1,0 +1,354 @@
+//! Packets on their way out, gathered into GSO batches. A batch is of one flow to one process.
+
+use std::io;
+use std::ops::Range;
+use std::time::Instant;
+
+use rxe_rs_os::log::{Kind, Weight, defer};
+use rxe_rs_packet::mad::QP1;
+use rxe_rs_packet::{Envelope, MAX_PACKET_LEN, Qpn, icrc};
+use rxe_rs_settings::Gso;
+use rxe_rs_transport::{Fault, Path};
+
+use super::gso::Segmenting;
+use super::senders::{Flow, SenderId, Senders};
+use crate::interface::{envelope_of, management_mad};
+use crate::reach::SendError;
+use crate::slot::Slot;
+
+/// An outbox is sent at the end of the first batch past this, while its bytes are still in the cache.
+/// A third of it, and four times it, were both slower.
+const ENOUGH: usize = 192 << 10;
+const CAPACITY: usize = ENOUGH + MAX_BATCH_LEN + 4 * MAX_PACKET_LEN;
+/// Packets are sealed several at a time, which overlaps their sums, but before they leave the first cache.
+const MOST_UNSEALED: usize = 12 << 10;
+/// Longer than any ACK.
+const SHORT_LEN: usize = 32;
+pub const MAX_BATCHES: usize = 64;
+/// The kernel's limits for one send.
+const MAX_SEGMENTS: u16 = 64;
+const MAX_BATCH_LEN: usize = 65_535 - 40 - 8;
+
+/// What all packets of a batch have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Target {
+    path: Path,
+    flow: Flow,
+    /// The receiving host steers a whole batch by its first packet. A MAD has none, as each may be
+    /// for another slot.
+    slot: Option<Slot>,
+}
+
+#[derive(Debug)]
+pub struct Batch {
+    target: Target,
+    pub sender: SenderId,
+    /// The runs of its packets before the latest. Other flows' packets lie between them.
+    earlier: Vec<Range<usize>>,
+    latest: Range<usize>,
+    len: usize,
+    pub segment_len: usize,
+    pub segments: u16,
+    /// It has been sent, or is lost.
+    is_done: bool,
+}
+
+impl Batch {
+    fn new(target: Target, sender: SenderId, packet: Range<usize>) -> Self {
+        Self {
+            target,
+            sender,
+            earlier: Vec::new(),
+            len: packet.len(),
+            segment_len: packet.len(),
+            latest: packet,
+            segments: 1,
+            is_done: false,
+        }
+    }
+
+    #[inline]
+    fn takes(&self, len: usize) -> bool {
+        len <= self.segment_len
+            && self.len == self.segment_len * usize::from(self.segments)
+            && self.segments < MAX_SEGMENTS
+            && self.len + len <= MAX_BATCH_LEN
+    }
+
+    #[inline]
+    fn add(&mut self, packet: Range<usize>) {
+        (self.len, self.segments) = (self.len + packet.len(), self.segments + 1);
+        if self.latest.end == packet.start {
+            self.latest.end = packet.end;
+        } else {
+            self.earlier
+                .push(std::mem::replace(&mut self.latest, packet));
+        }
+    }
+
+    fn lost_to(&self, errno: i32) -> SendError {
+        SendError {
+            path: self.target.path,
+            errno,
+            packets: self.segments,
+            packet_len: self.segment_len,
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.target.path
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        self.earlier.iter().chain([&self.latest]).cloned()
+    }
+}
+
+pub struct Outbox {
+    pub senders: Senders,
+    bytes: Box<[u8]>,
+    len: usize,
+    batches: Vec<Batch>,
+    /// The batch of the packet that lies at the end.
+    current: usize,
+    /// The packets at the end that have no ICRC yet, and where they start.
+    unsealed: (u16, usize),
+    segmenting: Segmenting,
+    has_enough: bool,
+    /// For the lane to take.
+    pub errors: Vec<SendError>,
+}
+
+impl Outbox {
+    pub fn new(senders: Senders, gso: Gso) -> Self {
+        Self {
+            senders,
+            bytes: Box::default(),
+            len: 0,
+            batches: Vec::new(),
+            current: 0,
+            unsealed: (0, 0),
+            segmenting: match gso {
+                Gso::Off => Segmenting::Off,
+                _ => Segmenting::On,
+            },
+            has_enough: false,
+            errors: Vec::new(),
+        }
+    }
+
+    /// Until this, it has no room.
+    pub fn open(&mut self) {
+        self.bytes = vec![0; CAPACITY].into();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    /// How many more packets surely fit.
+    #[inline]
+    pub fn room(&self) -> usize {
+        if self.has_enough {
+            return 0;
+        }
+        ((self.bytes.len() - self.len) / MAX_PACKET_LEN)
+            .min(MAX_BATCHES.saturating_sub(self.batches.len() + self.errors.len()))
+    }
+
+    /// ACKs go with an outbox that has enough.
+    #[inline]
+    pub fn admit_acks(&mut self) {
+        self.has_enough = false;
+    }
+
+    /// `build` writes all of the packet but its ICRC. `damage` chooses a bit to flip after that.
+    #[inline]
+    pub fn push(
+        &mut self,
+        path: &Path,
+        dest_qp: Qpn,
+        len: usize,
+        damage: Option<u32>,
+        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let packet = &mut self.bytes[self.len..][..len];
+        build(packet)?;
+        let is_answer =
+            dest_qp == QP1 && management_mad(packet).is_some_and(|mad| mad.is_response());
+        let target = Target {
+            path: *path,
+            flow: if is_answer {
+                Flow::ANY_INTERFACE
+            } else {
+                Flow::to(dest_qp)
+            },
+            slot: (dest_qp != QP1).then(|| Slot::of(dest_qp)),
+        };
+        if let Err(error) = self.place(&target, len) {
+            self.errors.push(SendError {
+                path: *path,
+                errno: error.raw_os_error().unwrap_or(libc::EIO),
+                packets: 1,
+                packet_len: len,
+            });
+            return Ok(());
+        }
+        damage.inspect(|&random| self.damage(len, random));
+        self.has_enough =
+            self.len >= ENOUGH && len > SHORT_LEN && !self.batches[self.current].takes(len);
+        Ok(())
+    }
+
+    /// Puts the packet that lies at the end into a batch, whose place for it decides its ICRC.
+    #[inline]
+    fn place(&mut self, target: &Target, len: usize) -> io::Result<()> {
+        let packet = self.len..self.len + len;
+        let open = self.latest_batch_for(target).filter(|&index| {
+            let batch = &self.batches[index];
+            self.segmenting == Segmenting::On && batch.target == *target && batch.takes(len)
+        });
+        if open != Some(self.current) {
+            self.seal();
+        }
+        if let Some(index) = open {
+            self.batches[index].add(packet);
+        } else {
+            let sender = self.senders.find(&target.path, target.flow)?;
+            self.batches.push(Batch::new(*target, sender, packet));
+        }
+        self.current = open.unwrap_or(self.batches.len() - 1);
+        self.len += len;
+        self.unsealed.0 += 1;
+        if self.len - self.unsealed.1 >= MOST_UNSEALED {
+            self.seal();
+        }
+        Ok(())
+    }
+
+    /// A packet in an earlier batch would overtake those of its own QP, or a CM message.
+    #[inline]
+    fn latest_batch_for(&self, target: &Target) -> Option<usize> {
+        target.slot?;
+        self.batches
+            .iter()
+            .rposition(|Batch { target: other, .. }| {
+                other.slot.is_none()
+                    || (other.flow, other.slot, other.path.destination)
+                        == (target.flow, target.slot, target.path.destination)
+            })
+    }
+
+    /// That of the current batch's packet that has `from_end - 1` others after it.
+    fn envelope(&self, from_end: u16) -> Envelope {
+        let batch = &self.batches[self.current];
+        let source_port = self.senders[batch.sender].port;
+        Envelope {
+            id: batch.segments - from_end,
+            ..envelope_of(batch.path(), source_port, self.senders.udp_port)
+        }
+    }
+
+    #[inline(never)]
+    fn seal(&mut self) {
+        let (count, start) = std::mem::replace(&mut self.unsealed, (0, self.len));
+        if count != 0 {
+            let (envelope, batch) = (self.envelope(count), &self.batches[self.current]);
+            let packets = self.bytes[start..self.len].chunks_mut(batch.segment_len);
+            self.senders[batch.sender].icrc.seal(&envelope, packets);
+        }
+    }
+
+    #[cold]
+    fn damage(&mut self, len: usize, random: u32) {
+        self.seal();
+        let envelope = self.envelope(1);
+        icrc::damage(&envelope, &mut self.bytes[self.len - len..self.len], random);
+    }
+
+    /// As a packet to this QP would leave, if it were alone.
+    pub fn envelope_for(&mut self, path: &Path, dest_qp: Qpn) -> Envelope {
+        let sender = self.senders.find(path, Flow::to(dest_qp));
+        let source_port = sender.map_or(0, |sender| self.senders[sender].port);
+        envelope_of(path, source_port, self.senders.udp_port)
+    }
+
+    /// The batches of one send, and the bytes that their runs are in. Each counts as sent, unless
+    /// [`Self::note_failure`] is told otherwise.
+    pub fn begin_send(&mut self) -> (&[Batch], &[u8], &Senders) {
+        self.seal();
+        let count = self.batches.len().min(MAX_BATCHES);
+        let batches = &mut self.batches[..count];
+        batches.iter_mut().for_each(|batch| batch.is_done = true);
+        (batches, &self.bytes, &self.senders)
+    }
+
+    #[cold]
+    pub fn note_failure(&mut self, index: usize, errno: i32) {
+        let batch = &mut self.batches[index];
+        let is_full = matches!(errno, libc::EAGAIN | libc::ENOBUFS);
+        if is_full || self.segmenting.note_error(errno, batch.segments > 1) {
+            batch.is_done = false;
+            return;
+        }
+        batch.len = 0;
+        self.errors.push(batch.lost_to(errno));
+    }
+
+    /// Returns how many bytes have left.
+    pub fn end_send(&mut self, now: Instant) -> usize {
+        let done = self.batches.extract_if(.., |batch| batch.is_done);
+        let sent = done.map(|batch| batch.len).sum();
+        self.has_enough = false;
+        if !self.batches.is_empty() {
+            self.relieve_full_sockets(now);
+        }
+        if self.batches.is_empty() {
+            (self.len, self.unsealed) = (0, (0, 0));
+            self.senders.close_surplus();
+            if let Some(errno) = self.segmenting.end_trial() {
+                let error = io::Error::from_raw_os_error(errno);
+                let text = || format!("GSO is off from here on, as a batch has met: {error}");
+                defer(Weight::Routine, Kind::new("gso", ()), text);
+            }
+        } else if self.segmenting != Segmenting::On {
+            self.split_batches();
+        }
+        sent
+    }
+
+    #[cold]
+    fn relieve_full_sockets(&mut self, now: Instant) {
+        for batch in &self.batches {
+            self.senders.relieve(batch.sender, now);
+        }
+        let unresolved = &mut self.senders.unresolved;
+        let lost = (self.batches).extract_if(.., |batch| unresolved.has(batch.path().destination));
+        self.errors
+            .extend(lost.map(|batch| batch.lost_to(libc::EHOSTUNREACH)));
+    }
+
+    /// Each packet is then the first of its batch, and so needs another ICRC.
+    #[cold]
+    fn split_batches(&mut self) {
+        for batch in std::mem::take(&mut self.batches) {
+            if batch.segments == 1 {
+                self.batches.push(batch);
+                continue;
+            }
+            let sender = &mut self.senders[batch.sender];
+            let (mut icrc, source_port) = (sender.icrc, sender.port);
+            let envelope = envelope_of(batch.path(), source_port, self.senders.udp_port);
+            for run in batch.runs() {
+                for start in run.clone().step_by(batch.segment_len) {
+                    let packet = start..run.end.min(start + batch.segment_len);
+                    icrc.seal(&envelope, [&mut self.bytes[packet.clone()]]);
+                    (self.batches).push(Batch::new(batch.target, batch.sender, packet));
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,96 @@
+use std::net::{IpAddr, Ipv4Addr};
+
+use super::*;
+use crate::port::addresses::Addresses;
+
+const LEN: usize = 100;
+
+fn outbox() -> Outbox {
+    let mut outbox = Outbox::new(Senders::new(9, 0, Addresses::of_loopback()), Gso::Auto);
+    outbox.open();
+    outbox
+}
+
+/// Each byte of a packet is its place in `dest_qps`.
+fn push(outbox: &mut Outbox, dest_qps: &[u32]) {
+    let own = IpAddr::from(Ipv4Addr::LOCALHOST).into();
+    let path = Path {
+        source: own,
+        destination: own,
+        ..Path::default()
+    };
+    for (&qpn, place) in dest_qps.iter().zip(0..) {
+        let build = |packet: &mut [u8]| {
+            packet.fill(place);
+            Ok(())
+        };
+        outbox.push(&path, Qpn::new(qpn), LEN, None, build).unwrap();
+    }
+}
+
+/// Stands in for the kernel, which gives `refusal` for a batch of so many packets. Returns the
+/// batches that have left, and checks that each packet's ICRC is for its place in its batch.
+fn send(outbox: &mut Outbox, refusal: impl Fn(u16) -> Option<i32>) -> Vec<Vec<u8>> {
+    let (batches, bytes, senders) = outbox.begin_send();
+    let (mut sent, mut failures) = (Vec::new(), Vec::new());
+    for (index, batch) in batches.iter().enumerate() {
+        if let Some(errno) = refusal(batch.segments) {
+            failures.push((index, errno));
+            continue;
+        }
+        let envelope = envelope_of(batch.path(), senders[batch.sender].port, senders.udp_port);
+        let packets = batch.runs().flat_map(|run| bytes[run].chunks(LEN));
+        sent.push(Vec::from_iter(packets.zip(0..).map(|(packet, id)| {
+            assert_eq!(icrc::verify(&envelope, packet), Some(id));
+            packet[0]
+        })));
+    }
+    for (index, errno) in failures {
+        outbox.note_failure(index, errno);
+    }
+    outbox.end_send(Instant::now());
+    sent
+}
+
+#[test]
+fn flows_that_alternate_keep_their_batches_but_overtake_no_mad() {
+    let mut outbox = outbox();
+    push(&mut outbox, &[8, 9, 12, 9, 8, 1, 1, 8]);
+    let expected = [vec![0, 2, 4], vec![1, 3], vec![5], vec![6], vec![7]];
+    assert_eq!(send(&mut outbox, |_| None), expected);
+}
+
+#[test]
+fn full_socket_loses_nothing() {
+    let mut outbox = outbox();
+    push(&mut outbox, &[8, 8]);
+    assert!(send(&mut outbox, |_| Some(libc::EAGAIN)).is_empty());
+    push(&mut outbox, &[9, 8]);
+    assert_eq!(send(&mut outbox, |_| None), [vec![0, 1, 1], vec![0]]);
+    assert!(outbox.errors.is_empty());
+}
+
+#[test]
+fn gso_stays_off_if_only_batches_are_refused() {
+    for errno in [libc::EIO, libc::EINVAL, libc::EMSGSIZE, libc::EOPNOTSUPP] {
+        let (mut outbox, refusal) = (outbox(), |packets| (packets > 1).then_some(errno));
+        push(&mut outbox, &[8, 9, 8, 9]);
+        assert!(send(&mut outbox, refusal).is_empty());
+        assert_eq!(send(&mut outbox, refusal), [[0], [2], [1], [3]]);
+        push(&mut outbox, &[8, 8]);
+        assert_eq!(send(&mut outbox, refusal), [[0], [1]]);
+        assert!(outbox.errors.is_empty());
+    }
+}
+
+#[test]
+fn gso_comes_back_if_single_packets_are_refused_too() {
+    let mut outbox = outbox();
+    push(&mut outbox, &[8, 8, 8]);
+    while !outbox.is_empty() {
+        send(&mut outbox, |_| Some(libc::EMSGSIZE));
+    }
+    assert_eq!(outbox.errors.len(), 3);
+    push(&mut outbox, &[8, 8]);
+    assert_eq!(send(&mut outbox, |_| None), [[0, 1]]);
+}

@@ -1,0 +1,118 @@
+//! One lane's way to registered memory. It remembers regions, so that lanes share no lock.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use rxe_rs_os::Lock;
+use rxe_rs_packet::Key;
+use rxe_rs_transport::{Access, Atomic, Binding, Domain, Fault, Memory, Sge};
+
+use crate::guard;
+use crate::regions::{Region, Regions};
+
+const PLACES: usize = 128;
+
+type Place = Cell<Option<(Key, Region)>>;
+
+pub struct RegionCache {
+    pub table: Arc<Lock<Regions>>,
+    /// No window is kept, as any lane may close one at any time.
+    known: Box<[Place; PLACES]>,
+}
+
+impl RegionCache {
+    pub fn new(table: Arc<Lock<Regions>>) -> Self {
+        Self {
+            table,
+            known: Box::new([const { Cell::new(None) }; PLACES]),
+        }
+    }
+
+    #[inline]
+    fn place(&self, key: Key) -> &Place {
+        &self.known[(key.0 >> 8) as usize % PLACES]
+    }
+
+    /// Every lane must do this after the table has changed a region, before the change counts.
+    pub fn forget(&mut self, key: Key) {
+        self.place(key).set(None);
+    }
+
+    #[inline(always)]
+    fn reach<T>(
+        &self,
+        domain: Domain,
+        range: Sge,
+        access: Access,
+        touch: impl FnOnce(*mut u8) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        match self.place(range.key).get() {
+            Some((key, region)) if key == range.key && region.pd == domain.pd => {
+                touch(region.locate(range, access)?)
+            }
+            _ => self.reach_by_table(domain, range, access, touch),
+        }
+    }
+
+    #[inline(never)]
+    fn reach_by_table<T>(
+        &self,
+        domain: Domain,
+        range: Sge,
+        access: Access,
+        touch: impl FnOnce(*mut u8) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let table = self.table.lock();
+        let (region, is_window) = table.open(domain, range.key, access)?;
+        if !is_window {
+            self.place(range.key).set(Some((range.key, region)));
+        }
+        let _keeps_window_open = is_window.then_some(table);
+        touch(region.locate(range, access)?)
+    }
+}
+
+impl Memory for RegionCache {
+    #[inline(always)]
+    fn check(&self, domain: Domain, range: Sge, access: Access) -> Result<(), Fault> {
+        self.reach(domain, range, access, |_| Ok(()))
+    }
+
+    #[inline(always)]
+    fn read(&self, domain: Domain, from: Sge, access: Access, to: &mut [u8]) -> Result<(), Fault> {
+        // SAFETY: `from.len` bytes lie in a region.
+        self.reach(domain, from, access, |source| unsafe {
+            guard::read(source, &mut to[..from.len as usize])
+        })
+    }
+
+    #[inline(always)]
+    fn write(&self, domain: Domain, to: Sge, access: Access, from: &[u8]) -> Result<(), Fault> {
+        // SAFETY: `to.len` bytes lie in a region that grants the write.
+        self.reach(domain, to, access, |target| unsafe {
+            guard::write(target, &from[..to.len as usize])
+        })
+    }
+
+    fn atomic(&self, domain: Domain, target: Sge, atomic: Atomic) -> Result<u64, Fault> {
+        let target = Sge {
+            len: size_of::<u64>() as u32,
+            ..target
+        };
+        self.reach(domain, target, Access::REMOTE_ATOMIC, |word| {
+            let word = Some(word.cast::<u64>()).filter(|word| word.is_aligned());
+            // SAFETY: the word is aligned, and lies in a region that grants atomics.
+            unsafe { guard::atomic(word.ok_or(Fault::Forbidden)?, atomic) }
+        })
+    }
+
+    fn bind(&mut self, domain: Domain, binding: &Binding) -> Result<(), Fault> {
+        self.table.lock().bind(domain, binding)
+    }
+
+    fn invalidate(&mut self, domain: Domain, key: Key) -> Result<(), Fault> {
+        self.table.lock().invalidate(domain, key)
+    }
+}

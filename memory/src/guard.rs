@@ -1,0 +1,141 @@
+//! Copies that turn SIGSEGV and SIGBUS into errors. Every other fault goes to the program.
+//!
+//! The program may write its memory at any time, so no Rust reference to it is ever formed.
+
+#![allow(unsafe_code)]
+
+mod handler;
+mod landing;
+
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
+use std::{io, ptr};
+
+use rxe_rs_transport::{Atomic, Fault};
+
+pub use landing::forget_signal_mask;
+use landing::guarded;
+
+/// The kernel holds off every `mmap` of the process while it populates, so each call is kept short.
+const POPULATE_BYTES: usize = 2 << 20;
+
+/// Faults in each page of a new region, as pinning would, and readies the guard.
+///
+/// # Safety
+/// Whatever is mapped in the range must be the caller's to share with the device.
+pub unsafe fn probe(start: usize, len: usize, writable: bool) -> Result<(), Fault> {
+    handler::install();
+    let end = start.checked_add(len).ok_or(Fault::Unmapped)?;
+    for from in (start..end).step_by(POPULATE_BYTES) {
+        let len = POPULATE_BYTES.min(end - from);
+        match populate(from, len, writable).map_err(|error| error.raw_os_error()) {
+            Ok(()) => {}
+            Err(Some(libc::ENOMEM | libc::EFAULT)) => return Err(Fault::Unmapped),
+            // A kernel before 5.14, a device's mapping and a lack of rights all give EINVAL.
+            // SAFETY: the caller vouches for the range.
+            Err(_) => return unsafe { touch_pages(from, end, writable) },
+        }
+    }
+    Ok(())
+}
+
+fn populate(start: usize, len: usize, writable: bool) -> io::Result<()> {
+    let advice = match writable {
+        true => libc::MADV_POPULATE_WRITE,
+        false => libc::MADV_POPULATE_READ,
+    };
+    let offset = start % rustix::param::page_size();
+    let page = ptr::without_provenance_mut(start - offset);
+    // SAFETY: this advice changes no byte and no mapping.
+    match unsafe { libc::madvise(page, offset + len, advice) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// # Safety
+/// As for [`probe`].
+unsafe fn touch_pages(start: usize, end: usize, writable: bool) -> Result<(), Fault> {
+    // Not every change of the mask is reported to us, and here we can afford to make sure.
+    forget_signal_mask();
+    let page = rustix::param::page_size();
+    guarded(start, end - start, || {
+        let mut address = start;
+        while address < end {
+            let byte = ptr::with_exposed_provenance_mut::<u8>(address);
+            // SAFETY: a fault is caught, and the exchange changes nothing, even in a race.
+            unsafe {
+                let value = byte.read_volatile();
+                if writable {
+                    let _ = AtomicU8::from_ptr(byte).compare_exchange(
+                        value,
+                        value,
+                        Ordering::Relaxed,
+                        Ordering::Relaxed,
+                    );
+                }
+            }
+            address = (address | (page - 1)).saturating_add(1);
+        }
+    })
+}
+
+/// # Safety
+/// `from` must start `to.len()` bytes of a registered region.
+#[inline]
+pub(super) unsafe fn read(from: *const u8, to: &mut [u8]) -> Result<(), Fault> {
+    let (to, len) = (to.as_mut_ptr(), to.len());
+    // SAFETY: the caller vouches for `from`, and `to` is ours alone.
+    guarded(from.addr(), len, || unsafe {
+        ptr::copy_nonoverlapping(from, to, len)
+    })
+}
+
+/// The last byte lands last, and an aligned last word lands whole: programs spin on them.
+///
+/// # Safety
+/// `to` must start `from.len()` bytes of a writable registered region.
+#[inline]
+pub(super) unsafe fn write(to: *mut u8, from: &[u8]) -> Result<(), Fault> {
+    unsafe fn store<T>(to: *mut u8, from: *const u8) {
+        // SAFETY: the caller found `to` aligned, with room for a `T` on both sides.
+        unsafe {
+            to.cast::<T>()
+                .write_volatile(from.cast::<T>().read_unaligned())
+        }
+    }
+    let end = to.addr() + from.len();
+    let Some(word) = [8, 4, 2, 1]
+        .into_iter()
+        .find(|&word| end.is_multiple_of(word) && word <= from.len())
+    else {
+        return Ok(());
+    };
+    let (body, from) = (from.len() - word, from.as_ptr());
+    // SAFETY: the caller vouches for `to`, and body and word add up to the length.
+    guarded(to.addr(), body + word, || unsafe {
+        ptr::copy_nonoverlapping(from, to, body);
+        fence(Ordering::Release);
+        let (to, from) = (to.add(body), from.add(body));
+        match word {
+            8 => store::<u64>(to, from),
+            4 => store::<u32>(to, from),
+            2 => store::<u16>(to, from),
+            _ => store::<u8>(to, from),
+        }
+    })
+}
+
+/// # Safety
+/// `target` must be an aligned word of a writable registered region.
+pub(super) unsafe fn atomic(target: *mut u64, atomic: Atomic) -> Result<u64, Fault> {
+    guarded(target.addr(), size_of::<u64>(), || {
+        // SAFETY: the caller vouches for `target`.
+        let word = unsafe { AtomicU64::from_ptr(target) };
+        match atomic {
+            Atomic::FetchAdd(add) => word.fetch_add(add, Ordering::SeqCst),
+            Atomic::CompareSwap { compare, swap } => word
+                .compare_exchange(compare, swap, Ordering::SeqCst, Ordering::SeqCst)
+                .unwrap_or_else(|found| found),
+        }
+    })
+}

@@ -1,0 +1,299 @@
+//! The table of keys, which every access to the program's memory goes through.
+//!
+//! A key's upper 24 bits are random, so a stale or guessed one is very unlikely to work. Its low
+//! byte is the program's to change when it binds a window.
+
+#![allow(unsafe_code)]
+
+use std::collections::hash_map;
+use std::ptr;
+
+use rustc_hash::FxHashMap;
+use rxe_rs_os as os;
+use rxe_rs_packet::{Key, Qpn};
+use rxe_rs_settings::{Error, limits};
+use rxe_rs_transport::{Access, Binding, Domain, Fault, Sge};
+
+const REMOTE: Access = Access::all().difference(Access::LOCAL_WRITE.union(Access::BIND_WINDOW));
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Region {
+    pub pd: u32,
+    pub start: usize,
+    pub len: u64,
+    /// The address by which work requests name `start`.
+    pub iova: u64,
+    pub access: Access,
+    pub is_on_demand: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WindowKind {
+    /// Open to every QP of its PD, until it is bound again.
+    Type1,
+    /// Open to the QP that bound it, until it is invalidated.
+    Type2,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Role {
+    Region {
+        windows: u32,
+    },
+    /// While it is bound: its region, and the QP that bound it.
+    Window {
+        kind: WindowKind,
+        bound: Option<(Key, Qpn)>,
+    },
+}
+
+/// A window's `region` is the part that it opens.
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    key: Key,
+    region: Region,
+    role: Role,
+}
+
+#[derive(Debug, Default)]
+pub struct Regions {
+    entries: FxHashMap<u32, Entry>,
+    windows: usize,
+}
+
+fn index(key: Key) -> u32 {
+    key.0 >> 8
+}
+
+impl Region {
+    #[inline]
+    fn offset_of(&self, address: u64, len: u64) -> Result<usize, Fault> {
+        let offset = address.wrapping_sub(self.iova);
+        let fits = offset <= self.len && len <= self.len - offset;
+        fits.then_some(offset as usize).ok_or(Fault::OutOfRange)
+    }
+
+    #[inline]
+    pub fn locate(&self, range: Sge, access: Access) -> Result<*mut u8, Fault> {
+        let offset = self.offset_of(range.address, range.len.into())?;
+        if !self.access.contains(access) {
+            return Err(Fault::Forbidden);
+        }
+        Ok(ptr::with_exposed_provenance_mut(self.start + offset))
+    }
+}
+
+impl Regions {
+    pub fn region_count(&self) -> usize {
+        self.entries.len() - self.windows
+    }
+
+    /// # Safety
+    /// Until it is removed, whatever is mapped in the region must be the device's to use.
+    pub unsafe fn insert(&mut self, region: Region) -> Result<Key, Error> {
+        limits::check_room("MRs", self.region_count(), limits::MRS)?;
+        Ok(self.add(region, Role::Region { windows: 0 }))
+    }
+
+    /// # Safety
+    /// As for [`Self::insert`].
+    pub unsafe fn replace(&mut self, key: Key, region: Region) -> Result<(), Error> {
+        let entry = self
+            .entries
+            .get_mut(&index(key))
+            .filter(|entry| matches!(entry.role, Role::Region { windows: 0 }));
+        entry.ok_or(Error::WindowsBound)?.region = region;
+        Ok(())
+    }
+
+    pub fn insert_window(&mut self, pd: u32, kind: WindowKind) -> Result<Key, Error> {
+        limits::check_room("memory windows", self.windows, limits::WINDOWS)?;
+        self.windows += 1;
+        Ok(self.add(
+            Region {
+                pd,
+                ..Region::default()
+            },
+            Role::Window { kind, bound: None },
+        ))
+    }
+
+    fn add(&mut self, region: Region, role: Role) -> Key {
+        loop {
+            let key = Key(os::random());
+            // Small numbers and all ones are what an unset key holds.
+            let is_plausible = (0x100..0xff_ffff).contains(&index(key));
+            if is_plausible && let hash_map::Entry::Vacant(place) = self.entries.entry(index(key)) {
+                place.insert(Entry { key, region, role });
+                return key;
+            }
+        }
+    }
+
+    pub fn has_windows(&self, key: Key) -> bool {
+        self.entries
+            .get(&index(key))
+            .is_some_and(|entry| matches!(entry.role, Role::Region { windows: 1.. }))
+    }
+
+    /// A region's windows close with it.
+    pub fn remove(&mut self, key: Key) {
+        if self.has_windows(key) {
+            let is_on_it = |entry: &&Entry| matches!(entry.role, Role::Window { bound: Some((region, _)), .. } if region == key);
+            let windows: Vec<Key> = self
+                .entries
+                .values()
+                .filter(is_on_it)
+                .map(|entry| entry.key)
+                .collect();
+            windows.into_iter().for_each(|window| self.unbind(window));
+        }
+        self.unbind(key);
+        if let Some(Entry {
+            role: Role::Window { .. },
+            ..
+        }) = self.entries.remove(&index(key))
+        {
+            self.windows -= 1;
+        }
+    }
+
+    fn unbind(&mut self, window: Key) {
+        if let Some(Entry {
+            role: Role::Window { bound, .. },
+            region,
+            ..
+        }) = self.entries.get_mut(&index(window))
+            && let Some((parent, _)) = bound.take()
+        {
+            *region = Region {
+                pd: region.pd,
+                ..Region::default()
+            };
+            self.count_windows(parent, -1);
+        }
+    }
+
+    fn count_windows(&mut self, region: Key, change: i32) {
+        if let Some(Entry {
+            role: Role::Region { windows },
+            ..
+        }) = self.entries.get_mut(&index(region))
+        {
+            *windows = windows.wrapping_add_signed(change);
+        }
+    }
+
+    #[inline]
+    fn find(&self, domain: Domain, key: Key) -> Result<&Entry, Fault> {
+        self.entries
+            .get(&index(key))
+            .filter(|entry| entry.key == key && entry.region.pd == domain.pd)
+            .ok_or(Fault::UnknownKey)
+    }
+
+    /// Whatever has the key, and whether it is a window.
+    pub fn look_up(&self, key: Key) -> Option<(Region, bool)> {
+        let entry = self
+            .entries
+            .get(&index(key))
+            .filter(|entry| entry.key == key)?;
+        Some((entry.region, matches!(entry.role, Role::Window { .. })))
+    }
+
+    /// What the key opens, and whether it is a window's.
+    pub fn open(&self, domain: Domain, key: Key, access: Access) -> Result<(Region, bool), Fault> {
+        let Entry { region, role, .. } = self.find(domain, key)?;
+        if let Role::Window { kind, bound } = *role {
+            let is_open =
+                bound.is_some_and(|(_, qpn)| kind == WindowKind::Type1 || qpn == domain.qpn);
+            if !is_open || !access.intersects(REMOTE) {
+                return Err(Fault::UnknownKey);
+            }
+        }
+        Ok((*region, matches!(role, Role::Window { .. })))
+    }
+
+    /// The address of a part of an on-demand region.
+    pub fn locate_on_demand(
+        &self,
+        domain: Domain,
+        range: Sge,
+        access: Access,
+    ) -> Result<usize, Error> {
+        let (region, _) = self.open(domain, range.key, access)?;
+        if !region.is_on_demand {
+            return Err(Error::NotOnDemand);
+        }
+        Ok(region.locate(range, access)?.addr())
+    }
+
+    pub fn bind(&mut self, domain: Domain, binding: &Binding) -> Result<(), Fault> {
+        let window = self
+            .entries
+            .get(&index(binding.key))
+            .filter(|entry| entry.region.pd == domain.pd);
+        let kind = match window.ok_or(Fault::UnknownKey)?.role {
+            Role::Window {
+                kind: kind @ WindowKind::Type1,
+                ..
+            } if !binding.is_zero_based => kind,
+            Role::Window {
+                kind: kind @ WindowKind::Type2,
+                bound: None,
+            } if binding.len != 0 => kind,
+            _ => return Err(Fault::Forbidden),
+        };
+        let mut opened = Entry {
+            key: binding.key,
+            region: Region {
+                pd: domain.pd,
+                ..Region::default()
+            },
+            role: Role::Window { kind, bound: None },
+        };
+        if binding.len != 0 {
+            let Entry { region, .. } = self.find(domain, binding.region)?;
+            let writes = binding
+                .access
+                .intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+            if !region.access.contains(Access::BIND_WINDOW)
+                || writes && !region.access.contains(Access::LOCAL_WRITE)
+            {
+                return Err(Fault::Forbidden);
+            }
+            opened.region = Region {
+                start: region.start + region.offset_of(binding.address, binding.len)?,
+                len: binding.len,
+                iova: if binding.is_zero_based {
+                    0
+                } else {
+                    binding.address
+                },
+                access: binding.access & REMOTE,
+                ..opened.region
+            };
+            opened.role = Role::Window {
+                kind,
+                bound: Some((binding.region, domain.qpn)),
+            };
+            self.count_windows(binding.region, 1);
+        }
+        self.unbind(binding.key);
+        self.entries.insert(index(binding.key), opened);
+        Ok(())
+    }
+
+    pub fn invalidate(&mut self, domain: Domain, key: Key) -> Result<(), Fault> {
+        match self.find(domain, key)?.role {
+            Role::Window {
+                kind: WindowKind::Type2,
+                bound,
+            } if bound.is_none_or(|(_, qpn)| qpn == domain.qpn) => {
+                self.unbind(key);
+                Ok(())
+            }
+            _ => Err(Fault::Forbidden),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Events that a program waits for on a descriptor.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::ReadWriteFlags;
+
+use crate::lock::Lock;
+
+/// A queue whose descriptor is readable while it holds events. It is a semaphore eventfd, so
+/// poll, epoll, `O_NONBLOCK`, signals and cancellation all behave as on a kernel channel.
+#[derive(Debug)]
+pub struct EventQueue<T> {
+    events: Lock<VecDeque<T>>,
+    semaphore: OwnedFd,
+}
+
+impl<T> EventQueue<T> {
+    #[doc(hidden)]
+    pub fn new() -> io::Result<Self> {
+        let semaphore = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?;
+        Ok(Self {
+            events: Lock::default(),
+            semaphore,
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn push(&self, event: T) {
+        self.events.lock().push_back(event);
+        // Only a count near 2⁶⁴ fails.
+        let _ = rustix::io::write(&self.semaphore, &1u64.to_ne_bytes());
+    }
+
+    #[doc(hidden)]
+    pub fn unread(&self) -> usize {
+        self.events.lock().len()
+    }
+
+    /// Whether there are events, and all are of this sort.
+    #[doc(hidden)]
+    pub fn holds_only(&self, is_of_sort: impl FnMut(&T) -> bool) -> bool {
+        let events = self.events.lock();
+        !events.is_empty() && events.iter().all(is_of_sort)
+    }
+
+    /// Takes back the events of an object that is going away.
+    #[doc(hidden)]
+    pub fn withdraw(&self, mut unwanted: impl FnMut(&T) -> bool) -> VecDeque<T> {
+        let mut events = self.events.lock();
+        let Some(first) = events.iter().position(&mut unwanted) else {
+            return VecDeque::new();
+        };
+        let (withdrawn, kept): (VecDeque<_>, VecDeque<_>) =
+            events.drain(first..).partition(unwanted);
+        events.extend(kept);
+        for _ in &withdrawn {
+            // If a waiter has just taken the count, it finds no event and waits again.
+            let mut count = [0; 8];
+            let buffers = &mut [IoSliceMut::new(&mut count)];
+            let _ = rustix::io::preadv2(&self.semaphore, buffers, u64::MAX, ReadWriteFlags::NOWAIT);
+        }
+        withdrawn
+    }
+
+    /// Blocks for the next event, unless the descriptor has `O_NONBLOCK`.
+    pub fn wait(&self) -> io::Result<T> {
+        loop {
+            rustix::io::read(&self.semaphore, &mut [0; 8])?;
+            if let Some(event) = self.claim(|event| event) {
+                return Ok(event);
+            }
+        }
+    }
+
+    /// For a caller that has read the descriptor itself. The event's object lives during `take`.
+    #[doc(hidden)]
+    pub fn claim<R>(&self, take: impl FnOnce(T) -> R) -> Option<R> {
+        self.events.lock().pop_front().map(take)
+    }
+}
+
+impl<T> AsFd for EventQueue<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.semaphore.as_fd()
+    }
+}

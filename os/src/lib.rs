@@ -1,0 +1,37 @@
+//! What we need of Linux and libc as a guest in another program's process: forks, threads,
+//! descriptors, the host's network and stderr.
+//!
+//! It knows nothing of RDMA. The modules that call libc allow `unsafe`.
+
+mod descriptor;
+mod directory;
+mod doorbell;
+mod epoll;
+mod events;
+mod file_lock;
+mod fork;
+mod lock;
+pub mod log;
+mod milestones;
+pub mod network;
+mod random;
+mod shared;
+mod socket;
+mod startup;
+mod thread;
+mod time;
+
+pub use descriptor::Private;
+pub use directory::{namespace_name, private_directories};
+pub use doorbell::Doorbell;
+pub use epoll::ready_tokens;
+pub use events::EventQueue;
+pub use file_lock::{find_lock, set_lock};
+pub use fork::{NoFork, generation, in_each_child, this_thread};
+pub use lock::{Guard, Lock, lock, try_lock};
+pub use milestones::Milestone;
+pub use random::random;
+pub use shared::SharedMemory;
+pub use socket::{attach_steering, enable_option, peer_credentials, set_option};
+pub use thread::{Uncancellable, spawn};
+pub use time::{clock, pause, wait_for, wait_until};

@@ -1,0 +1,148 @@
+//! The host's interfaces, their addresses, and which is stacked on which.
+
+use std::ffi::CStr;
+use std::io;
+use std::net::IpAddr;
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::netlink;
+use super::netlink::{attribute, number};
+
+/// Interfaces of these kinds send through their `IFLA_LINK`. A veth names its peer there.
+const STACKED_KINDS: [&str; 6] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"];
+
+/// An `ifinfomsg`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct LinkHeader {
+    family_and_type: u32,
+    index: u32,
+    flags: i32,
+    change: u32,
+}
+
+/// An `ifaddrmsg`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct AddressHeader {
+    family_prefix_flags_and_scope: u32,
+    index: u32,
+}
+
+#[derive(Debug)]
+pub struct Interface {
+    pub name: String,
+    pub index: u32,
+    pub mac: [u8; 6],
+    pub mtu: usize,
+    pub is_loopback: bool,
+    pub has_link: bool,
+    pub addresses: Vec<IpAddr>,
+    /// What a VLAN or its like sends through.
+    lower: Option<u32>,
+    /// The bond or bridge that it is a port of.
+    master: Option<u32>,
+}
+
+pub fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
+    let ipv4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    ipv4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}
+
+fn text(bytes: &[u8]) -> Option<String> {
+    let text = CStr::from_bytes_until_nul(bytes).ok()?;
+    Some(text.to_string_lossy().into())
+}
+
+impl Interface {
+    fn parse(message: &[u8]) -> Option<Self> {
+        let (header, attributes) = LinkHeader::read_from_prefix(message).ok()?;
+        let kind = attribute(attributes, libc::IFLA_LINKINFO)
+            .and_then(|info| text(attribute(info, libc::IFLA_INFO_KIND)?));
+        let is_stacked_here = kind.is_some_and(|kind| STACKED_KINDS.contains(&&*kind))
+            && attribute(attributes, libc::IFLA_LINK_NETNSID).is_none();
+        Some(Self {
+            name: text(attribute(attributes, libc::IFLA_IFNAME)?)?,
+            index: header.index,
+            mac: number(attributes, libc::IFLA_ADDRESS).unwrap_or_default(),
+            mtu: number::<u32>(attributes, libc::IFLA_MTU)? as usize,
+            is_loopback: header.flags & libc::IFF_LOOPBACK != 0,
+            has_link: header.flags & libc::IFF_LOWER_UP != 0,
+            addresses: Vec::new(),
+            lower: number(attributes, libc::IFLA_LINK).filter(|_| is_stacked_here),
+            master: number(attributes, libc::IFLA_MASTER),
+        })
+    }
+
+    /// This one, and then each that is stacked on it, directly or not.
+    pub fn and_uppers<'a>(&'a self, all: &'a [Self]) -> Vec<&'a Self> {
+        let (mut found, mut next) = (vec![self], 0);
+        while let Some(&lower) = found.get(next) {
+            for upper in all {
+                let is_above =
+                    upper.lower == Some(lower.index) || lower.master == Some(upper.index);
+                if is_above && found.iter().all(|known| known.index != upper.index) {
+                    found.push(upper);
+                }
+            }
+            next += 1;
+        }
+        found
+    }
+}
+
+/// The interface's index, and the address.
+fn parse_address(message: &[u8]) -> Option<(u32, IpAddr)> {
+    let (header, attributes) = AddressHeader::read_from_prefix(message).ok()?;
+    // On a point-to-point link, `IFA_ADDRESS` is that of the other end.
+    let own = attribute(attributes, libc::IFA_LOCAL).or(attribute(attributes, libc::IFA_ADDRESS));
+    Some((header.index, ip_address(own?)?))
+}
+
+/// Asks netlink, because sysfs may show another network namespace.
+pub fn read() -> io::Result<Vec<Interface>> {
+    let links = netlink::ask(libc::RTM_GETLINK, true, LinkHeader::new_zeroed().as_bytes())?;
+    let mut all = Vec::from_iter(links.iter().filter_map(|link| Interface::parse(link)));
+    let any = AddressHeader::new_zeroed();
+    let addresses = netlink::ask(libc::RTM_GETADDR, true, any.as_bytes())?;
+    for (index, address) in addresses.iter().filter_map(|it| parse_address(it)) {
+        if let Some(owner) = all.iter_mut().find(|owner| owner.index == index) {
+            owner.addresses.push(address);
+        }
+    }
+    Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::network::netlink::put;
+
+    fn link(index: u32, kind: &str, numbers: &[(u16, u32)]) -> Interface {
+        let mut header = LinkHeader::new_zeroed();
+        header.index = index;
+        let (mut message, mut info) = (header.as_bytes().to_vec(), Vec::new());
+        put(&mut info, libc::IFLA_INFO_KIND, &*format!("{kind}\0"));
+        put(&mut message, libc::IFLA_LINKINFO, &*info);
+        put(&mut message, libc::IFLA_IFNAME, "name\0");
+        for (kind, value) in numbers.iter().chain(&[(libc::IFLA_MTU, 1500)]) {
+            put(&mut message, *kind, value);
+        }
+        Interface::parse(&message).unwrap()
+    }
+
+    #[test]
+    fn uppers_are_bonds_and_their_vlans_but_not_peers_or_those_of_other_namespaces() {
+        use libc::{IFLA_LINK, IFLA_LINK_NETNSID, IFLA_MASTER};
+        let all = [
+            link(2, "veth", &[(IFLA_MASTER, 4)]),
+            link(3, "vlan", &[(IFLA_LINK, 4)]),
+            link(4, "bond", &[]),
+            link(5, "veth", &[(IFLA_LINK, 2)]),
+            link(6, "macvlan", &[(IFLA_LINK, 2), (IFLA_LINK_NETNSID, 0)]),
+        ];
+        let uppers = all[0].and_uppers(&all).into_iter().map(|upper| upper.index);
+        assert_eq!(Vec::from_iter(uppers), [2, 4, 3]);
+    }
+}

@@ -1,0 +1,5 @@
+//! What the kernel knows of this host's network: interfaces, routes and neighbours.
+
+pub mod interfaces;
+pub mod netlink;
+pub mod routes;

@@ -1,0 +1,104 @@
+//! Socket options.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::{io, ptr};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use zerocopy::FromBytes;
+
+fn any_socket() -> rustix::io::Result<OwnedFd> {
+    rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )
+}
+
+/// No other network namespace has it until the machine restarts.
+pub fn namespace_cookie() -> Option<u64> {
+    get_option(&any_socket().ok()?, libc::SO_NETNS_COOKIE)
+}
+
+/// The user and the process at the other end of a Unix socket. The process is 0 if it is in a PID
+/// namespace that we cannot see, which rustix's type for it cannot hold.
+pub fn peer_credentials(socket: &impl AsRawFd) -> Option<(u32, u32)> {
+    let [process, user, _group] = get_option::<[u32; 3]>(socket, libc::SO_PEERCRED)?;
+    Some((user, process))
+}
+
+fn get_option<T: FromBytes>(socket: &impl AsRawFd, name: c_int) -> Option<T> {
+    let (mut value, mut len) = (T::new_zeroed(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: `value` has room for `len` bytes, and any bytes are a `T`.
+    let result = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            name,
+            (&raw mut value).cast(),
+            &mut len,
+        )
+    };
+    (result == 0).then_some(value)
+}
+
+pub fn enable_option(socket: &impl AsRawFd, level: c_int, name: c_int) -> io::Result<()> {
+    set_option(socket, level, name, 1)
+}
+
+/// For the options that socket2 lacks.
+pub fn set_option(
+    socket: &impl AsRawFd,
+    level: c_int,
+    name: c_int,
+    value: c_int,
+) -> io::Result<()> {
+    // SAFETY: an integer points to nothing.
+    unsafe { set_any_option(socket, level, name, &value) }
+}
+
+pub fn attach_steering(socket: &impl AsRawFd, program: &[libc::sock_filter]) -> io::Result<()> {
+    /// A `sock_fprog` with no padding, which valgrind would report in the user's program.
+    #[repr(C)]
+    struct Program {
+        len: u16,
+        unused: [u16; 3],
+        filter: *mut libc::sock_filter,
+    }
+    let program = Program {
+        unused: [0; 3],
+        len: program.len() as u16,
+        filter: program.as_ptr().cast_mut(),
+    };
+    // SAFETY: it points to that many instructions, which the kernel only reads.
+    unsafe {
+        set_any_option(
+            socket,
+            libc::SOL_SOCKET,
+            libc::SO_ATTACH_REUSEPORT_CBPF,
+            &program,
+        )
+    }
+}
+
+/// # Safety
+/// Any pointer in `value` must be valid for what the option does with it.
+unsafe fn set_any_option<T>(
+    socket: &impl AsRawFd,
+    level: c_int,
+    name: c_int,
+    value: &T,
+) -> io::Result<()> {
+    let (pointer, len) = (
+        ptr::from_ref(value).cast(),
+        size_of::<T>() as libc::socklen_t,
+    );
+    // SAFETY: the pointer and length are those of `value`.
+    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,0 +1,95 @@
+//! Threads in another program's process: its cancellations, its signals and its scheduling.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+use std::thread::{self, JoinHandle};
+use std::{io, mem, ptr};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// Holds off `pthread_cancel`, which would unwind through Rust at the next libc call.
+pub struct Uncancellable(c_int);
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, old_state: *mut c_int) -> c_int;
+}
+
+impl Uncancellable {
+    const DISABLE: c_int = 1;
+
+    pub fn begin() -> Self {
+        let mut before = 0;
+        // SAFETY: `before` is valid to write.
+        unsafe { pthread_setcancelstate(Self::DISABLE, &mut before) };
+        Self(before)
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        // SAFETY: the state is one that the call gave us, and `self.0` is valid to write.
+        unsafe { pthread_setcancelstate(self.0, &mut self.0) };
+    }
+}
+
+/// Starts a thread that takes none of the program's signals, and runs promptly when woken.
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    // SAFETY: both sets are valid, and the caller's mask is put back.
+    unsafe {
+        let (mut blocked, mut before) = mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        libc::sigdelset(&mut blocked, libc::SIGSEGV);
+        libc::sigdelset(&mut blocked, libc::SIGBUS);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, &mut before);
+        let thread = thread::Builder::new().name("rxe-rs".into()).spawn(|| {
+            reset_scheduling();
+            work();
+        });
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        thread
+    }
+}
+
+/// The cores and the scheduling policy that the process started with.
+static FIRST_SCHEDULING: OnceLock<(Option<CpuSet>, libc::sched_attr)> = OnceLock::new();
+
+pub(crate) fn note_scheduling() {
+    // SAFETY: zeroes are a valid `sched_attr`, and the call gets its true size.
+    let policy = unsafe {
+        let mut policy: libc::sched_attr = mem::zeroed();
+        libc::syscall(
+            libc::SYS_sched_getattr,
+            0,
+            &raw mut policy,
+            size_of_val(&policy),
+            0,
+        );
+        policy
+    };
+    FIRST_SCHEDULING.get_or_init(|| (sched_getaffinity(None).ok(), policy));
+}
+
+/// A thread inherits the core and the priority of the one that made it, which may spin there.
+fn reset_scheduling() {
+    /// From Linux 6.12, a thread with a shorter slice preempts one that spins on its core.
+    const SLICE_NANOS: u64 = 100_000;
+    let Some(&(cores, mut policy)) = FIRST_SCHEDULING.get() else {
+        return;
+    };
+    let _ = cores.map(|cores| sched_setaffinity(None, &cores));
+    policy.sched_runtime = SLICE_NANOS;
+    // Without privilege a thread cannot become less nice than it is.
+    let nice = rustix::process::getpriority_process(None).unwrap_or(0);
+    for sched_nice in [policy.sched_nice, nice] {
+        let policy = libc::sched_attr {
+            sched_nice,
+            ..policy
+        };
+        // SAFETY: the call only reads the `sched_attr`, which holds its own size.
+        if unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const policy, 0) } == 0 {
+            return;
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A lane joined to its link: what has arrived goes in, and what is ready goes out.
+
+use std::time::Instant;
+
+use rxe_rs_lane::Lane;
+use rxe_rs_link::{Carrier, Egress, Link, OwnRow, Slot};
+use rxe_rs_packet::Envelope;
+use rxe_rs_transport::Counter;
+
+use crate::ingress::{Dispatch, Ingress};
+use crate::policy::Input;
+
+/// The most outboxes that one call fills, so that it soon looks at what has arrived. Eight were
+/// a few percent faster, but the lock and the ACKs waited four times as long.
+const OUTBOXES_AT_ONCE: usize = 2;
+
+/// What a lane has once it has a slot on the UDP port.
+pub struct Attachment {
+    pub carrier: Carrier,
+    pub dispatch: Dispatch,
+    /// Missing where no directory can be written.
+    pub row: Option<OwnRow>,
+}
+
+pub struct Engine {
+    pub lane: Lane<Egress>,
+    pub attachment: Option<Attachment>,
+}
+
+impl Engine {
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.lane.resources.ledger.now
+    }
+
+    #[inline]
+    pub fn read_clock(&mut self) {
+        self.lane.resources.ledger.now = Instant::now();
+    }
+
+    #[inline]
+    pub fn egress(&mut self) -> &mut Egress {
+        &mut self.lane.resources.link
+    }
+
+    pub fn slot(&self) -> Option<Slot> {
+        Some(self.attachment.as_ref()?.dispatch.slot)
+    }
+
+    /// Takes in what has arrived and what is due.
+    pub fn receive(&mut self, is_spinning: bool) -> Input {
+        const STREAM_PACKETS: u64 = 8;
+        let Self {
+            lane,
+            attachment: Some(Attachment {
+                carrier, dispatch, ..
+            }),
+        } = self
+        else {
+            return Input::None;
+        };
+        let before = lane.resources.ledger.get(Counter::Received);
+        lane.resources.link.refresh_addresses();
+        let had_packets = carrier.receive(is_spinning, &mut Ingress { lane, dispatch });
+        if !lane.handle_timers() && !had_packets {
+            return Input::None;
+        }
+        let received = lane.resources.ledger.get(Counter::Received) - before;
+        self.publish();
+        if received < STREAM_PACKETS {
+            Input::Some
+        } else {
+            Input::Stream
+        }
+    }
+
+    /// Takes in what a NIC would have by now.
+    pub fn catch_up(&mut self) {
+        const MOST_ROUNDS: usize = 16;
+        (0..MOST_ROUNDS).find(|_| self.receive(false) == Input::None);
+    }
+
+    /// Takes a packet that another process's socket has received for us.
+    pub fn admit_forwarded(&mut self, envelope: Envelope, packet: &[u8]) {
+        if let Self {
+            lane,
+            attachment: Some(Attachment {
+                carrier, dispatch, ..
+            }),
+        } = self
+        {
+            carrier.admit_forwarded(envelope, packet, &mut Ingress { lane, dispatch });
+        }
+    }
+
+    /// Shows the counters and peers to other processes.
+    #[inline]
+    pub fn publish(&mut self) {
+        if let Some(Attachment { row: Some(row), .. }) = &self.attachment {
+            let resources = &mut self.lane.resources;
+            row.show_counts(&resources.ledger.counts);
+            if let Some(hosts) = resources.take_changed_hosts() {
+                row.show_peers(hosts);
+            }
+        }
+    }
+
+    /// Whether [`Self::transmit`] may have anything to do, ACKs aside.
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        let Lane { qps, resources, .. } = &self.lane;
+        qps.is_ready() || qps.is_congested() || resources.link.needs_send()
+    }
+
+    /// Gives each ready QP its turn, and sends.
+    pub fn transmit(&mut self, with_acks: bool) {
+        let Self {
+            lane,
+            attachment: Some(Attachment { carrier, .. }),
+        } = self
+        else {
+            return;
+        };
+        lane.resources.link.refresh_addresses();
+        for _ in 0..OUTBOXES_AT_ONCE {
+            lane.transmit();
+            lane.resources
+                .link
+                .release_delayed(&mut lane.resources.ledger);
+            if with_acks {
+                lane.acknowledge();
+            }
+            let (egress, ledger) = (&mut lane.resources.link, &mut lane.resources.ledger);
+            let is_more = lane.qps.is_ready() || egress.room() == 0;
+            carrier.send(egress, ledger);
+            if !is_more || egress.has_datagrams() {
+                break;
+            }
+        }
+        self.publish();
+    }
+
+    /// Whether anything that a peer waits for has not left.
+    pub fn owes_peers(&self) -> bool {
+        self.lane.resources.link.has_datagrams() || self.lane.qps.owe_acks()
+    }
+
+    /// When there is next work, if no datagram comes and no doorbell rings.
+    pub fn deadline(&self) -> Option<Instant> {
+        let (now, Lane { qps, resources, .. }) = (self.now(), &self.lane);
+        let to_receive = self.attachment.as_ref()?.carrier.deadline(now);
+        // While the socket is full, a QP that is ready must wait for it too.
+        let is_ready = (qps.is_ready() || qps.owe_acks()) && !resources.link.has_datagrams();
+        let deadlines = [
+            is_ready.then_some(now),
+            to_receive,
+            resources.link.deadline(now),
+            self.lane.deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+}

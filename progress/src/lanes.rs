@@ -1,0 +1,135 @@
+//! A device's lanes. QPs that share no CQ go to different ones, so their threads share no lock.
+//!
+//! To the host each lane is one more process on the port, with a slot and sockets of its own.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicUsize};
+
+use rxe_rs_os::{log, this_thread};
+use rxe_rs_settings::Error;
+
+use crate::driver::Driver;
+use crate::engine::Engine;
+
+pub const LANES: usize = 4;
+/// After this many fruitless polls, each further one offers its core to the peer.
+const POLLS_BEFORE_YIELDING: u32 = 256;
+
+/// The lanes whose QPs complete on one CQ, as bits.
+#[derive(Debug, Default)]
+pub struct LaneSet(AtomicU8);
+
+impl LaneSet {
+    pub fn insert(&self, lane: usize) {
+        self.0.fetch_or(1 << lane, Relaxed);
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = usize> + use<> {
+        members(self.0.load(Relaxed))
+    }
+}
+
+#[inline]
+fn members(mut bits: u8) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}
+
+/// The first lane also has the SRQs, and sends the control plane's packets.
+pub struct Lanes {
+    pub drivers: [Arc<Driver>; LANES],
+    joined: LaneSet,
+    /// The thread that last polled each.
+    pollers: [AtomicUsize; LANES],
+    /// The CQs that each serves.
+    pub loads: [AtomicUsize; LANES],
+}
+
+impl Lanes {
+    pub fn new(driver: impl FnMut(usize) -> Arc<Driver>) -> Self {
+        Self {
+            drivers: std::array::from_fn(driver),
+            joined: LaneSet::default(),
+            pollers: Default::default(),
+            loads: Default::default(),
+        }
+    }
+
+    pub fn has_joined(&self, lane: usize) -> bool {
+        self.joined.iter().any(|joined| joined == lane)
+    }
+
+    pub fn note_joined(&self, lane: usize) {
+        self.joined.insert(lane);
+    }
+
+    /// The lane for a QP whose CQs have none: of all, or of those that have joined the network.
+    pub fn least_loaded(&self, may_add: bool) -> usize {
+        let choices = members(if may_add {
+            u8::MAX
+        } else {
+            self.joined.0.load(Relaxed)
+        });
+        let least = (choices.take(LANES)).min_by_key(|&lane| self.loads[lane].load(Relaxed));
+        least.unwrap_or(0)
+    }
+
+    /// Runs `call` while no lane touches memory.
+    pub fn while_all_rest<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> Result<R, Error> {
+        let [first, second, third, fourth] = &self.drivers;
+        first.with(|engine| second.with(|_| third.with(|_| fourth.with(|_| call(engine)))?)?)?
+    }
+
+    /// Waits until the lanes have said why they made an error completion, as the program may abort
+    /// on seeing it.
+    #[cold]
+    pub fn await_explanations(&self, lanes: &LaneSet) {
+        lanes
+            .iter()
+            .for_each(|lane| _ = self.drivers[lane].with(|_| {}));
+        log::catch_up();
+    }
+
+    /// The lanes outside `own` that rely on this thread's polling.
+    #[inline]
+    fn others_of_this_thread(&self, own: &LaneSet) -> impl Iterator<Item = &Driver> {
+        members(self.joined.0.load(Relaxed) & !own.0.load(Relaxed))
+            .filter(|&lane| self.pollers[lane].load(Relaxed) == this_thread())
+            .map(|lane| &*self.drivers[lane])
+    }
+
+    /// Drives a CQ's lanes. What the CQ waits for may need this thread's others too.
+    #[inline]
+    pub fn poll(&self, lanes: &LaneSet) {
+        let mut idle_polls = u32::MAX;
+        for lane in lanes.iter() {
+            if self.pollers[lane].load(Relaxed) != this_thread() {
+                self.pollers[lane].store(this_thread(), Relaxed);
+            }
+            idle_polls = idle_polls.min(self.drivers[lane].poll());
+        }
+        if idle_polls != 0 {
+            let others = self.others_of_this_thread(lanes);
+            idle_polls = others.map(Driver::poll).fold(idle_polls, u32::min);
+        }
+        if idle_polls > POLLS_BEFORE_YIELDING {
+            rustix::thread::sched_yield();
+        }
+    }
+
+    #[inline]
+    pub fn have_deferred_posts(&self, lanes: &LaneSet) -> bool {
+        (lanes.iter()).any(|lane| self.drivers[lane].has_deferred_posts())
+    }
+
+    /// The thread is about to wait for a CQ's event.
+    pub fn hand_back(&self, lanes: &LaneSet) {
+        let own = lanes.iter().map(|lane| &*self.drivers[lane]);
+        (own.chain(self.others_of_this_thread(lanes))).for_each(Driver::hand_back);
+    }
+}

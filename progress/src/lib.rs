@@ -1,0 +1,22 @@
+//! Who moves each lane on, and when: a thread of the program that polls, or a progress thread.
+//!
+//! An [`Engine`] is a lane joined to its link, and a [`Driver`] is the lock around it, which is the
+//! only lock that packets need. Nothing sleeps or writes to stderr while it is held. Packets that
+//! are for no QP of the lane go to an [`Inbox`], and this crate never looks at them again.
+
+#![forbid(unsafe_code)]
+
+mod driver;
+mod engine;
+mod inbox;
+mod ingress;
+mod lanes;
+mod policy;
+mod thread;
+
+pub use driver::Driver;
+pub use engine::{Attachment, Engine};
+pub use inbox::{Diverted, Inbox, Reason};
+pub use ingress::Dispatch;
+pub use lanes::{LANES, LaneSet, Lanes};
+pub use thread::ProgressThread;

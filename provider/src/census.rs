@@ -1,0 +1,48 @@
+//! How many objects a device has, across its lanes.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use rxe_rs_link::join_group;
+use rxe_rs_os::Private;
+use rxe_rs_packet::Gid;
+use rxe_rs_settings::{Error, limits};
+use slab::Slab;
+use socket2::Socket;
+
+#[derive(Default)]
+pub(crate) struct Census {
+    pub domains: Slab<()>,
+    pub cqs: Slab<()>,
+    pub qps: usize,
+    pub address_handles: usize,
+    /// The bytes that are given out.
+    pub device_memory: usize,
+    /// The bytes that a NIC would have pinned.
+    pub locked: u64,
+    /// How many QPs each has, and the socket that keeps the host in it.
+    groups: BTreeMap<Gid, (usize, Private<Socket>)>,
+}
+
+impl Census {
+    pub fn join(&mut self, group: Gid, ifindex: u32) -> Result<(), Error> {
+        let groups = self.groups.len();
+        let (members, _) = match self.groups.entry(group) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                limits::check_room("multicast groups", groups, limits::MULTICAST_GROUPS)?;
+                new.insert((0, join_group(group.ip(), ifindex)?))
+            }
+        };
+        limits::check_room("QPs in a multicast group", *members, limits::QPS_IN_A_GROUP)?;
+        *members += 1;
+        Ok(())
+    }
+
+    pub fn leave(&mut self, group: Gid) {
+        match self.groups.get_mut(&group) {
+            Some((members @ 2.., _)) => *members -= 1,
+            _ => _ = self.groups.remove(&group),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The handle by which a program sends and takes management datagrams.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rxe_rs_control::{MadAddress, MadDelivery, MadError, MadFilter, Sending, Target};
+use rxe_rs_os::EventQueue;
+use rxe_rs_packet::mad::Mad;
+use rxe_rs_settings::Error;
+
+use crate::device::Device;
+
+/// Some agents, and the queue of what comes for them.
+pub struct MadPort {
+    device: Device,
+    deliveries: Arc<EventQueue<MadDelivery>>,
+}
+
+impl Device {
+    #[doc(hidden)]
+    pub fn open_mad_port(&self) -> Result<MadPort, Error> {
+        Ok(MadPort {
+            device: self.clone(),
+            deliveries: Arc::new(EventQueue::new()?),
+        })
+    }
+}
+
+impl MadPort {
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn deliveries(&self) -> &EventQueue<MadDelivery> {
+        &self.deliveries
+    }
+
+    /// Returns the agent's number.
+    pub fn register(&self, filter: MadFilter) -> Result<u32, MadError> {
+        if filter.methods != 0 {
+            self.device.join_lane(0)?;
+        }
+        (self.device.control()).call(|plane| plane.agents.register(&self.deliveries, filter))?
+    }
+
+    pub fn unregister(&self, agent: u32) -> Result<(), MadError> {
+        match (self.device.control())
+            .call(|plane| plane.agents.remove(&self.deliveries, Some(agent)))?
+        {
+            0 => Err(MadError::NoSuchAgent(agent)),
+            _ => Ok(()),
+        }
+    }
+
+    /// A request with a timeout is sent up to `retries` more times, and comes back if none of them
+    /// is answered. The upper half of its transaction ID becomes ours.
+    pub fn send(
+        &self,
+        agent: u32,
+        to: MadAddress,
+        mad: Mad,
+        timeout: Duration,
+        retries: u32,
+    ) -> Result<(), MadError> {
+        self.device.refresh_port();
+        let control = self.device.control();
+        let target = control.call(|plane| plane.agents.target(&to, &mad))??;
+        if matches!(target, Target::Wire(_)) {
+            self.device.join_lane(0)?;
+        }
+        let sending = Sending {
+            agent,
+            to,
+            mad,
+            timeout,
+            retries,
+        };
+        control.call(|plane| {
+            let slot = plane.slot();
+            plane
+                .agents
+                .send(&self.deliveries, sending, target, slot, plane.now)
+        })?
+    }
+}
+
+impl Drop for MadPort {
+    fn drop(&mut self) {
+        let _ = (self.device.control()).call(|plane| plane.agents.remove(&self.deliveries, None));
+    }
+}

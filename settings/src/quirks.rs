@@ -1,0 +1,24 @@
+//! What we do only because of another program's bug.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rxe_rs_os::Uncancellable;
+
+/// Whether a post to a full receive queue is no mistake of the program's.
+///
+/// libfabric 2.6's ofi_rxm replaces the buffer of an unexpected large message twice
+/// (`rxm_replace_rx_buf` in prov/rxm/src/rxm_cq.c), and so posts one receive too many. It takes
+/// the refusal calmly, and nothing is lost.
+pub fn overfills_receive_queues() -> bool {
+    const UNKNOWN: u8 = 2;
+    // Not a `OnceLock`, which a child could inherit half set.
+    static HAS_LIBFABRIC: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if HAS_LIBFABRIC.load(Relaxed) == UNKNOWN {
+        let _reads_a_file = Uncancellable::begin();
+        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+        let is_loaded = String::from_utf8_lossy(&maps).contains("/libfabric");
+        HAS_LIBFABRIC.store(is_loaded.into(), Relaxed);
+    }
+    HAS_LIBFABRIC.load(Relaxed) == 1
+}
