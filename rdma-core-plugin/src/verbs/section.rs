@@ -1,19 +1,27 @@
 //! State that a thread holds across several calls, from a start call to an end call.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 #[derive(Default)]
 pub struct Section<T> {
-    is_entered: AtomicBool,
+    /// The fork generation that is inside, or 0.
+    entered_in: AtomicU32,
     state: UnsafeCell<T>,
 }
 
-impl<T> Section<T> {
+impl<T: Default> Section<T> {
     /// A section is a few calls long, so waiting for one is a spin.
     pub fn enter(&self) {
-        while self.is_entered.swap(true, Ordering::Acquire) {
-            std::thread::yield_now();
+        let generation = rxe_rs_os::generation();
+        loop {
+            match self.entered_in.swap(generation, Ordering::Acquire) {
+                0 => return,
+                holder if holder == generation => std::thread::yield_now(),
+                // SAFETY: the holder was a thread of the parent. It may have left the state half
+                // written, so that is not dropped.
+                _ => return unsafe { self.state.get().write(T::default()) },
+            }
         }
     }
 
@@ -25,6 +33,6 @@ impl<T> Section<T> {
     }
 
     pub fn leave(&self) {
-        self.is_entered.store(false, Ordering::Release);
+        self.entered_in.store(0, Ordering::Release);
     }
 }

@@ -1,6 +1,8 @@
 /* The extended interfaces, SQ drain, and resizing an SRQ. */
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "pair.h"
 
@@ -43,6 +45,25 @@ static void add_write(const struct pair *pair, struct ibv_qp_ex *qp, uint64_t wr
     qp->wr_id = wr_id;
     ibv_wr_rdma_write(qp, pair->target->rkey, (uintptr_t)pair->target->addr);
     ibv_wr_set_sge_list(qp, COUNT(halves), halves);
+}
+
+/* To the child it is as if another thread had been building requests. */
+CASE(child_forked_while_requests_are_built_is_refused_and_does_not_hang)
+{
+    struct pair pair = connect_pair(defaults);
+    struct ibv_cq_ex *cq;
+    struct ibv_qp_ex *qp = extend_requester(&pair, &cq);
+    ibv_wr_start(qp);
+    pid_t child = fork();
+    if (child == 0) {
+        ibv_wr_start(qp);
+        add_write(&pair, qp, 1);
+        _exit(ibv_wr_complete(qp) != EACCES);
+    }
+    int status;
+    WAIT_UNTIL(waitpid(child, &status, WNOHANG) == child);
+    CHECK_EQ(status, 0);
+    ibv_wr_abort(qp);
 }
 
 CASE(built_requests_are_posted_all_or_none)

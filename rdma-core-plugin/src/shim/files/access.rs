@@ -53,7 +53,7 @@ pub fn redirect(
     if let Some(refusal) = intent.refusal(entry) {
         return Err(Errno::new(refusal));
     }
-    let tree = tree::get()?;
+    let tree = tree::holding(&path)?;
     match (intent, entry) {
         (Intent::Open(_) | Intent::OpenLater(_), Entry::SharedDirectory) => {
             walk::note_inside();

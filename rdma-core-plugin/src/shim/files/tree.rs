@@ -31,15 +31,26 @@ pub struct Tree {
     pub root: PathBuf,
     /// The device and inode of each directory.
     pub directories: BTreeSet<(u64, u64)>,
+    /// The tree that was made when this one's files had been removed.
+    successor: OnceLock<Box<Tree>>,
 }
 
 pub fn get() -> Result<&'static Tree> {
     let tree = TREE.get().unwrap_or_else(|| fork::publish(&TREE, make()));
-    tree.as_ref().map_err(Errno::clone)
+    tree.as_ref().map(Tree::latest).map_err(Errno::clone)
+}
+
+/// A tree that has the stand-in of `path`. A logout, or a cleaner of `/tmp`, may remove ours at any time.
+pub fn holding(path: &Path) -> Result<&'static Tree> {
+    let (tree, uid) = (get()?, rustix::process::geteuid().as_raw());
+    match fs::symlink_metadata(tree.stand_in(path)) {
+        Ok(found) if found.uid() == uid => Ok(tree),
+        _ => Ok(fork::publish(&tree.successor, Box::new(make()?)).as_ref()),
+    }
 }
 
 pub fn get_if_made() -> Option<&'static Tree> {
-    TREE.get()?.as_ref().ok()
+    TREE.get()?.as_ref().ok().map(Tree::latest)
 }
 
 /// The path that `real` stands in for, if that lies in any process's tree.
@@ -58,6 +69,7 @@ fn make() -> Result<Tree> {
         layout,
         root: PathBuf::new(),
         directories: BTreeSet::new(),
+        successor: OnceLock::new(),
     };
     for directory in private_directories() {
         tree.root = directory.join(&name);
@@ -73,6 +85,11 @@ fn make() -> Result<Tree> {
 }
 
 impl Tree {
+    fn latest(&self) -> &Self {
+        let line = std::iter::successors(Some(self), |tree| Some(tree.successor.get()?));
+        line.last().unwrap_or(self)
+    }
+
     pub fn stand_in(&self, path: &Path) -> PathBuf {
         self.root.join(path.strip_prefix("/").unwrap_or(path))
     }

@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(gid_names_the_interface_that_has_it);
     suite.add(kernels_entries_stay_visible_unless_they_have_our_name);
     suite.add(stand_in_can_be_deleted_under_the_launcher);
+    suite.add(running_program_outlives_its_runtime_directory);
 }
 
 /// The script must hold no double quote.
@@ -119,4 +120,15 @@ fn stand_in_can_be_deleted_under_the_launcher() {
     let read = "cat /sys/class/infiniband/rxe-rs/node_type";
     let script = format!("{read}; rm -r /tmp/rxe-rs-*/sysfs-*; {read}");
     assert_eq!(shell(&Host::offline(), &script), "1: CA\n1: CA");
+}
+
+fn running_program_outlives_its_runtime_directory() {
+    // The shell's own commands, so that one process does the reading before and after.
+    let read =
+        "read type </sys/class/infiniband/rxe-rs/node_type; echo $type /sys/class/infiniband/*";
+    let script = format!("{read}; rm -r /tmp/login; {read}; rm -r /tmp/rxe-rs-*; {read}");
+    let (host, found) = (Host::offline(), "1: CA /sys/class/infiniband/rxe-rs");
+    host.run("mkdir -m 700 /tmp/login").assert_success();
+    let script = format!("XDG_RUNTIME_DIR=/tmp/login bash -ec '{script}'");
+    assert_eq!(shell(&host, &script), [found; 3].join("\n"));
 }
