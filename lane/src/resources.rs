@@ -1,6 +1,7 @@
 //! All that QPs share, which is the transport's [`Host`].
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -212,6 +213,10 @@ impl<L: Link> Host for Resources<L> {
     fn pace(&mut self, path: &Path, dest_qp: Qpn, cost: u64) -> Result<(), Instant> {
         self.link
             .pace(path.destination, dest_qp, cost, self.ledger.now)
+    }
+
+    fn unread(&mut self, path: &Path, dest_qp: Qpn) -> Option<Range<u64>> {
+        self.link.unread(path.destination, dest_qp)
     }
 
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {

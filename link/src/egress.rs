@@ -1,6 +1,7 @@
 //! A lane's queues of packets to send: a ring for each slot of this host, and an outbox for UDP.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -283,6 +284,12 @@ impl Link for Egress {
         pacer
             .or_insert_with(|| Pacer::new(self.socket_buffer, now))
             .spend(cost, now)
+    }
+
+    fn unread(&mut self, destination: Gid, qpn: Qpn) -> Option<Range<u64>> {
+        self.addresses()
+            .have(destination)
+            .then(|| self.queues.outlets.unread(qpn))?
     }
 
     fn reach(&self, path: &Path, now: Instant) -> Option<Reach> {

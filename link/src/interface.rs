@@ -1,5 +1,6 @@
 //! What a lane and its link ask of each other.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use rxe_rs_packet::mad::{Mad, QP1, class};
@@ -71,6 +72,8 @@ pub trait Link {
     /// Spends the destination's credit on a packet that nobody would send again, or says when to
     /// come back.
     fn pace(&mut self, destination: Gid, qpn: Qpn, cost: u64, now: Instant) -> Result<(), Instant>;
+    /// The part of the destination's ring that it has yet to read, if there is any.
+    fn unread(&mut self, destination: Gid, qpn: Qpn) -> Option<Range<u64>>;
     /// What the link knows of the way to a peer that does not answer.
     fn reach(&self, path: &Path, now: Instant) -> Option<Reach>;
 }

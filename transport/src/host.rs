@@ -1,5 +1,6 @@
 //! What a queue pair needs from the device around it.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use rxe_rs_packet::{Headers, Qpn};
@@ -140,6 +141,10 @@ pub trait Host {
     fn window(&mut self, route: Route) -> &mut Window;
     /// Lets a UC or UD packet that takes `cost` of a socket go now, or says when to come back.
     fn pace(&mut self, path: &Path, dest_qp: Qpn, cost: u64) -> Result<(), Instant>;
+    /// On a link that loses nothing, the stretch of it that a living peer has yet to read.
+    fn unread(&mut self, _path: &Path, _dest_qp: Qpn) -> Option<Range<u64>> {
+        None
+    }
 
     /// Returns the completion's ticket. Tickets rise by one on each CQ.
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64;

@@ -161,3 +161,23 @@ fn completions_of_a_destroyed_qp_vanish_and_leave_their_room() {
             .eq((0..7).map(|id| (kept, id)))
     );
 }
+
+#[test]
+fn only_a_peer_that_has_yet_to_read_the_request_spends_no_retries() {
+    let (now, mut a, mut b) = nodes();
+    let (near, _) = pair(&mut a, &mut b, Service::Rc);
+    a.send(near, 0..1);
+    a.run(now);
+    let mut run_while_unread = |unread| {
+        a.lane.resources.link.unread = Some(unread);
+        a.run(a.lane.deadline().unwrap());
+        (
+            a.poll().first().map(|it| it.status),
+            a.count(Counter::Retransmit),
+        )
+    };
+    assert!((1..100).all(|written| run_while_unread(0..written) == (None, 0)));
+    // Now the peer reads, and other QPs keep its ring from ever being empty.
+    let end = (100..200).find_map(|read| run_while_unread(read..read + 1).0);
+    assert_eq!(end, Some(Status::RetryExceeded));
+}

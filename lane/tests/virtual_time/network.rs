@@ -1,6 +1,7 @@
 //! Lanes whose link is a list of packets.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,11 +21,14 @@ pub const DEPTH: u32 = 64;
 pub type Sent = (Envelope, Vec<u8>);
 
 #[derive(Default)]
-pub struct ListLink(Vec<Sent>);
+pub struct ListLink {
+    packets: Vec<Sent>,
+    pub unread: Option<Range<u64>>,
+}
 
 impl Link for ListLink {
     fn room(&self) -> usize {
-        ROOM - self.0.len()
+        ROOM - self.packets.len()
     }
 
     fn admit_acks(&mut self) {}
@@ -37,7 +41,7 @@ impl Link for ListLink {
     ) -> Result<(), Fault> {
         let mut bytes = vec![0; packet.len];
         build(&mut bytes)?;
-        self.0.push((envelope_of(packet.path, 0, 0), bytes));
+        self.packets.push((envelope_of(packet.path, 0, 0), bytes));
         Ok(())
     }
 
@@ -48,6 +52,10 @@ impl Link for ListLink {
 
     fn pace(&mut self, _: Gid, _: Qpn, _: u64, _: Instant) -> Result<(), Instant> {
         Ok(())
+    }
+
+    fn unread(&mut self, _: Gid, _: Qpn) -> Option<Range<u64>> {
+        self.unread.clone()
     }
 
     fn reach(&self, _: &Path, _: Instant) -> Option<Reach> {
@@ -111,7 +119,7 @@ impl Node {
     }
 
     /// Each message carries its id as immediate data.
-    pub fn send(&mut self, qpn: Qpn, ids: std::ops::Range<u32>) {
+    pub fn send(&mut self, qpn: Qpn, ids: Range<u32>) {
         for id in ids {
             let action = Action::Send {
                 immediate: Some(id),
@@ -135,7 +143,7 @@ impl Node {
         self.lane.handle_timers();
         self.lane.transmit();
         self.lane.acknowledge();
-        std::mem::take(&mut self.lane.resources.link.0)
+        std::mem::take(&mut self.lane.resources.link.packets)
     }
 
     pub fn receive(&mut self, packets: impl IntoIterator<Item = Sent>) {

@@ -1,6 +1,7 @@
 //! The rings that take our packets.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -160,6 +161,10 @@ impl Outlets {
         let position = open.writer.read_position();
         open.full.take_if(|(stood, _)| *stood != position);
         now < open.full.get_or_insert((position, now)).1 + PATIENCE
+    }
+
+    pub fn unread(&mut self, qpn: Qpn) -> Option<Range<u64>> {
+        Some(self.find(Slot::of(qpn))?.writer.unread()).filter(|unread| !unread.is_empty())
     }
 
     #[inline]

@@ -156,6 +156,11 @@ impl<S: Storage> Writer<S> {
         storage.load(request, Relaxed) != 0 && storage.take(request) != 0
     }
 
+    /// From the reader's position to ours.
+    pub fn unread(&self) -> Range<u64> {
+        self.ring.storage.load(S::CAPACITY + READ_POSITION, Relaxed)..self.ring.position as u64
+    }
+
     pub fn read_position(&self) -> usize {
         self.read_position
     }

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -114,28 +115,32 @@ CASE(forked_child_can_open_the_device_anew)
     check_send_arrives(&pair);
 }
 
-static _Noreturn void receive_once_and_exit(int peer, bool destroy_first)
+enum ending { EXIT, EXIT_AT_ONCE, DESTROY_AND_DIE };
+
+static _Noreturn void receive_once_and_exit(int peer, enum ending ending)
 {
     struct endpoint endpoint = open_endpoint(defaults);
     connect_through(&endpoint, peer);
     CHECK_EQ(post_receive_request(&endpoint, &(struct ibv_recv_wr){ 0 }), 0);
     meet_peer(peer);
     EXPECT_COMPLETION(endpoint.recv_cq, IBV_WC_SUCCESS);
-    if (destroy_first) {
+    if (ending == DESTROY_AND_DIE) {
         close_endpoint(&endpoint);
-        _exit(0);
+        syscall(SYS_exit_group, 0);
     }
+    if (ending == EXIT_AT_ONCE)
+        _exit(0);
     exit(0);
 }
 
-static void check_last_send_is_acknowledged(bool destroy_first)
+static void check_last_send_is_acknowledged(enum ending ending)
 {
     for (int round = 0; round < 10; round++) {
         int ends[2];
         CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
         pid_t child = fork();
         if (child == 0)
-            receive_once_and_exit(ends[1], destroy_first);
+            receive_once_and_exit(ends[1], ending);
         close(ends[1]);
         struct endpoint endpoint = open_endpoint(defaults);
         connect_through(&endpoint, ends[0]);
@@ -151,12 +156,52 @@ static void check_last_send_is_acknowledged(bool destroy_first)
 
 CASE(exit_right_after_the_last_completion_still_acknowledges_it)
 {
-    check_last_send_is_acknowledged(false);
+    check_last_send_is_acknowledged(EXIT);
+}
+
+CASE(immediate_exit_right_after_the_last_completion_still_acknowledges_it)
+{
+    check_last_send_is_acknowledged(EXIT_AT_ONCE);
 }
 
 CASE(destroy_right_after_the_last_completion_still_acknowledges_it)
 {
-    check_last_send_is_acknowledged(true);
+    check_last_send_is_acknowledged(DESTROY_AND_DIE);
+}
+
+/* With these retries a silent peer ends the connection in a quarter of the time that this one is stopped. */
+static void check_send_to_stopped_peer(int last_signal, enum ibv_wc_status expected)
+{
+    int ends[2], status;
+    CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    pid_t child = fork();
+    if (child == 0)
+        receive_once_and_exit(ends[1], EXIT);
+    struct settings impatient = defaults;
+    impatient.timeout = 12;
+    impatient.retry_count = 1;
+    struct endpoint endpoint = open_endpoint(impatient);
+    connect_through(&endpoint, ends[0]);
+    meet_peer(ends[0]);
+    CHECK_EQ(kill(child, SIGSTOP), 0);
+    CHECK_EQ(waitpid(child, &status, WUNTRACED), child);
+    struct request send = { .wr = { .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED } };
+    CHECK_EQ(try_post(&endpoint, send), 0);
+    usleep(200000);
+    CHECK(is_empty(endpoint.send_cq));
+    CHECK_EQ(kill(child, last_signal), 0);
+    CHECK_EQ(next_completion(endpoint.send_cq).status, expected);
+    CHECK_EQ(waitpid(child, &status, 0), child);
+}
+
+CASE(connection_outlasts_a_local_peers_breakpoint)
+{
+    check_send_to_stopped_peer(SIGCONT, IBV_WC_SUCCESS);
+}
+
+CASE(stopped_local_peer_that_is_killed_exceeds_the_retry_count)
+{
+    check_send_to_stopped_peer(SIGKILL, IBV_WC_RETRY_EXC_ERR);
 }
 
 static void exit_now(int signal)

@@ -275,7 +275,9 @@ impl Requester {
         attributes: &Attributes,
         host: &mut impl Host,
     ) -> Result<(), Status> {
-        match self.retry.expire(attributes, host.now())? {
+        let now = host.now();
+        let unread = || host.unread(&attributes.path, attributes.dest_qp);
+        match self.retry.expire(attributes, now, unread)? {
             Some(Expiry::TimedOut) => {
                 self.recover(Congestion::Timeout, host);
                 self.probing = true;

@@ -1,5 +1,6 @@
 //! The requester's timers and retry counts.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rxe_rs_packet::RnrTimer;
@@ -30,6 +31,8 @@ pub(super) enum Expiry {
 pub(super) struct Retry {
     timeouts: u8,
     rnr_naks: u8,
+    /// The timeout does not count until the peer has read its link this far.
+    unread_end: Option<u64>,
     /// When the timers were started, if none has expired since.
     started: Option<Instant>,
     probes: u8,
@@ -88,15 +91,19 @@ impl Retry {
         }
         self.stall_at.get_or_insert_with(|| now + STALL);
         if self.timeout_at.is_none() {
-            let first = match attributes.timeout {
-                0 => ENDLESS_TIMEOUT_EXPONENT,
-                given => given.max(LEAST_TIMEOUT_EXPONENT),
-            };
-            // A NIC may take up to four times the timeout, and retries use that room.
-            let exponent = first + self.timeouts.min(2);
-            self.timeout_at = Some(now + Duration::from_nanos(4096 << exponent));
+            self.start_timeout(attributes, now);
         }
         self.update_deadline();
+    }
+
+    fn start_timeout(&mut self, attributes: &Attributes, now: Instant) {
+        let first = match attributes.timeout {
+            0 => ENDLESS_TIMEOUT_EXPONENT,
+            given => given.max(LEAST_TIMEOUT_EXPONENT),
+        };
+        // A NIC may take up to four times the timeout, and retries use that room.
+        let exponent = first + self.timeouts.min(2);
+        self.timeout_at = Some(now + Duration::from_nanos(4096 << exponent));
     }
 
     pub fn receiver_not_ready(
@@ -121,12 +128,13 @@ impl Retry {
         &mut self,
         attributes: &Attributes,
         now: Instant,
+        unread: impl FnOnce() -> Option<Range<u64>>,
     ) -> Result<Option<Expiry>, Status> {
         if self.deadline.is_none_or(|at| at > now) {
             return Ok(None);
         }
         self.started = None;
-        let expiry = self.take_due_timer(attributes, now);
+        let expiry = self.take_due_timer(attributes, now, unread);
         self.update_deadline();
         expiry
     }
@@ -135,9 +143,18 @@ impl Retry {
         &mut self,
         attributes: &Attributes,
         now: Instant,
+        unread: impl FnOnce() -> Option<Range<u64>>,
     ) -> Result<Option<Expiry>, Status> {
         let due = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= now).is_some();
         if due(&mut self.timeout_at) {
+            // A stopped peer's NIC would answer. What other QPs write later is no excuse.
+            if unread()
+                .is_some_and(|unread| unread.start < *self.unread_end.get_or_insert(unread.end))
+            {
+                self.start_timeout(attributes, now);
+                return Ok(None);
+            }
+            self.unread_end = None;
             if attributes.timeout != 0 && self.timeouts >= attributes.retries {
                 return Err(Status::RetryExceeded);
             }

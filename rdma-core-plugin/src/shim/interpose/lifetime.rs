@@ -1,8 +1,10 @@
 //! What runs when the plugin is loaded, and when the program exits.
 
+use std::ffi::c_int;
 use std::ptr;
 
 use super::by_descriptor::{close, ioctl, read, write};
+use super::real::real;
 use super::signals::{pthread_sigmask, sigprocmask};
 use crate::shim::files::walk;
 use crate::shim::ucma;
@@ -22,6 +24,7 @@ static AT_LOAD: extern "C" fn() = {
             read(-1, ptr::null_mut(), 0);
             write(-1, ptr::null(), 0);
             close(-1);
+            real_exit();
             ioctl(-1, 0, ptr::null_mut());
             sigprocmask(-1, ptr::null(), ptr::null_mut());
             pthread_sigmask(-1, ptr::null(), ptr::null_mut());
@@ -44,3 +47,26 @@ static AT_EXIT: extern "C" fn() = {
     }
     finish
 };
+
+/// A NIC has acknowledged a message by the time that its receiver sees it, and may exit.
+#[unsafe(no_mangle)]
+extern "C" fn _exit(status: c_int) -> ! {
+    if !fork::is_vfork_child() {
+        let _ = boundary::enter(|| {
+            device::prepare_for_exit();
+            Ok(())
+        });
+    }
+    // SAFETY: it has no precondition.
+    unsafe { real_exit()(status) }
+}
+
+fn real_exit() -> unsafe extern "C-unwind" fn(c_int) -> ! {
+    // SAFETY: that is its signature.
+    unsafe { real!(_exit: fn(c_int) -> !) }
+}
+
+#[unsafe(export_name = "_Exit")]
+extern "C" fn iso_exit(status: c_int) -> ! {
+    _exit(status)
+}
