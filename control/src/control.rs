@@ -109,7 +109,12 @@ impl Control {
         let (inbox, watch) = (Arc::new(Inbox::new()?), PortWatch::open()?);
         watch.refresh(&self.ports);
         let (control, its_inbox) = (self.clone(), inbox.clone());
-        let thread = os::spawn(move || control.run(&its_inbox, &watch))?;
+        let thread = os::await_start(|starting| {
+            os::spawn(move || {
+                drop(starting);
+                control.run(&its_inbox, &watch)
+            })
+        })?;
         Ok(worker.insert(Worker { inbox, thread }).inbox.clone())
     }
 

@@ -43,11 +43,16 @@ impl ProgressThread {
             is_idle: true,
         };
         let has_ended = must_end.clone();
-        let handle = os::spawn(move || {
-            while !has_ended.load(Relaxed) {
-                // One packet's panic must not leave every QP without progress.
-                let _ = catch_unwind(AssertUnwindSafe(|| progress.step()));
-            }
+        let handle = os::await_start(|starting| {
+            os::spawn(move || {
+                let mut starting = Some(starting);
+                while !has_ended.load(Relaxed) {
+                    // One packet's panic must not leave every QP without progress.
+                    let _ = catch_unwind(AssertUnwindSafe(|| progress.step()));
+                    // The first step never sleeps, and maps this thread's io_uring.
+                    drop(starting.take());
+                }
+            })
         })?;
         Ok(Self {
             driver: driver.clone(),

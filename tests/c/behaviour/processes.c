@@ -2,7 +2,9 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <netinet/in.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -123,7 +125,13 @@ static _Noreturn void receive_once_and_exit(int peer, enum ending ending)
     connect_through(&endpoint, peer);
     CHECK_EQ(post_receive_request(&endpoint, &(struct ibv_recv_wr){ 0 }), 0);
     meet_peer(peer);
-    EXPECT_COMPLETION(endpoint.recv_cq, IBV_WC_SUCCESS);
+    /* Only a program that polls steadily has its ACKs held back, so the sender waits for that. */
+    struct ibv_wc completion;
+    for (int polls = 0; ibv_poll_cq(endpoint.recv_cq, 1, &completion) == 0; polls++) {
+        if (polls == 1000)
+            CHECK_EQ(write(peer, "", 1), 1);
+    }
+    CHECK_EQ(completion.status, IBV_WC_SUCCESS);
     if (ending == DESTROY_AND_DIE) {
         close_endpoint(&endpoint);
         syscall(SYS_exit_group, 0);
@@ -131,6 +139,13 @@ static _Noreturn void receive_once_and_exit(int peer, enum ending ending)
     if (ending == EXIT_AT_ONCE)
         _exit(0);
     exit(0);
+}
+
+static void await_polling(int peer)
+{
+    char sign;
+    meet_peer(peer);
+    CHECK_EQ(read(peer, &sign, 1), 1);
 }
 
 static void check_last_send_is_acknowledged(enum ending ending)
@@ -144,7 +159,7 @@ static void check_last_send_is_acknowledged(enum ending ending)
         close(ends[1]);
         struct endpoint endpoint = open_endpoint(defaults);
         connect_through(&endpoint, ends[0]);
-        meet_peer(ends[0]);
+        await_polling(ends[0]);
         struct request send = { .wr = { .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED } };
         CHECK_EQ(try_post(&endpoint, send), 0);
         EXPECT_COMPLETION(endpoint.send_cq, IBV_WC_SUCCESS);
@@ -182,7 +197,7 @@ static void check_send_to_stopped_peer(int last_signal, enum ibv_wc_status expec
     impatient.retry_count = 1;
     struct endpoint endpoint = open_endpoint(impatient);
     connect_through(&endpoint, ends[0]);
-    meet_peer(ends[0]);
+    await_polling(ends[0]);
     CHECK_EQ(kill(child, SIGSTOP), 0);
     CHECK_EQ(waitpid(child, &status, WUNTRACED), child);
     struct request send = { .wr = { .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED } };
@@ -264,4 +279,30 @@ CASE(socket_that_lingers_on_the_port_takes_no_packet)
     post_receive(&back.responder, back.target, MESSAGE_BYTES, 0);
     post_send(&back, MESSAGE_BYTES);
     EXPECT_COMPLETION(back.responder.recv_cq, IBV_WC_SUCCESS);
+}
+
+static int count_mappings(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    CHECK(maps);
+    int count = 0;
+    for (int next; (next = getc(maps)) != EOF;)
+        count += next == '\n';
+    fclose(maps);
+    return count;
+}
+
+/* libfabric goes on to patch mmap and munmap, which would crash a thread that is inside one. */
+CASE(new_threads_have_made_their_mappings_when_the_call_returns)
+{
+    /* A new thread starts on its maker's core, and so runs only if that waits for it. */
+    cpu_set_t here;
+    CPU_ZERO(&here);
+    CPU_SET(sched_getcpu(), &here);
+    CHECK_EQ(sched_setaffinity(0, sizeof here, &here), 0);
+    struct endpoint endpoint = open_endpoint(defaults);
+    int at_once = count_mappings();
+    WAIT_UNTIL(stays_quiet_for_a_second());
+    CHECK_EQ(count_mappings(), at_once);
+    close_endpoint(&endpoint);
 }
