@@ -87,9 +87,20 @@ impl Plane {
                 .run(|engine| engine.admit_forwarded(envelope, packet))
                 .ok()?,
             MemberEvent::Xrc(slot, note) => self.handle_xrc_note(slot, note),
-            MemberEvent::TakesRings(slot, reader) => driver
-                .with(|engine| engine.egress().outlets().allow(slot, Some(reader)))
-                .ok()?,
+            MemberEvent::TakesRings(slot, reader, invitation) => {
+                let ours = self.exposure.as_ref().zip(member.invitation);
+                let invitation = invitation.filter(|theirs| {
+                    ours.is_some_and(|(exposure, ours)| {
+                        exposure.can_visit(theirs) && theirs.ifindex == ours.ifindex
+                    })
+                });
+                let meet = |engine: &mut Engine| {
+                    let neighbours = &mut engine.lane.resources.neighbours;
+                    neighbours.meet(reader.id(), slot, invitation, member.slot());
+                    engine.egress().outlets().allow(slot, Some(reader));
+                };
+                driver.with(meet).ok()?
+            }
             MemberEvent::Ring(peer, offer) => {
                 let open = |(file, doorbell)| {
                     driver
@@ -117,6 +128,7 @@ impl Plane {
     fn handle_departure(&mut self, lane: usize, peer: PeerId, slot: Slot) -> Option<()> {
         let close_rings = |engine: &mut Engine| {
             engine.egress().outlets().close(peer);
+            engine.lane.resources.neighbours.note_departure(peer, slot);
             engine
                 .attachment
                 .iter_mut()

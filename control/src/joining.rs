@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rxe_rs_link::{Board, Capture, Carrier, Faults, Outlets};
+use rxe_rs_memory::Exposure;
 use rxe_rs_os as os;
 use rxe_rs_progress::{Attachment, Dispatch, Inbox, LANES, ProgressThread};
 use rxe_rs_settings::{Error, LocalLink, Settings};
@@ -23,15 +24,36 @@ impl Plane {
         faults: Option<&Arc<Faults>>,
         inbox: &Arc<Inbox>,
     ) -> Result<ProgressThread, Error> {
-        self.members[lane] = Some(Member::greet(settings, lane == 0)?);
-        self.await_welcomes(lane);
-        self.attach(lane, settings, faults, inbox).inspect_err(|_| {
+        if lane == 0 && settings.allow_direct_access() {
+            self.exposure = Exposure::new().ok().map(Arc::new);
+        }
+        self.addresses.refresh();
+        let ifindex = self.addresses.own().ifindex;
+        let invitation = self
+            .exposure
+            .as_ref()
+            .map(|it| it.invitation(ifindex, lane));
+        let thread = Member::greet(settings, lane == 0, invitation).and_then(|member| {
+            self.members[lane] = Some(member);
+            self.await_welcomes(lane);
+            self.attach(lane, settings, faults, inbox)
+        });
+        // A forked child may use a device that has not joined, but would not have the directory.
+        if thread.is_err() && lane == 0 {
+            self.exposure = None;
+        }
+        if thread.is_err() {
             self.members[lane] = None;
-            let _ = self.lanes.drivers[lane].with(|engine| {
+        }
+        self.lanes.drivers[lane].with(|engine| {
+            if thread.is_err() {
                 engine.attachment = None;
                 *engine.egress().outlets() = Outlets::default();
-            });
-        })
+            } else if let Some(exposure) = &self.exposure {
+                engine.lane.resources.regions.expose(exposure);
+            }
+        })?;
+        thread
     }
 
     /// Our other lanes are among the members that must answer, and so are served meanwhile.
@@ -63,7 +85,6 @@ impl Plane {
         let (receiver, slot) = (member.take_socket(settings)?, member.slot());
         let (socket_buffer, secret) =
             (receiver.recv_buffer_size()?, [(); 4].map(|()| os::random()));
-        self.addresses.refresh();
         let carrier = Carrier::new(settings, faults, receiver.clone(), self.addresses.clone())?;
         let board = Board {
             ifindex: self.addresses.own().ifindex,
@@ -78,7 +99,7 @@ impl Plane {
         let driver = &self.lanes.drivers[lane];
         driver.with(|engine| {
             engine.egress().open(settings, faults, socket_buffer);
-            if settings.local_link == LocalLink::SharedMemory {
+            if settings.local_link != LocalLink::Udp {
                 engine.egress().outlets().allow(slot, None);
             }
             engine.lane.start(slot, secret, socket_buffer);

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rxe_rs_lane::Resources;
 use rxe_rs_link::{Addresses, Capture, KnownPort, KnownPorts, Link, Outbound, Prober, Slot};
+use rxe_rs_memory::Exposure;
 use rxe_rs_packet::mad::{Mad, QP1};
 use rxe_rs_packet::{Bth, Deth, Headers, Opcode, Operation, Position, Psn, Service, icrc};
 use rxe_rs_progress::{LANES, Lanes};
@@ -33,6 +34,8 @@ pub struct Plane {
     pub(crate) addresses: Addresses,
     /// One for each lane that has joined. The first stands for the device.
     pub(crate) members: [Option<Member>; LANES],
+    /// From when the first lane joins, if neighbours may reach our memory.
+    pub(crate) exposure: Option<Arc<Exposure>>,
     /// Opened for the first connection that needs watching.
     prober: Option<Prober>,
     /// For the packets that the lanes have left to us.
@@ -71,6 +74,7 @@ impl Plane {
             lanes,
             addresses: Addresses::new(all, own),
             members: Default::default(),
+            exposure: None,
             prober: None,
             capture: None,
             uncounted: Vec::new(),

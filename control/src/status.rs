@@ -6,6 +6,7 @@ use std::io::{self, BufReader, BufWriter, Seek};
 use std::net::{IpAddr, SocketAddr};
 
 use rustix::fs::MemfdFlags;
+use rxe_rs_lane::SERVED_COUNTERS;
 use rxe_rs_packet::Gid;
 use rxe_rs_progress::Engine;
 use rxe_rs_settings::Error;
@@ -89,7 +90,11 @@ impl Plane {
                 lane.resources.srqs.len(),
             )
         };
-        let (qps, counts, srqs) = self.lanes.drivers[lane].with(copy).ok()?;
+        let (qps, mut counts, srqs) = self.lanes.drivers[lane].with(copy).ok()?;
+        let served = self.exposure.iter().flat_map(|it| it.served(lane));
+        for (counter, count) in SERVED_COUNTERS.into_iter().zip(served) {
+            counts[counter as usize] += count;
+        }
         let qps = qps
             .into_iter()
             .map(|(spec, attributes, (sends, receives), peer)| QpStatus {

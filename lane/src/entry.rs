@@ -1,9 +1,10 @@
 //! One QP in the engine's table: its owners, and the events and explanations that an input causes.
 
 use rxe_rs_link::{AsyncEventKind, Link};
+use rxe_rs_memory::{Connection, Listing};
 use rxe_rs_os::log::defer_slow;
-use rxe_rs_packet::Gid;
-use rxe_rs_transport::{Incident, QpEvent, QpSpec, QueuePair, Route, State};
+use rxe_rs_packet::{Envelope, Gid, Packet};
+use rxe_rs_transport::{Access, Incident, QpEvent, QpSpec, QueuePair, Route, State};
 
 use crate::incidents::describe;
 use crate::owner::Owner;
@@ -18,6 +19,8 @@ pub struct Entry {
     /// The host that it is connected to.
     pub peer: Option<Gid>,
     pub listed: Listed,
+    /// Its place in the directory, while a neighbour may stand in for its responder.
+    listing: Option<Listing>,
     /// What put it into the error state, unless the program did.
     pub cause: Option<Box<str>>,
 }
@@ -30,6 +33,7 @@ impl Entry {
             route: None,
             peer: None,
             cause: None,
+            listing: None,
             listed: Listed::default(),
         }
     }
@@ -45,7 +49,68 @@ impl Entry {
         if !resources.raised.is_empty() {
             self.raise_events(resources);
         }
+        if self.listing.is_some()
+            && matches!(self.qp.attributes().state, State::Reset | State::Error)
+        {
+            (resources.regions.exposure.iter().zip(self.listing.take()))
+                .for_each(|(exposure, listing)| exposure.unlist(listing));
+        }
         result
+    }
+
+    /// Lets the neighbour that it is connected to know its responder as it is now.
+    pub fn expose(&mut self, resources: &Resources<impl Link>) {
+        let (attributes, spec) = (self.qp.attributes(), self.qp.spec());
+        let Some(exposure) = &resources.regions.exposure else {
+            return;
+        };
+        let fetches = match attributes.max_dest_rd_atomic {
+            0 => Access::REMOTE_READ | Access::REMOTE_ATOMIC,
+            _ => Access::empty(),
+        };
+        let connection = Connection {
+            address: attributes.path.source,
+            peer: (attributes.path.destination, attributes.dest_qp),
+            mtu: attributes.mtu,
+            pd: spec.pd,
+            access: attributes.access - fetches,
+            wants_packet: attributes.state == State::ReadyToReceive
+                && self.qp.requests_heard() == 0,
+        };
+        match self.listing {
+            Some(listing) => exposure.update(listing, &connection),
+            None => {
+                self.listing = exposure.list(spec.qpn, &connection, self.qp.responder_place().0)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn handle_packet(
+        &mut self,
+        packet: &Packet,
+        envelope: &Envelope,
+        resources: &mut Resources<impl Link>,
+    ) {
+        let is_request = !packet.opcode.operation.is_response();
+        let Some(listing) = self.listing.filter(|_| is_request) else {
+            return self.run(resources, |qp, resources| {
+                qp.handle_packet(packet, envelope, resources)
+            });
+        };
+        let is_first = self.qp.requests_heard() == 0;
+        self.run(resources, |qp, resources| {
+            let exposure = resources.regions.exposure.as_ref();
+            if let Some(next) = exposure.and_then(|it| it.begin_response(listing)) {
+                qp.skip_to(next);
+                qp.handle_packet(packet, envelope, resources);
+                (resources.regions.exposure.iter())
+                    .for_each(|it| it.end_response(listing, qp.responder_place().0));
+            }
+        });
+        if is_first && self.listing.is_some() {
+            self.expose(resources);
+        }
     }
 
     #[cold]

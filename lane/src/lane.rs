@@ -7,7 +7,7 @@ use rxe_rs_link::{AsyncEventKind, Link, Slot};
 use rxe_rs_memory::Regions;
 use rxe_rs_os::Lock;
 use rxe_rs_os::log::{Kind, Weight, defer};
-use rxe_rs_packet::{Envelope, Gid, ImmDt, MULTICAST_QP, Operation, Packet, Qpn, cnp};
+use rxe_rs_packet::{Envelope, Gid, ImmDt, MULTICAST_QP, Operation, Packet, Qpn};
 use rxe_rs_transport::{
     AttributeMask, Attributes, Counter, Host, ModifyError, PostError, QpEvent, QueuePair, Sge,
     SrqId, State,
@@ -183,22 +183,9 @@ impl<L: Link> Lane<L> {
 
     #[inline]
     fn deliver(&mut self, qpn: Qpn, packet: &Packet, envelope: &Envelope) {
-        let delivered = self.with_qp(qpn, |qp, resources| {
-            if envelope.traffic_class & cnp::ECN_BITS == cnp::ECN_CONGESTED
-                && qp.handle_mark(packet, envelope.source, resources)
-            {
-                resources.send_notice(qp.attributes());
-            }
-            qp.handle_packet(packet, envelope, resources);
-            let srq = qp
-                .shared_queue()
-                .and_then(|(id, _)| resources.srqs.get_mut(id.0));
-            if let Some(srq) = srq {
-                srq.check_limit();
-            }
-        });
+        let is_delivered = self.qps.deliver(qpn, packet, envelope, &mut self.resources);
         let ledger = &mut self.resources.ledger;
-        if delivered.is_some() {
+        if is_delivered {
             ledger.add(Counter::Received, 1);
             ledger.add(Counter::ReceivedBytes, packet.wire_len() as u64);
         } else {

@@ -12,6 +12,7 @@ mod groups;
 mod held;
 mod incidents;
 mod lane;
+mod neighbours;
 mod numbers;
 mod owner;
 mod qps;
@@ -23,6 +24,7 @@ mod srq;
 
 pub use completions::{Completions, Notify};
 pub use lane::{Lane, explain_stray};
+pub use neighbours::SERVED_COUNTERS;
 pub use owner::Owner;
 pub use resources::Resources;
 pub use srq::{Srq, XrcBinding};

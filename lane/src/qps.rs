@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use rxe_rs_link::{AsyncEventKind, Link, Slot};
-use rxe_rs_packet::{Gid, Qpn};
+use rxe_rs_packet::{Envelope, Gid, Packet, Qpn, Service, cnp};
 use rxe_rs_transport::{
     AttributeMask, Attributes, Backlog, Host, ModifyError, QpSpec, QueuePair, Route, State,
 };
@@ -95,11 +95,20 @@ impl Qps {
         entry.cause.take_if(|_| attributes.state != State::Error);
         if attributes.state == State::Reset {
             entry.detach(resources);
-        } else if mask.contains(AttributeMask::AV) {
+            return Ok(());
+        }
+        let has_local_peer = entry.qp.spec().service == Service::Rc
+            && resources.link.is_on_this_host(attributes.path.destination);
+        if has_local_peer && !matches!(attributes.state, State::Init | State::Error) {
+            entry.expose(resources);
+            // Its directory can be opened only while it lives.
+            resources.neighbours.find(attributes.dest_qp);
+        }
+        if mask.contains(AttributeMask::AV) {
             resources.count_connection(*entry.peer.insert(attributes.path.destination), 1);
             if entry.qp.spec().service.is_reliable() {
                 let route = resources.join_route(attributes.path.destination, attributes.dest_qp);
-                entry.qp.set_route(route);
+                entry.qp.set_route(route, has_local_peer);
                 entry.route = Some(route);
             }
         }
@@ -118,6 +127,34 @@ impl Qps {
         let result = entry.run(resources, input);
         self.schedule.update(&entry.qp, &mut entry.listed);
         Some(result)
+    }
+
+    /// Returns whether the QP exists.
+    #[inline]
+    pub(crate) fn deliver(
+        &mut self,
+        qpn: Qpn,
+        packet: &Packet,
+        envelope: &Envelope,
+        resources: &mut Resources<impl Link>,
+    ) -> bool {
+        let Some(entry) = self.entries.get_mut(&qpn) else {
+            return false;
+        };
+        if envelope.traffic_class & cnp::ECN_BITS == cnp::ECN_CONGESTED {
+            entry.run(resources, |qp, resources| {
+                if qp.handle_mark(packet, envelope.source, resources) {
+                    resources.send_notice(qp.attributes());
+                }
+            });
+        }
+        entry.handle_packet(packet, envelope, resources);
+        let srq = entry.qp.shared_queue();
+        if let Some(srq) = srq.and_then(|(id, _)| resources.srqs.get_mut(id.0)) {
+            srq.check_limit();
+        }
+        self.schedule.update(&entry.qp, &mut entry.listed);
+        true
     }
 
     pub fn get(&self, qpn: Qpn) -> Option<&QueuePair> {

@@ -9,14 +9,15 @@ use rustc_hash::FxHashMap;
 use rxe_rs_link::{Ledger, Link, Outbound, Slot};
 use rxe_rs_memory::{RegionCache, Regions};
 use rxe_rs_os::Lock;
-use rxe_rs_packet::{Gid, Headers, Qpn, cnp};
+use rxe_rs_packet::{Gid, Headers, Psn, Qpn, cnp};
 use rxe_rs_transport::{
-    Attributes, Completion, Counter, CqId, Fault, Host, Incident, Path, QpEvent, ReceiveQueue,
-    Route, SrqId, Window, XrcQueue,
+    Attributes, Completion, Counter, CqId, Declined, DirectRequest, Fault, Host, Incident, Path,
+    QpEvent, ReceiveQueue, Route, SrqId, Window, XrcQueue,
 };
 use slab::Slab;
 
 use crate::completions::Completions;
+use crate::neighbours::{Neighbours, count_as_packets};
 use crate::srq::{Srq, XrcBinding};
 
 /// One receiving socket, as far as we can tell from its address and QP numbers.
@@ -37,6 +38,7 @@ pub struct Resources<L> {
     pub link: L,
     pub ledger: Ledger,
     pub regions: RegionCache,
+    pub neighbours: Neighbours,
     /// By the device's numbers, those that this lane's QPs have used.
     cqs: Vec<Option<Arc<Completions>>>,
     pub srqs: Slab<Srq>,
@@ -58,6 +60,7 @@ impl<L: Link> Resources<L> {
             link,
             ledger: Ledger::new(now),
             regions: RegionCache::new(regions),
+            neighbours: Neighbours::default(),
             cqs: Vec::new(),
             srqs: Slab::new(),
             completed: 0,
@@ -217,6 +220,20 @@ impl<L: Link> Host for Resources<L> {
 
     fn unread(&mut self, path: &Path, dest_qp: Qpn) -> Option<Range<u64>> {
         self.link.unread(path.destination, dest_qp)
+    }
+
+    fn peer_progress(&mut self, attributes: &Attributes) -> Option<Psn> {
+        (self.neighbours.find(attributes.dest_qp)?).next_psn(self.running, attributes)
+    }
+
+    fn carry_out(&mut self, request: &DirectRequest) -> Result<u64, Declined> {
+        let neighbour =
+            (self.neighbours.find(request.attributes.dest_qp)).ok_or(Declined::Refused)?;
+        let original = self.regions.carry_out(neighbour, request)?;
+        if request.part.end == request.remote.len && !request.is_repeat {
+            count_as_packets(request, neighbour, &mut self.ledger);
+        }
+        Ok(original)
     }
 
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {

@@ -16,7 +16,7 @@ use rxe_rs_packet::Gid;
 use rxe_rs_transport::Counter;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use crate::interface::Counts;
+use crate::interface::{Counts, Ledger};
 use crate::slot::Slot;
 
 /// Other releases share the file, so fields and counters keep their places.
@@ -128,10 +128,9 @@ pub struct OwnRow {
 
 impl OwnRow {
     #[inline]
-    pub fn show_counts(&self, counts: &Counts) {
-        let sums = self.inherited.iter().zip(counts);
-        for (word, (inherited, count)) in self.memory.words().iter().zip(sums) {
-            word.store(inherited.wrapping_add(*count), Relaxed);
+    pub fn show_counts(&self, ledger: &mut Ledger) {
+        while let Some((index, count)) = ledger.take_change() {
+            self.memory.words()[index].store(self.inherited[index].wrapping_add(count), Relaxed);
         }
     }
 

@@ -263,6 +263,10 @@ impl Link for Egress {
         Ok(())
     }
 
+    fn is_on_this_host(&self, destination: Gid) -> bool {
+        self.addresses().have(destination)
+    }
+
     fn buffer_of(&mut self, destination: Gid, qpn: Qpn) -> usize {
         match self.queues.is_by_ring(destination, qpn) {
             true => Outlets::BUFFER,

@@ -17,6 +17,10 @@ pub type Counts = [u64; Counter::NAMES.len()];
 pub struct Ledger {
     pub now: Instant,
     pub counts: Counts,
+    /// What the lane has done in its neighbours' place, which counts for the port alone.
+    for_neighbours: Counts,
+    /// A bit for each counter that the board has yet to show.
+    changed: u32,
     /// While a capture waits for it, why the arriving packet was dropped.
     pub remark: Option<String>,
     /// A fault has chosen the QP that is sending.
@@ -28,6 +32,8 @@ impl Ledger {
         Self {
             now,
             counts: [0; _],
+            for_neighbours: [0; _],
+            changed: 0,
             remark: None,
             fails_sender: false,
         }
@@ -36,6 +42,21 @@ impl Ledger {
     #[inline]
     pub fn add(&mut self, counter: Counter, count: u64) {
         self.counts[counter as usize] += count;
+        self.changed |= 1 << counter as usize;
+    }
+
+    pub fn add_for_neighbour(&mut self, counter: Counter, count: u64) {
+        self.for_neighbours[counter as usize] += count;
+        self.changed |= 1 << counter as usize;
+    }
+
+    /// The next counter that has changed, with the lane's share of the port's total.
+    #[inline]
+    pub(crate) fn take_change(&mut self) -> Option<(usize, u64)> {
+        let index = self.changed.trailing_zeros() as usize;
+        let count = self.counts.get(index)? + self.for_neighbours[index];
+        self.changed &= self.changed - 1;
+        Some((index, count))
     }
 
     #[inline]
@@ -67,6 +88,7 @@ pub trait Link {
         ledger: &mut Ledger,
         build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault>;
+    fn is_on_this_host(&self, destination: Gid) -> bool;
     /// The bytes that the destination is taken to hold unread.
     fn buffer_of(&mut self, destination: Gid, qpn: Qpn) -> usize;
     /// Spends the destination's credit on a packet that nobody would send again, or says when to

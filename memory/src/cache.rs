@@ -7,10 +7,14 @@ use std::sync::Arc;
 
 use rxe_rs_os::Lock;
 use rxe_rs_packet::Key;
-use rxe_rs_transport::{Access, Atomic, Binding, Domain, Fault, Memory, Sge};
+use rxe_rs_transport::{
+    Access, Atomic, Binding, Declined, DirectRequest, Domain, Fault, Memory, Sge,
+};
 
+use crate::direct::{Exposure, Neighbour};
 use crate::guard;
-use crate::regions::{Region, Regions};
+use crate::region::Region;
+use crate::regions::Regions;
 
 const PLACES: usize = 128;
 
@@ -18,6 +22,8 @@ type Place = Cell<Option<(Key, Region)>>;
 
 pub struct RegionCache {
     pub table: Arc<Lock<Regions>>,
+    /// The table's, once the lane has joined the network.
+    pub exposure: Option<Arc<Exposure>>,
     /// No window is kept, as any lane may close one at any time.
     known: Box<[Place; PLACES]>,
 }
@@ -26,6 +32,7 @@ impl RegionCache {
     pub fn new(table: Arc<Lock<Regions>>) -> Self {
         Self {
             table,
+            exposure: None,
             known: Box::new([const { Cell::new(None) }; PLACES]),
         }
     }
@@ -38,6 +45,18 @@ impl RegionCache {
     /// Every lane must do this after the table has changed a region, before the change counts.
     pub fn forget(&mut self, key: Key) {
         self.place(key).set(None);
+    }
+
+    pub fn expose(&mut self, exposure: &Arc<Exposure>) {
+        self.table.lock().expose(exposure);
+        self.exposure = Some(exposure.clone());
+    }
+
+    /// Returns what an atomic has found.
+    pub fn carry_out(&self, at: &mut Neighbour, request: &DirectRequest) -> Result<u64, Declined> {
+        let locate = |range, access| self.reach(request.domain, range, access, Ok).ok();
+        // SAFETY: a local key is a region's, which lasts until this lane has forgotten it.
+        unsafe { at.carry_out(request, locate) }
     }
 
     #[inline(always)]
@@ -101,11 +120,14 @@ impl Memory for RegionCache {
             len: size_of::<u64>() as u32,
             ..target
         };
-        self.reach(domain, target, Access::REMOTE_ATOMIC, |word| {
-            let word = Some(word.cast::<u64>()).filter(|word| word.is_aligned());
-            // SAFETY: the word is aligned, and lies in a region that grants atomics.
-            unsafe { guard::atomic(word.ok_or(Fault::Forbidden)?, atomic) }
-        })
+        let run = || {
+            self.reach(domain, target, Access::REMOTE_ATOMIC, |word| {
+                let word = Some(word.cast::<u64>()).filter(|word| word.is_aligned());
+                // SAFETY: the word is aligned, and lies in a region that grants atomics.
+                unsafe { guard::atomic(word.ok_or(Fault::Forbidden)?, atomic) }
+            })
+        };
+        (self.exposure.as_ref()).map_or_else(run, |exposure| exposure.apart_from_atomics(run))
     }
 
     fn bind(&mut self, domain: Domain, binding: &Binding) -> Result<(), Fault> {

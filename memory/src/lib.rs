@@ -1,13 +1,20 @@
 //! The program's memory: regions, windows, their keys, and the copies in and out.
 //!
-//! We cannot pin it, so every touch survives its being unmapped. It knows nothing of QPs or packets.
+//! We cannot pin it, so every touch survives its being unmapped.
+//! It knows QPs by their numbers only, and nothing of packets.
 
 mod cache;
+mod direct;
 mod explain;
 mod guard;
+mod region;
 mod regions;
 
 pub use cache::RegionCache;
+pub use direct::{
+    Connection, Exposure, Invitation, Listing, Neighbour, Served, Subject, try_copying,
+};
 pub use explain::{UNMAPPED, access_fault, local_fault, missing_qp_flag};
 pub use guard::{forget_signal_mask, probe};
-pub use regions::{Region, Regions, WindowKind};
+pub use region::Region;
+pub use regions::{Regions, WindowKind};

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::hash_map;
-use std::ptr;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use rxe_rs_os as os;
@@ -14,18 +14,10 @@ use rxe_rs_packet::{Key, Qpn};
 use rxe_rs_settings::{Error, limits};
 use rxe_rs_transport::{Access, Binding, Domain, Fault, Sge};
 
-const REMOTE: Access = Access::all().difference(Access::LOCAL_WRITE.union(Access::BIND_WINDOW));
+use crate::direct::Exposure;
+use crate::region::Region;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Region {
-    pub pd: u32,
-    pub start: usize,
-    pub len: u64,
-    /// The address by which work requests name `start`.
-    pub iova: u64,
-    pub access: Access,
-    pub is_on_demand: bool,
-}
+const REMOTE: Access = Access::all().difference(Access::LOCAL_WRITE.union(Access::BIND_WINDOW));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WindowKind {
@@ -59,31 +51,41 @@ struct Entry {
 pub struct Regions {
     entries: FxHashMap<u32, Entry>,
     windows: usize,
+    /// It shows regions only. A packet may close a window, and could not wait for a neighbour.
+    exposure: Option<Arc<Exposure>>,
 }
 
 fn index(key: Key) -> u32 {
     key.0 >> 8
 }
 
-impl Region {
-    #[inline]
-    fn offset_of(&self, address: u64, len: u64) -> Result<usize, Fault> {
-        let offset = address.wrapping_sub(self.iova);
-        let fits = offset <= self.len && len <= self.len - offset;
-        fits.then_some(offset as usize).ok_or(Fault::OutOfRange)
-    }
-
-    #[inline]
-    pub fn locate(&self, range: Sge, access: Access) -> Result<*mut u8, Fault> {
-        let offset = self.offset_of(range.address, range.len.into())?;
-        if !self.access.contains(access) {
-            return Err(Fault::Forbidden);
-        }
-        Ok(ptr::with_exposed_provenance_mut(self.start + offset))
-    }
-}
-
 impl Regions {
+    pub fn exposure(&self) -> Option<&Arc<Exposure>> {
+        self.exposure.as_ref()
+    }
+
+    /// From here on, a change to a region counts only after [`Exposure::evict`].
+    pub(crate) fn expose(&mut self, exposure: &Arc<Exposure>) {
+        if self.exposure.replace(exposure.clone()).is_some() {
+            return;
+        }
+        for entry in self.entries.values() {
+            if matches!(entry.role, Role::Region { .. }) {
+                self.show(entry.key, &entry.region);
+            }
+        }
+    }
+
+    fn show(&self, key: Key, region: &Region) {
+        if let Some(exposure) = (self.exposure()).filter(|_| region.access.intersects(REMOTE)) {
+            exposure.show_region(key, region);
+        }
+    }
+
+    fn hide(&self, key: Key) {
+        self.exposure().inspect(|it| it.hide_region(key));
+    }
+
     pub fn region_count(&self) -> usize {
         self.entries.len() - self.windows
     }
@@ -92,7 +94,9 @@ impl Regions {
     /// Until it is removed, whatever is mapped in the region must be the device's to use.
     pub unsafe fn insert(&mut self, region: Region) -> Result<Key, Error> {
         limits::check_room("MRs", self.region_count(), limits::MRS)?;
-        Ok(self.add(region, Role::Region { windows: 0 }))
+        let key = self.add(region, Role::Region { windows: 0 });
+        self.show(key, &region);
+        Ok(key)
     }
 
     /// # Safety
@@ -103,6 +107,8 @@ impl Regions {
             .get_mut(&index(key))
             .filter(|entry| matches!(entry.role, Role::Region { windows: 0 }));
         entry.ok_or(Error::WindowsBound)?.region = region;
+        self.hide(key);
+        self.show(key, &region);
         Ok(())
     }
 
@@ -149,6 +155,7 @@ impl Regions {
             windows.into_iter().for_each(|window| self.unbind(window));
         }
         self.unbind(key);
+        self.hide(key);
         if let Some(Entry {
             role: Role::Window { .. },
             ..

@@ -7,11 +7,34 @@ use std::io;
 use std::sync::atomic::AtomicU64;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::process::{Resource, getrlimit};
 
 /// A forked child does not have it.
 pub struct SharedMemory(MmapRaw);
 
 impl SharedMemory {
+    /// Zeroed memory, with the file by which another process can open it.
+    pub fn create(name: &str, len: usize) -> io::Result<(Self, File)> {
+        // Passing this limit would raise SIGXFSZ.
+        if (getrlimit(Resource::Fsize).current).is_some_and(|most| most < len as u64) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = File::from(rustix::fs::memfd_create(name, flags)?);
+        file.set_len(len as u64)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+        Ok((Self::open(&file, len)?, file))
+    }
+
+    /// A file that could shrink under us is refused.
+    pub fn open(file: &File, len: usize) -> io::Result<Self> {
+        let is_safe = rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
+            && file.metadata()?.len() == len as u64;
+        is_safe.then_some(()).ok_or(io::ErrorKind::InvalidData)?;
+        Self::map(file, 0, len)
+    }
+
     /// The file must already have its blocks, as a full disk would otherwise raise SIGBUS.
     pub fn map(file: &File, offset: u64, len: usize) -> io::Result<Self> {
         let mapping = MmapOptions::new().offset(offset).len(len).map_raw(file)?;

@@ -98,7 +98,7 @@ impl Engine {
     pub fn publish(&mut self) {
         if let Some(Attachment { row: Some(row), .. }) = &self.attachment {
             let resources = &mut self.lane.resources;
-            row.show_counts(&resources.ledger.counts);
+            row.show_counts(&mut resources.ledger);
             if let Some(hosts) = resources.take_changed_hosts() {
                 row.show_peers(hosts);
             }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use rxe_rs_control::{Control, Plane, PortCounters};
 use rxe_rs_lane::Lane;
 use rxe_rs_link::{Addresses, AsyncEventKind, Board, Egress, Faults, KnownPort, KnownPorts, Port};
-use rxe_rs_memory::Regions;
+use rxe_rs_memory::{Exposure, Regions, Subject};
 use rxe_rs_os as os;
 use rxe_rs_os::{Guard, Lock, Milestone, log};
 use rxe_rs_packet::{Gid, Key};
@@ -259,8 +259,18 @@ impl Device {
         self.check_not_inherited().map(|()| self.0.regions.lock())
     }
 
-    /// After this, no lane is using the region as it was.
+    pub(crate) fn exposure(&self) -> Option<Arc<Exposure>> {
+        self.regions().ok()?.exposure().cloned()
+    }
+
+    /// Waits for the copies that neighbours began before a change.
+    pub(crate) fn evict(&self, subject: Subject) {
+        self.exposure().inspect(|exposure| exposure.evict(subject));
+    }
+
+    /// After this, no lane or neighbour is using the region as it was.
     pub(crate) fn forget_region(&self, key: Key) -> Result<(), Error> {
+        self.evict(Subject::Key(key));
         let mut drivers = self.0.lanes.drivers.iter();
         drivers
             .try_for_each(|driver| driver.with(|engine| engine.lane.resources.regions.forget(key)))

@@ -32,9 +32,12 @@ pub enum Datapath {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LocalLink {
+    /// Rings, and one-sided requests that go straight to the peer's memory.
     #[default]
     SharedMemory,
     Udp,
+    /// Rings alone.
+    Ring,
 }
 
 /// Whether runs of packets go to the kernel as one, for it or the NIC to cut up.
@@ -117,6 +120,15 @@ impl Settings {
         }
     }
 
+    /// Captures, faults and strict mode must see every packet.
+    #[doc(hidden)]
+    pub fn allow_direct_access(&self) -> bool {
+        self.local_link == LocalLink::SharedMemory
+            && self.capture.is_none()
+            && self.faults.is_empty()
+            && !self.strict
+    }
+
     /// Reads the `RXE_RS_*` variables. An empty one counts as unset.
     pub fn from_env() -> Result<Self, Error> {
         Self::from_variables(|name| env::var_os(name))
@@ -135,6 +147,7 @@ impl Settings {
         };
         let local_link = |text: &str| match text {
             "shm" => Some(LocalLink::SharedMemory),
+            "ring" => Some(LocalLink::Ring),
             "udp" => Some(LocalLink::Udp),
             _ => None,
         };
@@ -173,7 +186,7 @@ impl Settings {
                 .read("RXE_RS_DATAPATH", "auto, uring or mmsg", datapath)?
                 .unwrap_or(defaults.datapath),
             local_link: variables
-                .read("RXE_RS_LOCAL_LINK", "shm or udp", local_link)?
+                .read("RXE_RS_LOCAL_LINK", "shm, ring or udp", local_link)?
                 .unwrap_or(defaults.local_link),
             udp_port: variables
                 .read("RXE_RS_UDP_PORT", "a port from 1 to 65535", port)?

@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use rxe_rs_packet::{Headers, Qpn};
+use rxe_rs_packet::{Headers, Psn, Qpn};
 
-use crate::{Completion, Fault, Incident, Memory, Path, ReceiveQueue, Window};
+use crate::{
+    Attributes, Completion, Declined, DirectRequest, Fault, Incident, Memory, Path, ReceiveQueue,
+    Window,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CqId(pub usize);
@@ -144,6 +147,14 @@ pub trait Host {
     /// On a link that loses nothing, the stretch of it that a living peer has yet to read.
     fn unread(&mut self, _path: &Path, _dest_qp: Qpn) -> Option<Range<u64>> {
         None
+    }
+    /// The PSN that the running QP's peer expects next, if that is on this host and shows it.
+    fn peer_progress(&mut self, _attributes: &Attributes) -> Option<Psn> {
+        None
+    }
+    /// Returns what an atomic has found.
+    fn carry_out(&mut self, _request: &DirectRequest) -> Result<u64, Declined> {
+        Err(Declined::Refused)
     }
 
     /// Returns the completion's ticket. Tickets rise by one on each CQ.

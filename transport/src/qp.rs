@@ -76,8 +76,8 @@ impl QueuePair {
     }
 
     /// An RC QP needs its route before it sends.
-    pub fn set_route(&mut self, route: Route) {
-        self.requester.route = route;
+    pub fn set_route(&mut self, route: Route, has_local_peer: bool) {
+        self.requester.set_route(route, has_local_peer);
     }
 
     pub fn modify(
@@ -244,6 +244,15 @@ impl QueuePair {
         (self.responder.expected, self.responder.msn) = place;
     }
 
+    /// The requester has carried out its requests before this PSN itself.
+    #[inline]
+    pub fn skip_to(&mut self, next: Psn) {
+        if self.responder.expected != next {
+            self.responder.skip_to(next);
+            self.inbound.abandon();
+        }
+    }
+
     fn is_reliably_connected_to(&self, peer: Gid) -> bool {
         self.spec.service.is_reliable()
             && !matches!(
@@ -355,9 +364,13 @@ impl QueuePair {
         self.unreliable
             .paused_until
             .take_if(|until| *until <= host.now());
-        if let Err(status) = self.requester.handle_timer(&self.attributes, host) {
+        if let Err(status) =
+            self.requester
+                .handle_timer(&self.attributes, &mut self.send_queue, host)
+        {
             self.fail_send(status, host);
         }
+        self.check_drained(host);
     }
 
     fn check_drained(&mut self, host: &mut impl Host) {

@@ -273,6 +273,13 @@ impl SendQueue {
         }
     }
 
+    pub fn payload(&self, wqe: &Wqe) -> Payload<'_> {
+        match wqe.sge_count {
+            Some(_) => Payload::Registered(self.buffers(wqe).sges),
+            None => Payload::Inline(&self.slot(wqe).as_bytes()[..wqe.len as usize]),
+        }
+    }
+
     #[inline(always)]
     pub fn gather(
         &self,

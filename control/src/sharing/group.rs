@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use rustix::net::RecvFlags;
 use rxe_rs_link::{PeerId, Receiver, Slot, bind_receiver};
+use rxe_rs_memory::Invitation;
 use rxe_rs_os as os;
 use rxe_rs_os::Private;
 use rxe_rs_packet::Packet;
 use rxe_rs_settings::{Error, LocalLink, Settings};
+use zerocopy::IntoBytes;
 
 use super::member::{Member, Peer, UNKNOWN_INDEX};
 use super::mesh::Mesh;
@@ -26,15 +28,19 @@ const SETTLING_TIME: Duration = Duration::from_millis(100);
 
 impl Member {
     /// Claims a slot, and says hello to the others. [`Self::take_socket`] comes after their answers.
-    pub fn greet(settings: &Settings, is_first: bool) -> Result<Self, Error> {
+    pub fn greet(
+        settings: &Settings,
+        is_first: bool,
+        invitation: Option<Invitation>,
+    ) -> Result<Self, Error> {
         let mesh = Mesh::claim(settings.udp_port)?;
         let mut member = Self {
             ports: Ports::open(settings.udp_port, mesh.slot).ok(),
             mesh,
             udp_port: settings.udp_port,
-            features: (feature::TAKES_RINGS
-                * u8::from(settings.local_link == LocalLink::SharedMemory))
+            features: (feature::TAKES_RINGS * u8::from(settings.local_link != LocalLink::Udp))
                 | (feature::IS_FIRST * u8::from(is_first)),
+            invitation,
             socket: None,
             index: None,
             peers: BTreeMap::new(),
@@ -88,7 +94,13 @@ impl Member {
     }
 
     fn tell_index(&self, peer: PeerId, socket: Option<BorrowedFd>) {
-        self.tell(peer, kind::INDEX, &[self.features], socket);
+        let invitation = self.invitation.as_slice().as_bytes();
+        self.tell(
+            peer,
+            kind::INDEX,
+            &[&[self.features], invitation].concat(),
+            socket,
+        );
     }
 
     fn holds_sockets(&self) -> bool {

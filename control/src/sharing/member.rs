@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rxe_rs_link::{PeerId, Receiver, RingReader, Slot};
+use rxe_rs_memory::Invitation;
 use rxe_rs_os::{Doorbell, Private};
 use rxe_rs_packet::Envelope;
 use zerocopy::{FromBytes, IntoBytes};
@@ -33,7 +34,7 @@ pub enum MemberEvent<'a> {
     Handled,
     Packet(Envelope, &'a [u8]),
     Xrc(Slot, &'a [u8]),
-    TakesRings(Slot, Box<dyn RingReader>),
+    TakesRings(Slot, Box<dyn RingReader>, Option<Invitation>),
     /// With nothing if we had no descriptors left for it.
     Ring(PeerId, Option<(File, Doorbell)>),
     RingRefused(PeerId),
@@ -47,6 +48,7 @@ pub struct Member {
     pub(super) mesh: Mesh,
     pub(super) udp_port: u16,
     pub(super) features: u8,
+    pub invitation: Option<Invitation>,
     /// Missing only while we join.
     pub(super) socket: Option<Receiver>,
     pub(super) index: Option<u8>,
@@ -171,7 +173,12 @@ impl Member {
                     header: self.header(kind::RING),
                     connection: self.mesh.connection(from)?.clone(),
                 };
-                Some(MemberEvent::TakesRings(Slot(header.slot), Box::new(reader)))
+                let invitation = Invitation::read_from_prefix(body.get(1..)?).ok();
+                Some(MemberEvent::TakesRings(
+                    Slot(header.slot),
+                    Box::new(reader),
+                    invitation.map(|it| it.0),
+                ))
             }
         }
     }

@@ -10,7 +10,8 @@ pub mod kind {
     /// Ends the answer to a hello, with the socket that the newcomer's slot had, if any. It lists
     /// the slots whose sockets the sender holds.
     pub const WELCOME: u8 = 2;
-    /// The sender's index, then a byte of [`super::feature`]s, and the first time also its socket.
+    /// The sender's index, a byte of [`super::feature`]s, and any invitation to its directory. The
+    /// first also brings its socket.
     pub const INDEX: u8 = 3;
     /// A packet that came to the wrong process, after its envelope.
     pub const PACKET: u8 = 4;

@@ -45,6 +45,10 @@ impl Link for ListLink {
         Ok(())
     }
 
+    fn is_on_this_host(&self, _: Gid) -> bool {
+        false
+    }
+
     /// The window is then the smallest.
     fn buffer_of(&mut self, _: Gid, _: Qpn) -> usize {
         0

@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::{io, slice};
 
-use rustix::fs::{MemfdFlags, SealFlags};
 use rxe_rs_os::SharedMemory;
 
 use super::ring::{Storage, TRAILER_LEN};
@@ -19,19 +18,11 @@ pub struct Mapping(SharedMemory);
 impl Mapping {
     /// The file is for the other end.
     pub fn create() -> io::Result<(Self, File)> {
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = File::from(rustix::fs::memfd_create("rxe-rs-link", flags)?);
-        file.set_len(FILE_LEN as u64)?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
-        Ok((Self::open(&file)?, file))
+        SharedMemory::create("rxe-rs-link", FILE_LEN).map(|(memory, file)| (Self(memory), file))
     }
 
-    /// A file that could shrink under us is refused.
     pub fn open(file: &File) -> io::Result<Self> {
-        let is_ring = rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
-            && file.metadata()?.len() == FILE_LEN as u64;
-        is_ring.then_some(()).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self(SharedMemory::map(file, 0, FILE_LEN)?))
+        SharedMemory::open(file, FILE_LEN).map(Self)
     }
 
     #[inline]
@@ -79,6 +70,8 @@ impl Storage for Mapping {
 
 #[cfg(test)]
 mod tests {
+    use rustix::fs::MemfdFlags;
+
     use super::*;
     use crate::local::ring::{Reader, Writer};
 

@@ -206,13 +206,18 @@ impl MemoryRegion {
         })
     }
 
-    /// Any lane may be copying to or from the region.
+    /// Any lane or neighbour may be copying to or from the region.
     fn while_device_rests(
         &self,
         copy: impl FnOnce(&RegionCache) -> Result<(), Fault>,
     ) -> Result<(), Error> {
-        let lanes = self.pd.device().lanes();
-        Ok(lanes.while_all_rest(|engine| copy(&engine.lane.resources.regions))??)
+        let device = self.pd.device();
+        let copy =
+            || (device.lanes()).while_all_rest(|engine| copy(&engine.lane.resources.regions));
+        Ok(match device.exposure() {
+            Some(exposure) => exposure.while_closed(copy),
+            None => copy(),
+        }??)
     }
 
     /// Whether a window is bound to it.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rxe_rs_lane::Lane;
 use rxe_rs_link::{Egress, Slot};
+use rxe_rs_memory::Subject;
 use rxe_rs_os::{Milestone, log};
 use rxe_rs_packet::{Gid, Qpn, Service};
 use rxe_rs_progress::{Driver, Engine};
@@ -316,7 +317,11 @@ impl QueuePair {
         }
         (self.driver())
             .run_drained(|engine| engine.lane.modify_qp(self.qpn, attributes, mask))??;
-        if matches!(state, Some(State::Reset | State::Error)) {
+        let is_closed = matches!(state, Some(State::Reset | State::Error));
+        if is_closed || mask.contains(AttributeMask::ACCESS_FLAGS) {
+            device.evict(Subject::Qp(self.qpn));
+        }
+        if is_closed {
             self.recall_loan();
         }
         if let Some(strict) = device.strict() {
@@ -420,6 +425,7 @@ impl Drop for QueuePair {
             (!lane.qps.remove_owner(self.qpn, &owner)).then(|| lane.remove_qp(self.qpn))
         });
         if let Ok(Some(())) = is_gone {
+            self.pd.device().evict(Subject::Qp(self.qpn));
             self.recall_loan();
             self.pd
                 .device()

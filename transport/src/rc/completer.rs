@@ -16,6 +16,7 @@ impl Requester {
         queue: &mut SendQueue,
         host: &mut impl Host,
     ) -> Result<(), Status> {
+        self.shortcut.is_overdue = false;
         let ahead = u64::try_from(packet.bth.psn().since(psn(self.acked))).ok();
         let Some(sequence) = ahead
             .map(|ahead| self.acked + ahead)
@@ -37,12 +38,7 @@ impl Requester {
         // Any response also acknowledges all that came before it.
         let is_plain_ack = packet.opcode.operation == Operation::Ack && syndrome == Syndrome::Ack;
         let covered = sequence + u64::from(is_plain_ack);
-        while let Some(wqe) = queue
-            .get(0)
-            .filter(|wqe| self.acked < covered && !wqe.action.fetches())
-        {
-            self.advance(covered.min(wqe.end), attributes, queue, host);
-        }
+        self.take_acknowledgement(covered, attributes, queue, host);
         if self.acked < covered {
             // An answer with data went missing. Only a step back shows a second loss.
             if self
@@ -72,10 +68,32 @@ impl Requester {
                 Syndrome::Nak(NakCode::RemoteOperation) => return Err(Status::RemoteOperation),
             }
         }
+        self.await_rest(attributes, host);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn await_rest(&mut self, attributes: &Attributes, host: &mut impl Host) {
         if self.next != self.acked {
             self.await_answer(attributes, host);
         }
-        Ok(())
+    }
+
+    /// It stops at a request that has an answer of its own.
+    #[inline]
+    pub(super) fn take_acknowledgement(
+        &mut self,
+        covered: Sequence,
+        attributes: &Attributes,
+        queue: &mut SendQueue,
+        host: &mut impl Host,
+    ) {
+        while let Some(wqe) = queue
+            .get(0)
+            .filter(|wqe| self.acked < covered && !wqe.action.fetches())
+        {
+            self.advance(covered.min(wqe.end), attributes, queue, host);
+        }
     }
 
     /// Places the READ or atomic response that the oldest request waits for.
@@ -111,7 +129,7 @@ impl Requester {
     }
 
     /// Takes the oldest request as answered up to `end`.
-    fn advance(
+    pub(super) fn advance(
         &mut self,
         end: Sequence,
         attributes: &Attributes,
@@ -135,12 +153,8 @@ impl Requester {
         self.next = self.next.max(end);
         (self.probing, self.beyond_gap) = (false, None);
         self.retry.note_progress(self.next == end, now);
-        if self.fetches.front().is_some_and(|&fetch| fetch <= end) {
-            self.fetches.pop_front();
-        }
-        if self.parts.front().is_some_and(|&part| part <= end) {
-            self.parts.pop_front();
-        }
+        while self.fetches.pop_front_if(|fetch| *fetch <= end).is_some() {}
+        while self.parts.pop_front_if(|part| *part <= end).is_some() {}
         if end == wqe.end {
             match self.cursor {
                 // A resend failed, but the first try had arrived.

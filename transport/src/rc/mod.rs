@@ -6,6 +6,7 @@ mod replies;
 mod requester;
 mod responder;
 mod retry;
+mod shortcut;
 
 pub(crate) use requester::Requester;
 pub(crate) use responder::Responder;

@@ -6,6 +6,7 @@ use std::time::Instant;
 use rxe_rs_packet::Mtu;
 
 use super::retry::{Expiry, Retry};
+use super::shortcut::{Shortcut, Step, is_long_one_sided};
 use crate::backlog::TURN_PACKETS;
 use crate::flow::{self, Congestion};
 use crate::outbound::{Middles, Outbound};
@@ -28,7 +29,7 @@ fn most_unasked(window: &Window) -> u64 {
 
 #[derive(Debug, Default)]
 pub(crate) struct Requester {
-    pub route: Route,
+    pub(super) route: Route,
     pub answers: Answers,
     /// Everything before this is answered.
     pub(super) acked: Sequence,
@@ -57,6 +58,7 @@ pub(crate) struct Requester {
     /// The request at `cursor` cannot be sent. It fails once those before it have completed.
     pub(super) failure: Option<Status>,
     pub(super) retry: Retry,
+    pub(super) shortcut: Shortcut,
 }
 
 impl Requester {
@@ -64,12 +66,16 @@ impl Requester {
         (self.acked, self.next, self.sent) = (sequence, sequence, sequence);
     }
 
+    pub fn set_route(&mut self, route: Route, has_local_peer: bool) {
+        (self.route, self.shortcut.has_local_peer) = (route, has_local_peer);
+    }
+
     pub fn has_work(&self, queue: &SendQueue) -> bool {
         queue.get(self.cursor).is_some() || self.owes_probe()
     }
 
     pub fn owes_probe(&self) -> bool {
-        self.repeats != 0
+        self.repeats != 0 || self.shortcut.is_due
     }
 
     /// Whether a request has begun and not completed.
@@ -90,6 +96,7 @@ impl Requester {
         host: &mut impl Host,
     ) -> Result<Backlog, Status> {
         let before = self.next;
+        self.shortcut.is_due = false;
         let mut backlog = Backlog::Ready;
         let mut turn = 0;
         while turn < TURN_PACKETS {
@@ -99,6 +106,19 @@ impl Requester {
                 && queue.run_local(host)?
             {
                 continue;
+            }
+            if self.shortcut.has_local_peer {
+                match self.try_shortcut(attributes, queue, host)? {
+                    Step::Packets => {}
+                    Step::Copied(share) => {
+                        turn += share;
+                        continue;
+                    }
+                    Step::Wait => {
+                        backlog = Backlog::None;
+                        break;
+                    }
+                }
             }
             let Some(wqe) = queue
                 .get(self.cursor)
@@ -126,7 +146,9 @@ impl Requester {
                 (turn == TURN_PACKETS || room == 1) && window.in_flight() != self.charged;
             let is_followed = end != wqe.end
                 || (queue.get(self.cursor + 1)).is_some_and(|next| {
-                    next.action.sends_payload() && !next.flags.contains(SendFlags::FENCE)
+                    next.action.sends_payload()
+                        && !next.flags.contains(SendFlags::FENCE)
+                        && !(self.shortcut.has_local_peer && is_long_one_sided(next))
                 });
             let ack_request = !is_followed
                 || gives_way
@@ -157,7 +179,7 @@ impl Requester {
             if ack_request && sequence >= self.sent && self.timed.is_none() {
                 self.timed = Some((sequence + 1, host.now()));
             }
-            self.next = end;
+            (self.next, self.sent) = (end, self.sent.max(end));
             self.cursor += usize::from(end == wqe.end);
             if end + 1 < wqe.end && !wqe.action.fetches() && !self.probing {
                 let most = (wqe.end - end - 1).min((TURN_PACKETS - turn).saturating_sub(1) as u64);
@@ -171,6 +193,7 @@ impl Requester {
                 self.charged += sent * cost;
                 self.unasked += sent * cost;
                 self.next += sent;
+                self.sent = self.sent.max(self.next);
                 turn += sent as usize;
             }
         }
@@ -178,8 +201,7 @@ impl Requester {
             self.repeats = self.repeats.max(1);
         }
         if self.next != before {
-            self.sent = self.sent.max(self.next);
-            self.await_answer(attributes, host);
+            self.await_rest(attributes, host);
         }
         if self.repeats != 0 && !self.repeat(spec, attributes, queue, host) {
             backlog = Backlog::Ready;
@@ -273,9 +295,18 @@ impl Requester {
     pub fn handle_timer(
         &mut self,
         attributes: &Attributes,
+        queue: &mut SendQueue,
         host: &mut impl Host,
     ) -> Result<(), Status> {
         let now = host.now();
+        if self.shortcut.has_local_peer
+            && self.deadline().is_some_and(|at| at <= now)
+            && !self.retry.waits_for_receiver()
+        {
+            let shortcut = &mut self.shortcut;
+            (shortcut.is_overdue, shortcut.is_due, shortcut.declined) = (true, true, None);
+            self.read_progress(attributes, queue, host);
+        }
         let unread = || host.unread(&attributes.path, attributes.dest_qp);
         match self.retry.expire(attributes, now, unread)? {
             Some(Expiry::TimedOut) => {

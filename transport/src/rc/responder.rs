@@ -192,6 +192,11 @@ impl Responder {
         }
     }
 
+    pub fn skip_to(&mut self, next: Psn) {
+        (self.expected, self.sequencing) = (next, Sequencing::InOrder);
+        self.replies.acknowledgement = None;
+    }
+
     fn answer(&mut self, psn: Psn, syndrome: Syndrome) {
         self.replies.acknowledgement = Some((psn, Aeth::new(syndrome, self.msn)));
     }

@@ -1,0 +1,120 @@
+//! One system call that passes the gate, and then copies to or from another process.
+
+#![allow(unsafe_code)]
+
+use std::{io, ptr};
+
+use libc::iovec;
+use rxe_rs_transport::limits;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Write,
+    Read,
+}
+
+fn part(address: usize, len: usize) -> iovec {
+    iovec {
+        iov_base: ptr::with_exposed_provenance_mut(address),
+        iov_len: len,
+    }
+}
+
+/// Our side of a copy. The first part is for the gate, and the last for a WRITE's last word.
+pub struct Parts {
+    all: [iovec; limits::SGES as usize + 2],
+    count: usize,
+    len: usize,
+}
+
+impl Parts {
+    #[inline]
+    pub fn new() -> Self {
+        Self {
+            all: [part(0, 0); _],
+            count: 1,
+            len: 0,
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, start: *const u8, len: usize) {
+        self.all[self.count] = part(start.expose_provenance(), len);
+        (self.count, self.len) = (self.count + 1, self.len + len);
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Gives the last bytes a part of their own, which lands last. Returns how many they are.
+    fn split_last_word(&mut self, end: usize) -> usize {
+        let last = &mut self.all[self.count - 1];
+        let word = (1 << end.trailing_zeros().min(3)).min(last.iov_len);
+        last.iov_len -= word;
+        self.all[self.count] = part(last.iov_base.addr() + last.iov_len, word);
+        self.count += 1;
+        word
+    }
+
+    /// A fault on either side is an error, after which some of the bytes may have been copied.
+    ///
+    /// # Safety
+    /// For [`Direction::Read`], whatever is mapped in the parts must be the caller's to write.
+    pub unsafe fn copy(
+        &mut self,
+        direction: Direction,
+        process: u32,
+        gate: usize,
+        address: usize,
+    ) -> io::Result<()> {
+        let mut toll = 0u8;
+        self.all[0] = part((&raw mut toll).expose_provenance(), 1);
+        let (call, word) = match direction {
+            Direction::Read => (libc::SYS_process_vm_readv, 0),
+            Direction::Write => (
+                libc::SYS_process_vm_writev,
+                self.split_last_word(address.wrapping_add(self.len)),
+            ),
+        };
+        // x86 keeps the copies of two local parts in order. Other CPUs need the locks that the
+        // kernel takes between two remote parts, which cost half a microsecond.
+        let word = if cfg!(target_arch = "x86_64") {
+            0
+        } else {
+            word
+        };
+        let body = self.len - word;
+        let remote = [
+            part(gate, 1),
+            part(address, body),
+            part(address.wrapping_add(body), word),
+        ];
+        // SAFETY: both lists are valid, the kernel checks every address in them, and the caller
+        // vouches for what it writes here.
+        let copied = unsafe {
+            let (local, no_flags) = (self.all.as_ptr(), 0usize);
+            let (process, remote) = (process as usize, remote.as_ptr());
+            libc::syscall(call, process, local, self.count, remote, 3usize, no_flags)
+        };
+        match usize::try_from(copied) {
+            Ok(copied) if copied == 1 + self.len => Ok(()),
+            Ok(_) => Err(io::Error::from_raw_os_error(libc::EFAULT)),
+            Err(_) => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+/// Fails if this process may not make these calls at all, as under a seccomp filter.
+pub fn try_copying() -> io::Result<()> {
+    let mut bytes = [0u8; 3];
+    let start = bytes.as_mut_ptr();
+    [Direction::Read, Direction::Write]
+        .into_iter()
+        .try_for_each(|direction| {
+            let (mut parts, gate) = (Parts::new(), start.expose_provenance() + 1);
+            parts.push(start, 1);
+            // SAFETY: all three bytes are ours.
+            unsafe { parts.copy(direction, std::process::id(), gate, gate + 1) }
+        })
+}
