@@ -1,19 +1,10 @@
 /* RC writes in the shapes that perftest lacks. It prints figures as lines of a name and a number. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "check.h"
 #include "load.h"
-
-static uint32_t number(const char *text)
-{
-    char *end;
-    unsigned long value = strtoul(text, &end, 10);
-    if (end == text || *end || value > UINT32_MAX)
-        FAIL("%s is not a number", text);
-    return value;
-}
+#include "number.h"
 
 int main(int argc, char **argv)
 {

@@ -18,14 +18,14 @@ pub enum ControlCost {
 }
 
 impl ControlCost {
-    pub fn measure(self, testbed: &Testbed) -> Result<Sample> {
+    pub fn measure(self, testbed: &Testbed, driver: Driver) -> Result<Sample> {
         let (operation, count) = match self {
             Self::Visit(count) => ("visit", count),
             Self::Resolve(count) => ("resolve", count),
             Self::Destroy(count) => ("destroy", count),
         };
         let program = std::env::current_exe()?.with_file_name("control-cost");
-        let mut command = Driver::Uring.command(testbed, &testbed.network.client, program);
+        let mut command = driver.command(testbed, &testbed.network.client, program);
         command.args([operation, &count.to_string()]);
         testbed.network.enter_with_both_cpus()?;
         // A cost that grows with the count is to show as a figure, not as a timeout.

@@ -16,7 +16,7 @@ const SHORTEST_SPAN: Duration = Duration::from_millis(100);
 pub struct Meter {
     cpus: [usize; 2],
     started: Instant,
-    unused_ticks: u64,
+    unused_ticks: [u64; 2],
 }
 
 impl Meter {
@@ -35,16 +35,23 @@ impl Meter {
 
     /// The mean since the start, from 0 to 2.
     pub fn busy_cores(&self) -> Result<Option<f64>> {
+        Ok(self.loads()?.map(|loads| loads.iter().sum()))
+    }
+
+    /// Each CPU's mean since the start, from 0 to 1.
+    pub fn loads(&self) -> Result<Option<[f64; 2]>> {
         let now = Self::start(self.cpus)?;
         let span = now.started - self.started;
-        let unused = now.unused_ticks.saturating_sub(self.unused_ticks) as f64 / TICKS_PER_SECOND;
-        let busy = self.cpus.len() as f64 - unused / span.as_secs_f64();
-        Ok((span >= SHORTEST_SPAN).then_some(busy.max(0.0)))
+        let loads = [0, 1].map(|index| {
+            let unused = now.unused_ticks[index].saturating_sub(self.unused_ticks[index]);
+            (1.0 - unused as f64 / TICKS_PER_SECOND / span.as_secs_f64()).max(0.0)
+        });
+        Ok((span >= SHORTEST_SPAN).then_some(loads))
     }
 }
 
 /// Idle time is clocked where busy time is only sampled, so busy time is taken as the rest.
-fn unused_ticks(stat: &str, cpus: [usize; 2]) -> Option<u64> {
+fn unused_ticks(stat: &str, cpus: [usize; 2]) -> Option<[u64; 2]> {
     let of_cpu = |cpu| {
         let label = format!("cpu{cpu} ");
         let line = stat.lines().find_map(|line| line.strip_prefix(&label))?;
@@ -52,7 +59,7 @@ fn unused_ticks(stat: &str, cpus: [usize; 2]) -> Option<u64> {
         let [_, _, _, idle, iowait, _, _, stolen] = *ticks.first_chunk()?;
         Some(idle + iowait + stolen)
     };
-    cpus.into_iter().map(of_cpu).sum()
+    Some([of_cpu(cpus[0])?, of_cpu(cpus[1])?])
 }
 
 #[cfg(test)]
@@ -65,7 +72,7 @@ mod tests {
                     cpu10 7 7 7 100 20 7 7 3 0 0\n\
                     cpu1 7 7 7 4000 0 7 7 0 0 0\n\
                     cpu2 9 9 9 9 9 9 9 9 0 0\n";
-        assert_eq!(unused_ticks(stat, [1, 10]), Some(4123));
+        assert_eq!(unused_ticks(stat, [1, 10]), Some([4000, 123]));
         assert_eq!(unused_ticks(stat, [1, 3]), None);
     }
 }

@@ -12,6 +12,7 @@ pub enum Driver {
     Mmsg,
     /// io_uring, with 1% of the packets dropped by rxe-rs itself.
     UringDropping,
+    MmsgDropping,
     Kernel,
 }
 
@@ -21,6 +22,7 @@ impl Driver {
             Self::Uring => "--datapath uring",
             Self::Mmsg => "--datapath mmsg",
             Self::UringDropping => "--datapath uring --fault drop,p=1%",
+            Self::MmsgDropping => "--datapath mmsg --fault drop,p=1%",
             Self::Kernel => return Command::new(program),
         };
         let mut command = Command::new(testbed.rxe_rs);
@@ -36,6 +38,15 @@ impl Driver {
         }
         command.arg("--").arg(program);
         command
+    }
+
+    /// The same with mmsg, if this is rxe-rs with io_uring.
+    pub fn on_mmsg(self) -> Option<Self> {
+        match self {
+            Self::Uring => Some(Self::Mmsg),
+            Self::UringDropping => Some(Self::MmsgDropping),
+            Self::Mmsg | Self::MmsgDropping | Self::Kernel => None,
+        }
     }
 
     /// The device's name, and the index of its IPv4 GID.

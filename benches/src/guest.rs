@@ -76,7 +76,8 @@ impl Guest {
             .args(MACHINE.split(' '))
             .args(["-cpu", &options.guest_cpu])
             .args(["-append", KERNEL_ARGUMENTS]);
-        let measurements = 2 * rows.len() as u32 * options.rounds * options.seconds;
+        let probes = rows.iter().flat_map(Row::labelled_probes).count();
+        let measurements = probes as u32 * options.rounds * options.seconds;
         let time_limit = Duration::from_secs(60) + measurements * Duration::from_secs(30);
         let mut qemu = Child::spawn("QEMU", &command, time_limit)?;
 
@@ -124,7 +125,11 @@ fn script(rows: &[Row], options: &Options) -> Result<String> {
         ..
     } = options;
     let only = rows.iter().flat_map(|row| ["--only", &row.name]);
-    let selection = shlex::try_join(only.chain(options.no_peers.then_some("--no-peers")))?;
+    let flags = [
+        options.no_peers.then_some("--no-peers"),
+        options.against_mmsg.then_some("--against-mmsg"),
+    ];
+    let selection = shlex::try_join(only.chain(flags.into_iter().flatten()))?;
     Ok(format!(
         "export PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
          ip link set lo up

@@ -8,16 +8,22 @@
 mod child;
 mod control_cost;
 mod cpu;
+mod delivery;
 mod driver;
+mod event_loop;
+mod figures;
 mod guest;
 mod kernel;
 mod loss;
+mod mpi;
 mod network;
 mod options;
 mod perftest;
 mod probe;
+mod process_vm;
 mod processes;
 mod report;
+mod round_trip;
 mod rounds;
 mod rows;
 mod sample;
@@ -54,6 +60,9 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<()> {
     let mut rows = rows::select(&options.only)?;
+    if options.against_mmsg {
+        rows = rows.into_iter().map(rows::against_mmsg).collect();
+    }
     if options.no_peers {
         rows.iter_mut().for_each(|row| row.peers.clear());
     }

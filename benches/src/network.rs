@@ -38,11 +38,10 @@ impl Network {
         new_namespace()?;
         let client = Host::here("client0", Ipv4Addr::new(192, 0, 2, 2), client_cpu)?;
         administer(&format!(
-            "ip link add name {} type veth peer name {} netns /proc/{}/fd/{}",
+            "ip link add name {} type veth peer name {} netns {}",
             client.netdev,
             server.netdev,
-            process::id(),
-            server.namespace.as_raw_fd(),
+            server.namespace_path(),
         ))?;
         server.configure()?;
         client.configure()?;
@@ -67,6 +66,19 @@ impl Network {
         [self.server.cpu, self.client.cpu]
     }
 
+    /// For programs that do not choose. The machine's default may be BBR, whose pacing only slows a
+    /// link that loses nothing.
+    pub fn route_tcp_with_reno(&self) -> Result<()> {
+        for (host, peer) in [(&self.server, &self.client), (&self.client, &self.server)] {
+            host.enter()?;
+            administer(&format!(
+                "ip route replace {} dev {} congctl reno",
+                peer.address, host.netdev
+            ))?;
+        }
+        Ok(())
+    }
+
     /// For a process that is both ends.
     pub fn enter_with_both_cpus(&self) -> Result<()> {
         self.client.enter()?;
@@ -83,6 +95,20 @@ impl Host {
             namespace,
             cpu,
         })
+    }
+
+    /// The name by which other processes can open the namespace.
+    fn namespace_path(&self) -> String {
+        format!("/proc/{}/fd/{}", process::id(), self.namespace.as_raw_fd())
+    }
+
+    /// The words that run a program here, when it is not this process that starts it.
+    pub fn entering_command(&self) -> String {
+        format!(
+            "nsenter --net={} taskset -c {}",
+            self.namespace_path(),
+            self.cpu
+        )
     }
 
     fn configure(&self) -> Result<()> {

@@ -30,6 +30,10 @@ pub struct Options {
     #[arg(long)]
     pub no_peers: bool,
 
+    /// Compare every row with rxe-rs on its mmsg datapath, which takes much longer
+    #[arg(long, conflicts_with = "no_peers")]
+    pub against_mmsg: bool,
+
     /// Print the names of the rows and stop
     #[arg(long)]
     pub list: bool,

@@ -3,13 +3,18 @@
 use anyhow::Result;
 
 use crate::control_cost::ControlCost;
+use crate::delivery::Delivery;
+use crate::driver::Driver;
+use crate::event_loop::EventLoop;
 use crate::loss;
+use crate::mpi::Mpi;
 use crate::perftest::Perftest;
+use crate::process_vm::ProcessVm;
 use crate::sample::Sample;
-use crate::tcp::Tcp;
+use crate::tcp;
 use crate::testbed::Testbed;
 use crate::ucx::Ucx;
-use crate::udp::{PingPong, Stream};
+use crate::udp::{OneSided, PingPong, Stream};
 use crate::verbs_load::VerbsLoad;
 
 /// One measurement. Rows of one place that name equal probes share their samples.
@@ -23,10 +28,16 @@ pub struct Probe {
 pub enum Work {
     Perftest(Perftest),
     VerbsLoad(VerbsLoad),
-    ControlCost(ControlCost),
+    ControlCost(Driver, ControlCost),
+    Delivery(Delivery),
+    EventLoop(EventLoop),
+    Mpi(Mpi),
+    ProcessVm(ProcessVm),
+    UdpOneSided(OneSided),
     UdpStream(Stream),
     UdpPingPong(PingPong),
-    Tcp(Tcp),
+    TcpStream(tcp::Stream),
+    TcpPingPong(tcp::PingPong),
     Ucx(Ucx),
 }
 
@@ -42,6 +53,22 @@ pub enum Link {
 const DEFAULT_RMEM_MAX: usize = 212_992;
 
 impl Probe {
+    /// The same measurement with mmsg, if this one runs rxe-rs with io_uring.
+    pub fn on_mmsg(mut self) -> Option<Self> {
+        let driver = match &mut self.work {
+            Work::Perftest(Perftest { driver, .. })
+            | Work::VerbsLoad(VerbsLoad { driver, .. })
+            | Work::ControlCost(driver, _)
+            | Work::Delivery(Delivery { driver, .. }) => driver,
+            Work::EventLoop(EventLoop { driver, .. }) | Work::Mpi(Mpi { driver, .. }) => {
+                driver.as_mut()?
+            }
+            _ => return None,
+        };
+        *driver = driver.on_mmsg()?;
+        Some(self)
+    }
+
     pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
         match self.link {
             Link::Plain => self.work.measure(testbed),
@@ -75,10 +102,16 @@ impl Work {
         match self {
             Self::Perftest(perftest) => perftest.measure(testbed),
             Self::VerbsLoad(load) => load.measure(testbed),
-            Self::ControlCost(cost) => cost.measure(testbed),
+            Self::ControlCost(driver, cost) => cost.measure(testbed, *driver),
+            Self::Delivery(delivery) => delivery.measure(testbed),
+            Self::EventLoop(event_loop) => event_loop.measure(testbed),
+            Self::Mpi(mpi) => mpi.measure(testbed),
+            Self::ProcessVm(copies) => copies.measure(testbed),
+            Self::UdpOneSided(operation) => operation.measure(testbed),
             Self::UdpStream(stream) => stream.measure(testbed),
             Self::UdpPingPong(ping_pong) => ping_pong.measure(testbed),
-            Self::Tcp(tcp) => tcp.measure(testbed),
+            Self::TcpStream(stream) => stream.measure(testbed),
+            Self::TcpPingPong(ping_pong) => ping_pong.measure(testbed),
             Self::Ucx(ucx) => ucx.measure(testbed),
         }
     }

@@ -16,6 +16,7 @@ pub struct Finished {
     pub servers: Vec<String>,
     pub clients: Vec<String>,
     pub busy_cores: Option<f64>,
+    pub server_load: Option<f64>,
 }
 
 /// The servers listen on [`PORT`] and upwards. Traffic is taken to start when a process prints
@@ -50,14 +51,15 @@ pub fn run(
     // It stops early, so that a late look does not take in the teardown.
     let span = testbed.duration().mul_f64(0.8);
     child::wait_for(|| Ok(count_finished(&mut children)? > 0 || meter.elapsed() >= span))?;
-    let busy_cores = meter.busy_cores()?;
+    let loads = meter.loads()?;
     child::wait_for(|| Ok(count_finished(&mut children)? == children.len()))?;
 
     let (servers, clients) = children.split_at(servers.len());
     Ok(Finished {
         servers: outputs(servers)?,
         clients: outputs(clients)?,
-        busy_cores,
+        busy_cores: loads.map(|[server, client]| server + client),
+        server_load: loads.map(|[server, _]| server),
     })
 }
 

@@ -14,12 +14,19 @@ pub enum Metric {
     /// Payload only.
     Bandwidth,
     MessageRate,
-    /// The median half round trip.
+    RequestRate,
+    /// The median: half a round trip for a ping-pong, and else the whole operation.
     Latency,
+    /// The 99.9th percentile of the latency, over its median.
+    Tail,
     /// Both sides together.
     CpuPerGib,
     /// For one operation.
     CpuTime,
+    /// How busy the server's CPU is.
+    ServerLoad,
+    /// Messages received, over those sent.
+    Delivered,
     /// The slowest sender's rate, over an equal share of the total.
     LeastShare,
     DeviceMemory,
@@ -69,12 +76,33 @@ impl Metric {
         match self {
             Self::Bandwidth => "MiB/s",
             Self::MessageRate => "Mmsg/s",
+            Self::RequestRate => "krequests/s",
             Self::Latency => "µs",
+            Self::Tail => "× median",
             Self::CpuPerGib => "CPU s/GiB",
             Self::CpuTime => "CPU µs",
+            Self::ServerLoad => "of a core",
+            Self::Delivered => "of those sent",
             Self::LeastShare => "of a share",
             Self::DeviceMemory => "MiB",
             Self::IdleQpMemory => "KiB/QP",
+        }
+    }
+
+    pub fn is_better_when_higher(self) -> bool {
+        match self {
+            Self::Bandwidth
+            | Self::MessageRate
+            | Self::RequestRate
+            | Self::Delivered
+            | Self::LeastShare => true,
+            Self::Latency
+            | Self::Tail
+            | Self::CpuPerGib
+            | Self::CpuTime
+            | Self::ServerLoad
+            | Self::DeviceMemory
+            | Self::IdleQpMemory => false,
         }
     }
 
@@ -83,6 +111,8 @@ impl Metric {
             Self::Bandwidth | Self::CpuTime if value >= 100.0 => format!("{value:.0}"),
             Self::MessageRate if value < 0.1 => format!("{value:.4}"),
             Self::MessageRate => format!("{value:.3}"),
+            // One loss among millions must show.
+            Self::Delivered if value < 1.0 => format!("{value:.7}"),
             _ => format!("{value:.2}"),
         }
     }

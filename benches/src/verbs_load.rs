@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::driver::Driver;
+use crate::figures;
 use crate::processes::{self, PORT};
 use crate::sample::{KIB, MIB, Metric, Sample};
 use crate::testbed::Testbed;
@@ -10,6 +11,7 @@ use crate::testbed::Testbed;
 /// RC writes at MTU 4096.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct VerbsLoad {
+    pub driver: Driver,
     pub writers: Writers,
     pub message: usize,
     pub depth: u32,
@@ -37,7 +39,7 @@ impl VerbsLoad {
             } = self;
             let seconds = testbed.seconds;
             let line = format!("{message} {depth} {seconds} {writers} {idle_qps} {PORT} {role}");
-            let mut command = Driver::Uring.command(testbed, host, &program);
+            let mut command = self.driver.command(testbed, host, &program);
             command.args(line.split(' '));
             command
         };
@@ -58,10 +60,7 @@ impl VerbsLoad {
 }
 
 fn parse(text: &str, writers: usize, message: usize, busy_cores: Option<f64>) -> Result<Sample> {
-    let values = |name: &'static str| {
-        text.lines()
-            .filter_map(move |line| line.strip_prefix(name)?.trim().parse::<f64>().ok())
-    };
+    let values = |name| figures::all(text, name);
     let rates = || values("writes_per_second");
     let total: f64 = rates().sum();
     ensure!(rates().count() == writers, "a writer's rate is missing");

@@ -1,4 +1,4 @@
-//! Runs stock perftest servers and clients over RC.
+//! Runs stock perftest servers and clients.
 
 mod output;
 
@@ -15,6 +15,7 @@ use crate::testbed::{Place, Testbed};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Perftest {
     pub driver: Driver,
+    pub transport: Transport,
     pub verb: Verb,
     pub shape: Shape,
     pub message: usize,
@@ -39,12 +40,22 @@ pub enum Verb {
     Write,
     Send,
     Read,
+    /// Fetch and add.
+    Atomic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Transport {
+    Rc,
+    Uc,
+    Ud,
 }
 
 impl Perftest {
     pub fn stream(verb: Verb, message: usize, mtu: usize) -> Self {
         Self {
             driver: Driver::Uring,
+            transport: Transport::Rc,
             verb,
             shape: Shape::Stream {
                 pairs: 1,
@@ -94,15 +105,24 @@ impl Perftest {
         }
         let finished = processes::run(testbed, &servers, &clients, "#bytes")?;
 
+        // Without ACKs, a sender also counts what never arrives.
+        let (side, texts) = match self.transport {
+            Transport::Rc => ("client", &finished.clients),
+            Transport::Uc | Transport::Ud => ("server", &finished.servers),
+        };
         let mut total = 0.0;
-        for text in &finished.clients {
+        for text in texts {
             total += self
                 .figure(text, testbed)
-                .with_context(|| format!("the client printed:\n{text}"))?;
+                .with_context(|| format!("the {side} printed:\n{text}"))?;
         }
         Ok(match self.shape {
-            Shape::PingPong => Sample::of_latency(total),
-            Shape::Stream { .. } => Sample::of_stream(total, self.message, finished.busy_cores),
+            Shape::PingPong => {
+                let tail = output::tail_latency(&texts[0]).ok();
+                Sample::of_latency(total).with(Metric::Tail, tail.map(|tail| tail / total))
+            }
+            Shape::Stream { .. } => Sample::of_stream(total, self.message, finished.busy_cores)
+                .with(Metric::ServerLoad, finished.server_load),
         })
     }
 
@@ -128,8 +148,9 @@ impl Perftest {
     fn command(&self, testbed: &Testbed, host: &Host, port: u16) -> Command {
         let (device, gid_index) = self.driver.device(testbed);
         let arguments = format!(
-            "{} -d {device} -x {gid_index} -F -p {port} -s {} -m {}",
+            "{} -d {device} -x {gid_index} -F -p {port} -c {} -s {} -m {}",
             self.tool(testbed),
+            self.transport.name(),
             self.message,
             self.mtu,
         );
@@ -149,7 +170,8 @@ impl Perftest {
             let per_second = match (testbed.place, self.events) {
                 (Place::Kernel, _) => 2_000,
                 (_, true) => 10_000,
-                (_, false) => 50_000,
+                (_, false) if self.verb == Verb::Send => 50_000,
+                (_, false) => 20_000,
             };
             return format!("ib_{verb}_lat -n {}", per_second * seconds);
         };
@@ -173,6 +195,17 @@ impl Verb {
             Self::Write => "write",
             Self::Send => "send",
             Self::Read => "read",
+            Self::Atomic => "atomic",
+        }
+    }
+}
+
+impl Transport {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rc => "RC",
+            Self::Uc => "UC",
+            Self::Ud => "UD",
         }
     }
 }

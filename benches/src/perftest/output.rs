@@ -16,6 +16,13 @@ pub fn figure(text: &str, metric: Metric) -> Result<f64> {
     column(text, headings)
 }
 
+/// The 99.9th percentile, in microseconds.
+pub fn tail_latency(text: &str) -> Result<f64> {
+    // Only the word before it tells this heading from the 99th percentile's.
+    let text = text.replace("99.9% percentile", "99.9%");
+    column(&text, &["99.9%[usec]"])
+}
+
 /// How many messages completed.
 pub fn iterations(text: &str) -> Result<f64> {
     column(text, &["#iterations"])
@@ -103,6 +110,11 @@ t_stdev[usec]   99% percentile[usec]   99.9% percentile[usec]
     #[test]
     fn latency_is_the_median() {
         assert_eq!(figure(LATENCY, Metric::Latency).unwrap(), 7.25);
+    }
+
+    #[test]
+    fn the_tail_is_the_last_percentile() {
+        assert_eq!(tail_latency(LATENCY).unwrap(), 55.31);
     }
 
     #[test]

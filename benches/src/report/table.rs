@@ -44,8 +44,10 @@ fn lines(row: &Outcome) -> Vec<Line> {
     first[8] = verdict(row.verdict);
 
     let mut lines = vec![first];
-    lines.resize(row.peers.len().max(1), Line::default());
-    for (line, peer) in lines.iter_mut().zip(&row.peers) {
+    // A row's own target needs the first line's last cell.
+    let taken = usize::from(row.verdict.is_some());
+    lines.resize((taken + row.peers.len()).max(1), Line::default());
+    for (line, peer) in lines[taken..].iter_mut().zip(&row.peers) {
         let [theirs, cpu] = cells(row.metric, peer.figure.as_ref());
         let ratio = two_places(peer.ratio);
         line[4..].clone_from_slice(&[peer.name.clone(), theirs, cpu, ratio, verdict(peer.verdict)]);
@@ -147,6 +149,13 @@ mod tests {
             first_line("wire read 1MiB mtu 1024", &stream(1024.0), &stream(2048.0)),
             "1024 (1024-1024)|2.00|the limit|2048 (2048-2048)|1.00|0.50|≥ 0.90 MISSED"
         );
+    }
+
+    #[test]
+    fn a_peer_does_not_hide_the_rows_own_target() {
+        let ours = [Sample::default().with(Metric::CpuTime, 200_000.0)];
+        let line = first_line("local a start and exit beside 200 processes", &ours, &ours);
+        assert!(line.ends_with("|≤ 100000.00 MISSED"), "{line}");
     }
 
     #[test]

@@ -1,8 +1,13 @@
 //! What is measured, against which peers, and the targets.
 
+mod datapaths;
 mod kernel;
+mod one_sided;
+mod programs;
 mod same_host;
 mod stress;
+mod tcp_latency;
+mod unreliable;
 mod wire;
 
 use std::fmt;
@@ -14,6 +19,8 @@ use crate::perftest::Perftest;
 use crate::probe::Probe;
 use crate::sample::{Metric, Size};
 use crate::testbed::Place;
+
+pub use datapaths::against_mmsg;
 
 const SMALL: usize = 64;
 const PAGE: usize = 4 << 10;
@@ -51,8 +58,14 @@ pub enum Target {
 fn all() -> Vec<Row> {
     [
         wire::rows(),
+        one_sided::on_the_wire().into(),
+        unreliable::rows(Place::Wire),
+        programs::on_the_wire(),
         stress::rows(),
         same_host::rows(),
+        one_sided::on_the_same_host().into(),
+        unreliable::rows(Place::SameHost),
+        programs::on_the_same_host().into(),
         kernel::rows(),
     ]
     .into_iter()
@@ -199,6 +212,15 @@ mod tests {
     #[test]
     fn a_pattern_that_selects_nothing_is_an_error() {
         assert!(select(&["wire".to_owned(), "wrie".to_owned()]).is_err());
+    }
+
+    #[test]
+    fn every_row_can_meet_mmsg_once() {
+        for row in all().into_iter().map(against_mmsg) {
+            let twin = row.ours.on_mmsg();
+            let twins = row.peers.iter().filter(|peer| Some(peer.probe) == twin);
+            assert_eq!(twins.count(), 1, "{}", row.name);
+        }
     }
 
     #[test]

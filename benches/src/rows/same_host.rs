@@ -2,48 +2,80 @@
 
 use super::Target::{AtLeast, AtMost};
 use super::stress::{device_memory, small_writes};
+use super::tcp_latency::against_tcp;
 use super::{LARGE, PLOTTED_SIZES, Row, SMALL};
 use crate::control_cost::ControlCost::{Destroy, Resolve, Visit};
+use crate::driver::Driver;
 use crate::perftest::{Perftest, Verb};
 use crate::probe::Work;
+use crate::process_vm::ProcessVm;
 use crate::sample::Metric;
-use crate::tcp::Tcp;
+use crate::tcp;
 use crate::testbed::Place::SameHost;
 use crate::ucx::Ucx;
 use crate::udp::PingPong;
 use crate::verbs_load::Writers;
 
 const UCX: &str = "UCX shared memory";
+const WRITEV: &str = "process_vm_writev loop";
 
 pub fn rows() -> Vec<Row> {
-    let mut rows = Vec::from(PLOTTED_SIZES.map(bandwidth));
+    let mut rows = Vec::from(large_messages());
+    let shorter = PLOTTED_SIZES.into_iter().filter(|&size| size < LARGE);
+    rows.extend(shorter.map(bandwidth));
     rows.extend([latency(), threads(), device_memory(SameHost)]);
     rows.extend(control_costs());
     rows
+}
+
+fn large_messages() -> [Row; 5] {
+    let message = LARGE;
+    let ours = |verb| Perftest::stream(verb, message, 4096);
+    let [writev, readv] =
+        [ProcessVm::Write { message }, ProcessVm::Read { message }].map(Work::ProcessVm);
+    // An idle CPU does not read as 0, because the meter counts whole ticks and the whole machine.
+    let idle_target = |verb: Verb| {
+        let name = format!("{} 1MiB target's CPU", verb.name());
+        Row::new(SameHost, &name, Metric::ServerLoad, ours(verb)).held_to(AtMost(0.05))
+    };
+    [
+        bandwidth(message).against(WRITEV, writev, AtLeast(0.9)),
+        idle_target(Verb::Write),
+        Row::bandwidth(SameHost, ours(Verb::Read)).against(
+            "process_vm_readv loop",
+            readv,
+            AtLeast(0.9),
+        ),
+        idle_target(Verb::Read),
+        Row::bandwidth(SameHost, ours(Verb::Send))
+            .against(WRITEV, writev, None)
+            .against(UCX, Work::Ucx(Ucx::Stream { message }), None),
+    ]
 }
 
 fn bandwidth(message: usize) -> Row {
     let target = (message == LARGE).then_some(AtLeast(2.5));
     Row::bandwidth(SameHost, Perftest::stream(Verb::Write, message, 4096))
         .against(UCX, Work::Ucx(Ucx::Stream { message }), None)
-        .against("loopback TCP", Work::Tcp(Tcp { message }), target)
+        .against(
+            "loopback TCP",
+            Work::TcpStream(tcp::Stream { message }),
+            target,
+        )
         .plotted_at(message)
 }
 
 fn latency() -> Row {
     let message = SMALL;
-    Row::new(
-        SameHost,
-        "send 64B latency",
-        Metric::Latency,
-        Perftest::ping_pong(message),
-    )
-    .against(
-        "UDP ping-pong",
-        Work::UdpPingPong(PingPong { message }),
-        AtMost(0.25),
-    )
-    .against(UCX, Work::Ucx(Ucx::PingPong { message }), None)
+    let ours = Perftest::ping_pong(message);
+    let row = Row::new(SameHost, "send 64B latency", Metric::Latency, ours)
+        .against(
+            "UDP ping-pong",
+            Work::UdpPingPong(PingPong { message }),
+            AtMost(0.25),
+        )
+        .against(UCX, Work::Ucx(Ucx::PingPong { message }), AtMost(3.0));
+    against_tcp(row, ours)
 }
 
 fn threads() -> Row {
@@ -57,19 +89,20 @@ fn threads() -> Row {
 
 /// A visit may cost each idle process the same, and a call should not cost more among many.
 fn control_costs() -> [Row; 3] {
-    let row = |name, many| Row::new(SameHost, name, Metric::CpuTime, Work::ControlCost(many));
+    let cost = |cost| Work::ControlCost(Driver::Uring, cost);
+    let row = |name, many| Row::new(SameHost, name, Metric::CpuTime, cost(many));
     [
         row("a start and exit beside 200 processes", Visit(200))
             .held_to(AtMost(100_000.0))
-            .against("beside 25", Work::ControlCost(Visit(25)), AtMost(8.0)),
+            .against("beside 25", cost(Visit(25)), AtMost(8.0)),
         row("resolve one of 12000 ids", Resolve(12_000)).against(
             "of 1000",
-            Work::ControlCost(Resolve(1000)),
+            cost(Resolve(1000)),
             AtMost(2.0),
         ),
         row("destroy one of 60000 flushed QPs", Destroy(60_000)).against(
             "of 1000",
-            Work::ControlCost(Destroy(1000)),
+            cost(Destroy(1000)),
             AtMost(2.0),
         ),
     ]

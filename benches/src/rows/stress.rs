@@ -30,6 +30,7 @@ pub fn device_memory(place: Place) -> Row {
 
 pub fn small_writes(writers: Writers, idle_qps: u32) -> Work {
     Work::VerbsLoad(VerbsLoad {
+        driver: Driver::Uring,
         writers,
         message: SMALL,
         depth: 128,
@@ -39,6 +40,7 @@ pub fn small_writes(writers: Writers, idle_qps: u32) -> Work {
 
 fn senders(count: usize) -> Work {
     Work::VerbsLoad(VerbsLoad {
+        driver: Driver::Uring,
         writers: Writers::Processes(count),
         message: LARGE,
         depth: 16,
@@ -88,11 +90,16 @@ fn loss() -> [Row; 2] {
         (
             "1% loss of batches",
             Work::Perftest(write).over(Link::Lossy),
+            0.5,
         ),
-        ("1% loss of packets", write.on(Driver::UringDropping).into()),
+        (
+            "1% loss of packets",
+            write.on(Driver::UringDropping).into(),
+            0.75,
+        ),
     ]
-    .map(|(name, ours)| {
-        Row::new(Wire, name, Bandwidth, ours).against("no loss", write, AtLeast(0.5))
+    .map(|(name, ours, bound)| {
+        Row::new(Wire, name, Bandwidth, ours).against("no loss", write, AtLeast(bound))
     })
 }
 

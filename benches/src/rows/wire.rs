@@ -1,36 +1,40 @@
 //! One QP between two namespaces, against bare sockets and our other datapath.
 
 use super::Target::{AtLeast, AtMost};
-use super::{LARGE, MEDIUM, PLOTTED_SIZES, Row, SMALL};
+use super::datapaths::MMSG;
+use super::tcp_latency::against_tcp;
+use super::{LARGE, MEDIUM, PAGE, PLOTTED_SIZES, Row, SMALL};
 use crate::driver::Driver;
 use crate::perftest::{Perftest, Verb};
 use crate::probe::Work;
 use crate::sample::Metric;
-use crate::tcp::Tcp;
+use crate::tcp;
 use crate::testbed::Place::Wire;
-use crate::udp::{PingPong, Stream, Style};
+use crate::udp::{AETH, PingPong, RETH, Stream, Style};
 
 pub const LIMIT: &str = "the limit";
 const PACKET_PER_CALL: &str = "UDP, packet per call";
-const MMSG: &str = "rxe-rs on mmsg";
 
 pub fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
+    let verbs = [Verb::Write, Verb::Send, Verb::Read];
     for message in [LARGE, MEDIUM] {
         for mtu in [4096, 1024] {
-            let verbs = [Verb::Write, Verb::Send, Verb::Read];
             rows.extend(verbs.map(|verb| bandwidth(verb, message, mtu)));
         }
     }
-    let shorter = PLOTTED_SIZES.into_iter().filter(|&size| size < MEDIUM);
-    rows.extend(shorter.map(|message| bandwidth(Verb::Write, message, 4096)));
-    rows.extend([message_rate(), latency()]);
+    for message in [256 << 10, 16 << 10, 8 << 10, PAGE] {
+        rows.extend(verbs.map(|verb| bandwidth(verb, message, 4096)));
+    }
+    rows.extend([
+        bandwidth(Verb::Write, SMALL, 4096),
+        message_rate(),
+        latency(),
+    ]);
     rows
 }
 
 pub fn limit(verb: Verb, message: usize, mtu: usize) -> Work {
-    const RETH: usize = 16;
-    const AETH: usize = 4;
     Work::UdpStream(Stream {
         style: Style::Limit,
         message,
@@ -39,6 +43,7 @@ pub fn limit(verb: Verb, message: usize, mtu: usize) -> Work {
             Verb::Write => (RETH, 0),
             Verb::Send => (0, 0),
             Verb::Read => (AETH, AETH),
+            Verb::Atomic => unreachable!("no row streams atomics"),
         },
     })
 }
@@ -54,14 +59,18 @@ fn udp(style: Style, message: usize, mtu: usize) -> Work {
 
 fn bandwidth(verb: Verb, message: usize, mtu: usize) -> Row {
     let ours = Perftest::stream(verb, message, mtu);
-    let target = (message >= MEDIUM).then_some(AtLeast(0.9));
+    let target = match message {
+        LARGE | MEDIUM => Some(AtLeast(0.9)),
+        PAGE.. => Some(AtLeast(0.85)),
+        _ => None,
+    };
     let mut row = Row::bandwidth(Wire, ours).against(LIMIT, limit(verb, message, mtu), target);
-    if verb != Verb::Send && message >= MEDIUM {
+    if verb != Verb::Send && message > mtu {
         row = row.against("UDP, even packets", limit(Verb::Send, message, mtu), None);
     }
-    if (verb, mtu) == (Verb::Write, 4096) {
+    if (verb, mtu) == (Verb::Write, 4096) && PLOTTED_SIZES.contains(&message) {
         row = row
-            .against("TCP", Work::Tcp(Tcp { message }), None)
+            .against("TCP", Work::TcpStream(tcp::Stream { message }), None)
             .plotted_at(message);
     }
     if message == LARGE && (verb == Verb::Write || mtu == 4096) {
@@ -98,11 +107,9 @@ fn message_rate() -> Row {
 
 fn latency() -> Row {
     let ping_pong = Work::UdpPingPong(PingPong { message: SMALL });
-    Row::new(
-        Wire,
-        "send 64B latency",
-        Metric::Latency,
-        Perftest::ping_pong(SMALL),
-    )
-    .against("UDP ping-pong", ping_pong, AtMost(1.3))
+    let ours = Perftest::ping_pong(SMALL);
+    let row = Row::new(Wire, "send 64B latency", Metric::Latency, ours)
+        .against("UDP ping-pong", ping_pong, AtMost(1.3))
+        .against("the same, looser target", ping_pong, AtMost(1.5));
+    against_tcp(row, ours)
 }

@@ -1,4 +1,4 @@
-//! A pair of busy-polled UDP sockets across the link, each with its own pinned thread.
+//! A pair of UDP sockets across the link, each with its own pinned thread.
 
 use std::io::{ErrorKind, IoSlice};
 use std::net::UdpSocket;
@@ -8,7 +8,9 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, setsockopt, sockopt};
+use nix::sys::socket::{
+    ControlMessage, MsgFlags, Shutdown, getsockopt, sendmsg, setsockopt, shutdown, sockopt,
+};
 
 use crate::network::Host;
 use crate::testbed::Testbed;
@@ -46,11 +48,11 @@ pub fn run_pair(
     thread::scope(|scope| {
         let assistant = scope.spawn(|| {
             let result = network.client.enter().and_then(|()| assist(&client));
-            left.store(true, Ordering::Relaxed);
+            server.leave();
             result
         });
         let figure = network.server.enter().and_then(|()| measure(&server));
-        left.store(true, Ordering::Relaxed);
+        client.leave();
         let assisted = assistant.join().expect("a peer's thread panicked");
         let figure = figure?;
         assisted?;
@@ -101,6 +103,29 @@ impl Endpoint<'_> {
     /// `None` once the other side has left.
     pub fn receive(&self, buffer: &mut [u8]) -> Result<Option<usize>> {
         self.spin(|| self.socket.recv(buffer))
+    }
+
+    /// From now on, receive only with [`Self::sleep_to_receive`].
+    pub fn allow_sleep(&self) -> Result<()> {
+        Ok(self.socket.set_nonblocking(false)?)
+    }
+
+    /// False after [`Self::leave`]. It has no timeout, which would start a timer for each sleep.
+    pub fn sleep_to_receive(&self, buffer: &mut [u8]) -> Result<bool> {
+        Ok(self.socket.recv(buffer)? > 0)
+    }
+
+    /// Ends the spinning on both sides, and wakes a thread that sleeps on this one.
+    pub fn leave(&self) {
+        self.other_side_left.store(true, Ordering::Relaxed);
+        // It fails only for a socket that is not connected.
+        let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Read);
+    }
+
+    /// False once the other side has left.
+    pub fn spin_until(&self, condition: impl Fn() -> bool) -> Result<bool> {
+        let check = || condition().then_some(0).ok_or(ErrorKind::WouldBlock.into());
+        Ok(self.spin(check)?.is_some())
     }
 
     fn spin(&self, mut call: impl FnMut() -> std::io::Result<usize>) -> Result<Option<usize>> {

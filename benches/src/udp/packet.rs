@@ -4,6 +4,8 @@ const BTH: usize = 12;
 const ICRC: usize = 4;
 
 pub const OVERHEAD: usize = BTH + ICRC;
+pub const RETH: usize = 16;
+pub const AETH: usize = 4;
 
 pub fn sequence(packet: &[u8]) -> u64 {
     u64::from_le_bytes(*packet.first_chunk().expect("a packet starts with a BTH"))

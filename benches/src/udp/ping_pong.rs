@@ -1,14 +1,14 @@
 //! A busy-polled ping-pong: the least latency that UDP sockets give.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::endpoint::{self, Endpoint};
 use super::packet;
+use crate::round_trip;
 use crate::sample::Sample;
-use crate::statistics::Summary;
-use crate::testbed::{Testbed, WARM_UP};
+use crate::testbed::Testbed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PingPong {
@@ -30,22 +30,11 @@ impl PingPong {
 
 fn ping(endpoint: &Endpoint, size: usize, duration: Duration) -> Result<Option<f64>> {
     let mut packet = vec![0; size];
-    let mut half_trips = Vec::new();
-    let mut sent = Instant::now();
-    let start = sent + WARM_UP;
-    while sent < start + duration {
+    let trip = round_trip::median(duration, || {
         endpoint.send(&packet)?;
-        if endpoint.receive(&mut packet)?.is_none() {
-            return Ok(None);
-        }
-        // Like perftest, take the time from one send to the next.
-        let now = Instant::now();
-        if now >= start {
-            half_trips.push((now - sent).as_secs_f64() * 1e6 / 2.0);
-        }
-        sent = now;
-    }
-    Ok(Summary::of(&half_trips).map(|summary| summary.median))
+        Ok(endpoint.receive(&mut packet)?.is_some())
+    })?;
+    Ok(trip.map(|trip| trip / 2.0))
 }
 
 fn echo(endpoint: &Endpoint, size: usize) -> Result<()> {

@@ -2,15 +2,14 @@
 //!
 //! Its buffers tune themselves, and Nagle's algorithm may join small messages.
 
-use std::ffi::OsString;
 use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nix::sys::socket::{setsockopt, sockopt};
 
+use super::{Receiver, connection};
 use crate::cpu::Meter;
 use crate::sample::{Metric, Sample};
 use crate::testbed::{Testbed, WARM_UP};
@@ -19,17 +18,11 @@ use crate::testbed::{Testbed, WARM_UP};
 const SMALLEST_READ: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Tcp {
+pub struct Stream {
     pub message: usize,
 }
 
-#[derive(PartialEq)]
-enum Receiver {
-    Sleeping,
-    Polling,
-}
-
-impl Tcp {
+impl Stream {
     pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
         let mut best = self.stream(testbed, Receiver::Sleeping)?;
         // Polling spares the sender its wake-ups, but takes the socket's lock from it. With long
@@ -45,14 +38,8 @@ impl Tcp {
 
     fn stream(&self, testbed: &Testbed, style: Receiver) -> Result<Sample> {
         let network = testbed.network;
-        network.server.enter()?;
-        let listener = TcpListener::bind((network.server.address, 0))?;
-        network.client.enter()?;
-        let mut sender = TcpStream::connect(listener.local_addr()?)?;
-        // The machine's default may be BBR, whose pacing only slows a link that loses nothing.
-        setsockopt(&sender, sockopt::TcpCongestion, &OsString::from("reno"))?;
+        let [receiver, mut sender] = connection::open(network)?;
         sender.set_write_timeout(Some(testbed.time_limit()))?;
-        let (receiver, _) = listener.accept()?;
         receiver.set_read_timeout(Some(testbed.time_limit()))?;
         receiver.set_nonblocking(style == Receiver::Polling)?;
 
