@@ -36,7 +36,7 @@ pub struct Options {
     /// How packets move: auto, uring or mmsg [default: auto, which is uring where allowed]
     #[arg(long, env = "RXE_RS_DATAPATH", value_name = "PATH")]
     datapath: Option<String>,
-    /// How packets reach this host's other processes: shm or udp [default: shm]
+    /// How packets reach this host's other processes: shm, ring or udp [default: shm]
     #[arg(long, env = "RXE_RS_LOCAL_LINK", value_name = "LINK")]
     local_link: Option<String>,
     /// The socket buffer to ask for, which the kernel caps at rmem_max [default: 4194304]

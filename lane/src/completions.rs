@@ -1,6 +1,8 @@
 //! A CQ's contents. They have their own lock, so that polling never waits for the lane.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
@@ -74,6 +76,8 @@ impl Contents {
 #[derive(Debug)]
 pub struct Completions {
     contents: Mutex<Contents>,
+    /// If not, a poll would find nothing, and needs no lock.
+    may_have_any: AtomicBool,
     pub owner: Owner,
     pub channel: Option<Arc<EventQueue<u64>>>,
 }
@@ -82,6 +86,7 @@ impl Completions {
     pub fn new(owner: Owner, channel: Option<Arc<EventQueue<u64>>>) -> Self {
         Self {
             contents: Mutex::default(),
+            may_have_any: false.into(),
             owner,
             channel,
         }
@@ -111,6 +116,7 @@ impl Completions {
     /// Returns the ticket, or `None` if the completion is lost to an overrun.
     pub fn push(&self, completion: &Completion) -> Option<u64> {
         let mut contents = lock(&self.contents);
+        self.may_have_any.store(true, Relaxed);
         let capacity = contents.capacity as usize;
         if contents.has_overrun
             || contents.entries.len() == capacity && contents.remove_forgotten() == capacity
@@ -145,14 +151,14 @@ impl Completions {
         Some(ticket)
     }
 
+    #[inline]
     pub fn pop(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
+        if !self.may_have_any.load(Relaxed) {
+            return Ok(0);
+        }
         let mut contents = lock(&self.contents);
-        if contents.entries.is_empty() {
-            return if contents.has_overrun {
-                Err(Error::Overrun)
-            } else {
-                Ok(0)
-            };
+        if contents.entries.is_empty() && contents.has_overrun {
+            return Err(Error::Overrun);
         }
         let mut count = 0;
         while count < most
@@ -163,6 +169,10 @@ impl Completions {
             contents.skip_forgotten();
             count += 1;
         }
+        (self.may_have_any).store(
+            !contents.entries.is_empty() || contents.has_overrun,
+            Relaxed,
+        );
         Ok(count)
     }
 

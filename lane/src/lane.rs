@@ -7,12 +7,13 @@ use rxe_rs_link::{AsyncEventKind, Link, Slot};
 use rxe_rs_memory::Regions;
 use rxe_rs_os::Lock;
 use rxe_rs_os::log::{Kind, Weight, defer};
-use rxe_rs_packet::{Envelope, Gid, ImmDt, MULTICAST_QP, Operation, Packet, Qpn};
+use rxe_rs_packet::{Credit, Deth, Envelope, Gid, ImmDt, MULTICAST_QP, Operation, Packet, Qpn};
 use rxe_rs_transport::{
     AttributeMask, Attributes, Counter, Host, ModifyError, PostError, QpEvent, QueuePair, Sge,
     SrqId, State,
 };
 
+use crate::grants::Grants;
 use crate::groups::Groups;
 use crate::held::Held;
 use crate::qps::Qps;
@@ -23,8 +24,11 @@ pub struct Lane<L> {
     pub resources: Resources<L>,
     pub groups: Groups,
     held: Held,
-    /// What [`Self::held`] may take.
-    most_held_bytes: usize,
+    grants: Grants,
+    /// [`Self::held`] may take as much.
+    socket_buffer: usize,
+    /// A WRITE has come as a packet, so the program may wait for the next on its memory.
+    pub has_heard_write: bool,
 }
 
 fn lacks_receive<L: Link>(qp: &QueuePair, packet: &Packet, resources: &mut Resources<L>) -> bool {
@@ -39,14 +43,16 @@ impl<L: Link> Lane<L> {
             resources: Resources::new(link, regions, now),
             groups: Groups::default(),
             held: Held::default(),
-            most_held_bytes: 0,
+            grants: Grants::default(),
+            socket_buffer: 0,
+            has_heard_write: false,
         }
     }
 
     /// QPs can be made from here on. `secret` hides the order of their numbers.
     pub fn start(&mut self, slot: Slot, secret: [u32; 4], socket_buffer: usize) {
         self.qps.number_from(slot, secret);
-        self.most_held_bytes = socket_buffer;
+        self.socket_buffer = socket_buffer;
     }
 
     /// Gives a QP an input, if it exists.
@@ -144,7 +150,7 @@ impl<L: Link> Lane<L> {
         self.held
             .push(qpn, envelope, bytes, self.resources.ledger.now);
         self.release(qpn);
-        while let Some(hog) = self.held.hog(self.most_held_bytes) {
+        while let Some(hog) = self.held.hog(self.socket_buffer) {
             self.deliver_first_held(hog);
         }
     }
@@ -184,13 +190,40 @@ impl<L: Link> Lane<L> {
     #[inline]
     fn deliver(&mut self, qpn: Qpn, packet: &Packet, envelope: &Envelope) {
         let is_delivered = self.qps.deliver(qpn, packet, envelope, &mut self.resources);
+        if packet.bth.hint() != 0 && !packet.opcode.service.is_reliable() {
+            self.give_credit(packet, envelope);
+        }
         let ledger = &mut self.resources.ledger;
         if is_delivered {
+            self.has_heard_write |= packet.opcode.operation == Operation::Write;
             ledger.add(Counter::Received, 1);
             ledger.add(Counter::ReceivedBytes, packet.wire_len() as u64);
         } else {
             ledger.add(Counter::UnknownQp, 1);
             explain_stray(packet, envelope, self.qps.has_had(qpn));
+        }
+    }
+
+    /// A packet that is held asks only once it has been delivered, so its sender waits too.
+    #[cold]
+    fn give_credit(&mut self, packet: &Packet, envelope: &Envelope) {
+        let receiver = packet.bth.dest_qp();
+        let sender = self.qps.get(receiver).map(|qp| match packet.get::<Deth>() {
+            Some(deth) => Qpn::new(deth.source_qp.get()),
+            None => qp.attributes().dest_qp,
+        });
+        if let Some(sender) = sender {
+            let (asker, now) = (
+                (envelope.source, Slot::of(sender)),
+                self.resources.ledger.now,
+            );
+            let credit = Credit {
+                sender,
+                receiver,
+                psn: packet.bth.psn(),
+                bytes: self.grants.grant(asker, self.socket_buffer, now),
+            };
+            self.resources.send_credit(credit, envelope);
         }
     }
 

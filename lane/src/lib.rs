@@ -8,6 +8,7 @@
 
 mod completions;
 mod entry;
+mod grants;
 mod groups;
 mod held;
 mod incidents;

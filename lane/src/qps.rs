@@ -1,5 +1,6 @@
 //! The table of QPs. Every input to a QP passes here, so that it is scheduled and its events go out.
 
+use std::cmp::Reverse;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
@@ -192,6 +193,25 @@ impl Qps {
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
         self.schedule.deadline()
+    }
+
+    /// Timers are left to fire early, which is no harm unless that is all that would wake a thread.
+    pub fn drop_early_timers(&mut self) {
+        while let Some(&Reverse((at, qpn))) = self.schedule.timers.peek() {
+            let entry = (self.entries.get_mut(&qpn)).filter(|entry| entry.listed.timer == Some(at));
+            if entry
+                .as_ref()
+                .is_some_and(|entry| entry.qp.deadline() == Some(at))
+            {
+                return;
+            }
+            self.schedule.timers.pop();
+            if let Some(entry) = entry {
+                entry.listed.timer = None;
+                self.schedule
+                    .update_after_turn(&entry.qp, &mut entry.listed);
+            }
+        }
     }
 
     /// Returns how many timers were due.

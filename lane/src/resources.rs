@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 use rxe_rs_link::{Ledger, Link, Outbound, Slot};
 use rxe_rs_memory::{RegionCache, Regions};
 use rxe_rs_os::Lock;
-use rxe_rs_packet::{Gid, Headers, Psn, Qpn, cnp};
+use rxe_rs_packet::{Credit, Envelope, Gid, Headers, Psn, Qpn, cnp};
 use rxe_rs_transport::{
-    Attributes, Completion, Counter, CqId, Declined, DirectRequest, Fault, Host, Incident, Path,
-    QpEvent, ReceiveQueue, Route, SrqId, Window, XrcQueue,
+    Attributes, Completion, CompletionKind, Counter, CqId, Declined, DirectRequest, Fault, Host,
+    Incident, Path, QpEvent, ReceiveQueue, Route, SrqId, Window, XrcQueue,
 };
 use slab::Slab;
 
@@ -42,8 +42,9 @@ pub struct Resources<L> {
     /// By the device's numbers, those that this lane's QPs have used.
     cqs: Vec<Option<Arc<Completions>>>,
     pub srqs: Slab<Srq>,
-    /// How many completions there have been.
+    /// How many completions there have been, and how many of them were of receives.
     pub completed: u64,
+    pub messages: u64,
     /// How many QPs there are to each host.
     connections: BTreeMap<Gid, usize>,
     connections_changed: bool,
@@ -64,6 +65,7 @@ impl<L: Link> Resources<L> {
             cqs: Vec::new(),
             srqs: Slab::new(),
             completed: 0,
+            messages: 0,
             connections: BTreeMap::new(),
             connections_changed: false,
             peers: Slab::new(),
@@ -130,16 +132,29 @@ impl<L: Link> Resources<L> {
     pub(crate) fn send_notice(&mut self, attributes: &Attributes) {
         if self.room() != 0 {
             self.count(Counter::CnpSent);
-            let _ = self.push(
-                &attributes.path,
-                attributes.dest_qp,
-                cnp::LEN,
-                |_, packet| {
-                    packet.copy_from_slice(&cnp::build(attributes.dest_qp));
-                    Ok(())
-                },
-            );
+            let dest_qp = attributes.dest_qp;
+            self.push_whole(&attributes.path, dest_qp, &cnp::build(dest_qp));
         }
+    }
+
+    /// Answers a packet that came in this envelope.
+    pub(crate) fn send_credit(&mut self, credit: Credit, asked: &Envelope) {
+        let path = Path {
+            source: asked.destination,
+            destination: asked.source,
+            traffic_class: cnp::ECN_CAPABLE,
+            ..Path::default()
+        };
+        if self.room() != 0 {
+            self.push_whole(&path, credit.sender, &credit.build());
+        }
+    }
+
+    fn push_whole(&mut self, path: &Path, dest_qp: Qpn, packet: &[u8]) {
+        let _ = self.push(path, dest_qp, packet.len(), |_, to| {
+            to.copy_from_slice(packet);
+            Ok(())
+        });
     }
 
     pub(crate) fn join_route(&mut self, destination: Gid, dest_qp: Qpn) -> Route {
@@ -213,9 +228,14 @@ impl<L: Link> Host for Resources<L> {
         &mut self.peers[route.0].window
     }
 
-    fn pace(&mut self, path: &Path, dest_qp: Qpn, cost: u64) -> Result<(), Instant> {
-        self.link
-            .pace(path.destination, dest_qp, cost, self.ledger.now)
+    fn pace(&mut self, path: &Path, dest_qp: Qpn, psn: Psn, cost: u64) -> Result<bool, Instant> {
+        let (to, mark) = ((path.destination, dest_qp), (self.running, psn));
+        self.link.pace(to, mark, cost, self.ledger.now)
+    }
+
+    #[inline]
+    fn room_at(&mut self, dest_qp: Qpn) -> usize {
+        self.link.room_at(dest_qp)
     }
 
     fn unread(&mut self, path: &Path, dest_qp: Qpn) -> Option<Range<u64>> {
@@ -238,6 +258,7 @@ impl<L: Link> Host for Resources<L> {
 
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {
         self.completed += 1;
+        self.messages += u64::from(completion.kind as u32 >= CompletionKind::Receive as u32);
         self.cq(cq).push(completion).unwrap_or_else(|| {
             self.raise(QpEvent::Fatal);
             u64::MAX

@@ -27,7 +27,6 @@ pub struct Carrier {
     pub inlets: Inlets,
     wrappers: Option<Box<Wrappers>>,
     addresses: Addresses,
-    /// The last packet came by the same-host link.
     is_local: bool,
     socket_rest: u8,
 }
@@ -47,6 +46,12 @@ impl Carrier {
             is_local: false,
             socket_rest: 0,
         })
+    }
+
+    /// Whether the last packet came by the same-host link.
+    #[inline]
+    pub fn is_local(&self) -> bool {
+        self.is_local
     }
 
     /// Makes later packets come with their hop limit. That costs time, and only UD shows it.

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use rxe_rs_os::Milestone;
 use rxe_rs_os::log::{Kind, Weight, defer_slow};
-use rxe_rs_packet::{Envelope, Gid, Packet, Qpn, cnp};
+use rxe_rs_packet::mad::QP1;
+use rxe_rs_packet::{Credit, Envelope, Gid, Packet, Qpn, cnp};
 use rxe_rs_settings::{Direction, Settings};
-use rxe_rs_transport::{Counter, Fault, Pacer, Path};
+use rxe_rs_transport::{Counter, Fault, Mark, Pacer, Path, next_look};
 
 use crate::faults::rules::Faults;
-use crate::interface::{Fate, Ledger, Link, Origin, Outbound, Sink, Transit};
+use crate::interface::{Fate, Ledger, Link, Origin, Outbound, Sink, Transit, envelope_of};
 use crate::local::outlets::Outlets;
 use crate::port::addresses::Addresses;
 use crate::reach::{Reach, SendError};
@@ -25,6 +26,8 @@ use crate::wrappers::Wrappers;
 pub struct Egress {
     pub(crate) queues: Queues,
     wrappers: Option<Box<Wrappers>>,
+    /// The packet that is passing them.
+    scratch: Vec<u8>,
     /// Peers are taken to have been granted the socket buffer that we were.
     socket_buffer: usize,
     pacers: FxHashMap<(Gid, Slot), Pacer>,
@@ -135,6 +138,7 @@ impl Egress {
                 outlets: Outlets::default(),
             },
             wrappers: None,
+            scratch: Vec::new(),
             socket_buffer: settings.socket_buffer as usize,
             pacers: FxHashMap::default(),
             send_errors: VecDeque::new(),
@@ -168,6 +172,12 @@ impl Egress {
         &mut self.queues.outlets
     }
 
+    pub fn take_credit(&mut self, source: Gid, credit: Credit) {
+        if let Some(pacer) = self.pacers.get_mut(&(source, Slot::of(credit.receiver))) {
+            pacer.take_credit((credit.sender, credit.psn), credit.bytes.into());
+        }
+    }
+
     /// Whether packets wait for a socket. After a send, that means that the socket is full.
     #[inline]
     pub fn has_datagrams(&self) -> bool {
@@ -177,7 +187,12 @@ impl Egress {
     /// Whether a send may have anything to do.
     #[inline]
     pub fn needs_send(&self) -> bool {
-        self.has_datagrams() || self.queues.outlets.need_flush() || self.wrappers.is_some()
+        self.has_unsent() || self.wrappers.is_some()
+    }
+
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        self.has_datagrams() || self.queues.outlets.need_flush()
     }
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
@@ -241,15 +256,18 @@ impl Link for Egress {
         ledger: &mut Ledger,
         build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        if packet.source_qp != rxe_rs_packet::mad::QP1 {
+        if packet.source_qp != QP1 {
             Milestone::SentPacket.reach();
         }
         let Some(wrappers) = &mut self.wrappers else {
             return self.queues.push(packet, None, ledger, build);
         };
-        let mut bytes = vec![0; packet.len];
-        build(&mut bytes)?;
-        let envelope = self.queues.outbox.envelope_for(packet.path, packet.dest_qp);
+        self.scratch.resize(packet.len, 0);
+        build(&mut self.scratch)?;
+        let envelope = match wrappers.has_capture() {
+            true => self.queues.outbox.envelope_for(packet.path, packet.dest_qp),
+            false => envelope_of(packet.path, 0, 0),
+        };
         let mut next = Queueing {
             queues: &mut self.queues,
             ledger,
@@ -257,7 +275,7 @@ impl Link for Egress {
         };
         wrappers.pass(
             &mut Transit::new(envelope, Origin::Memory),
-            &bytes,
+            &self.scratch,
             &mut next,
         );
         Ok(())
@@ -274,20 +292,33 @@ impl Link for Egress {
         }
     }
 
-    fn pace(&mut self, destination: Gid, qpn: Qpn, cost: u64, now: Instant) -> Result<(), Instant> {
-        const FULL_RING_PAUSE: Duration = Duration::from_micros(200);
-        if self.addresses().have(destination) && self.queues.outlets.is_behind(qpn, now) {
-            return Err(now + FULL_RING_PAUSE);
+    fn pace(
+        &mut self,
+        (destination, qpn): (Gid, Qpn),
+        mark: Mark,
+        cost: u64,
+        now: Instant,
+    ) -> Result<bool, Instant> {
+        if self.addresses().have(destination)
+            && let Some(since) = self.queues.outlets.behind_since(qpn, now)
+        {
+            return Err(next_look(since, now));
         }
-        // A pacer that has drained is as good as a new one, so the table need not grow for it.
         if self.pacers.len() == self.pacers.capacity() {
-            self.pacers.retain(|_, pacer| !pacer.has_drained(now));
+            self.pacers.retain(|_, pacer| !pacer.is_idle(now));
             self.pacers.reserve(self.pacers.len() + 2);
         }
+        // A group has many receivers, and a MAD is not for a lane.
+        let mark = (!destination.is_multicast() && qpn != QP1).then_some(mark);
         let pacer = self.pacers.entry((destination, Slot::of(qpn)));
         pacer
             .or_insert_with(|| Pacer::new(self.socket_buffer, now))
-            .spend(cost, now)
+            .spend(cost, mark, now)
+    }
+
+    #[inline]
+    fn room_at(&mut self, qpn: Qpn) -> usize {
+        self.queues.outlets.room(qpn)
     }
 
     fn unread(&mut self, destination: Gid, qpn: Qpn) -> Option<Range<u64>> {

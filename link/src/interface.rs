@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use rxe_rs_packet::mad::{Mad, QP1, class};
 use rxe_rs_packet::{Envelope, Gid, Packet, Qpn};
-use rxe_rs_transport::{Counter, Fault, Path};
+use rxe_rs_transport::{Counter, Fault, Mark, Path};
 use zerocopy::FromBytes;
 
 use crate::reach::Reach;
@@ -91,9 +91,16 @@ pub trait Link {
     fn is_on_this_host(&self, destination: Gid) -> bool;
     /// The bytes that the destination is taken to hold unread.
     fn buffer_of(&mut self, destination: Gid, qpn: Qpn) -> usize;
-    /// Spends the destination's credit on a packet that nobody would send again, or says when to
-    /// come back.
-    fn pace(&mut self, destination: Gid, qpn: Qpn, cost: u64, now: Instant) -> Result<(), Instant>;
+    /// As [`rxe_rs_transport::Pacer::spend`], for a packet that nobody would send again.
+    fn pace(
+        &mut self,
+        to: (Gid, Qpn),
+        mark: Mark,
+        cost: u64,
+        now: Instant,
+    ) -> Result<bool, Instant>;
+    /// For a QP of this host: how many more requests its ring takes.
+    fn room_at(&mut self, qpn: Qpn) -> usize;
     /// The part of the destination's ring that it has yet to read, if there is any.
     fn unread(&mut self, destination: Gid, qpn: Qpn) -> Option<Range<u64>>;
     /// What the link knows of the way to a peer that does not answer.

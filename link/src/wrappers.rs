@@ -38,6 +38,10 @@ impl Wrappers {
         })
     }
 
+    pub fn has_capture(&self) -> bool {
+        self.capture.is_some()
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.injector.as_ref()?.deadline()
     }

@@ -1,25 +1,35 @@
 //! Asks an epoll instance what is ready.
+//!
+//! libc's call is a cancellation point. rustix's leaves its last argument unset, which valgrind reports.
 
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 /// The tokens of up to `N` ready descriptors, with no wait.
-///
-/// libc's call is a cancellation point. rustix's leaves its last argument unset, which valgrind reports.
 pub fn ready_tokens<const N: usize>(epoll: impl AsFd) -> impl Iterator<Item = u64> {
+    wait_for_tokens::<N>(epoll, Some(Duration::ZERO))
+}
+
+/// The timeout counts in whole milliseconds. A signal ends the wait early.
+pub fn wait_for_tokens<const N: usize>(
+    epoll: impl AsFd,
+    timeout: Option<Duration>,
+) -> impl Iterator<Item = u64> {
     let mut events = [libc::epoll_event { events: 0, u64: 0 }; N];
-    let (fd, none) = (epoll.as_fd().as_raw_fd(), 0usize);
-    // SAFETY: `events` has room for `N`, and there is no timeout or signal mask.
+    let (fd, no_mask) = (epoll.as_fd().as_raw_fd(), 0usize);
+    let millis = timeout.map_or(-1, |timeout| timeout.as_millis() as isize);
+    // SAFETY: `events` has room for `N`, and there is no signal mask.
     let count = unsafe {
         libc::syscall(
             libc::SYS_epoll_pwait,
             fd,
             events.as_mut_ptr(),
             N,
-            none,
-            none,
-            none,
+            millis,
+            no_mask,
+            no_mask,
         )
     };
     events

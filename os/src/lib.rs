@@ -26,7 +26,7 @@ mod time;
 pub use descriptor::Private;
 pub use directory::{namespace_name, private_directories};
 pub use doorbell::Doorbell;
-pub use epoll::ready_tokens;
+pub use epoll::{ready_tokens, wait_for_tokens};
 pub use events::EventQueue;
 pub use file_lock::{find_lock, set_lock};
 pub use fork::{NoFork, generation, in_each_child, this_thread};

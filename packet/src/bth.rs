@@ -14,7 +14,7 @@ pub struct Bth {
     opcode: u8,
     flags: u8,
     pkey: U16,
-    /// The top byte holds the congestion bits, which switches may change.
+    /// The top byte holds the congestion bits, which switches may change, and our hint.
     dest_qp: U32,
     psn: U32,
 }
@@ -29,6 +29,7 @@ impl Bth {
     const MIGRATED: u8 = 0x40;
     const PAD_SHIFT: u8 = 4;
     const ACK_REQUEST: u32 = 1 << 31;
+    pub const LARGEST_HINT: u8 = 0x3f;
 
     pub(crate) fn new(opcode: Opcode, dest_qp: Qpn, psn: Psn, pad: usize) -> Self {
         Self {
@@ -62,6 +63,18 @@ impl Bth {
 
     pub(crate) fn set_ack_request(&mut self) {
         self.psn |= Self::ACK_REQUEST;
+    }
+
+    pub(crate) fn set_hint(&mut self, hint: u8) {
+        self.dest_qp |= u32::from(hint & Self::LARGEST_HINT) << 24;
+    }
+
+    /// The six reserved bits that the ICRC leaves out, which other devices send as 0 and ignore.
+    ///
+    /// In a NAK for a gap, it is how many packets are missing before those that were kept. In a UC
+    /// or UD packet, 1 asks for credit. In an RC request, 1 says that its ACK may wait.
+    pub fn hint(&self) -> u8 {
+        (self.dest_qp.get() >> 24) as u8 & Self::LARGEST_HINT
     }
 
     pub(crate) fn opcode_byte(&self) -> u8 {

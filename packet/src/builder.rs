@@ -50,6 +50,13 @@ impl Headers {
         self
     }
 
+    /// See [`Bth::hint`].
+    #[inline]
+    pub fn hint(mut self, hint: u8) -> Self {
+        self.bth.set_hint(hint);
+        self
+    }
+
     /// It then asks for no ACK.
     #[inline]
     pub fn set_psn(&mut self, psn: Psn) {

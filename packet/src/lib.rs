@@ -8,6 +8,7 @@ mod aeth;
 mod bth;
 mod builder;
 pub mod cnp;
+mod credit;
 mod extension;
 mod grh;
 pub mod icrc;
@@ -21,6 +22,7 @@ mod view;
 pub use aeth::{Aeth, NakCode, RnrTimer, Syndrome};
 pub use bth::{Bth, DEFAULT_PKEY};
 pub use builder::Headers;
+pub use credit::Credit;
 pub use extension::{
     AtomicAckEth, AtomicEth, Deth, Extension, Extensions, Feth, Ieth, ImmDt, Reth, XrcEth,
 };

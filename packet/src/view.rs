@@ -1,6 +1,6 @@
 //! A checked view over a received packet.
 
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{Bth, Extension, Mtu, Opcode, icrc};
 
@@ -57,6 +57,11 @@ impl<'a> Packet<'a> {
     /// The length of the whole UDP payload.
     pub fn wire_len(&self) -> usize {
         Bth::LEN + self.extensions.len() + self.payload.len().next_multiple_of(4) + icrc::LEN
+    }
+
+    /// Its bytes up to the pad.
+    pub fn parts(&self) -> [&'a [u8]; 3] {
+        [self.bth.as_bytes(), self.extensions, self.payload]
     }
 
     /// The extension header `H`, if the opcode has it.

@@ -1,25 +1,52 @@
 //! The lock around an engine, and the ways in which the program's threads take it.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use rxe_rs_os as os;
-use rxe_rs_os::{Doorbell, NoFork, lock, log, try_lock};
+use rxe_rs_os::{NoFork, lock, log, try_lock};
 use rxe_rs_settings::Error;
 
 use crate::engine::Engine;
-use crate::policy::{Input, Policy, Post};
+use crate::policy::{Found, Holder, Input, Policy, Post};
+use crate::watch::Watch;
 
 /// How long destroying a QP, or an exit, waits for room in the socket.
 const LINGER: Duration = Duration::from_millis(200);
 const LONGEST_LEAVE: Duration = Duration::from_millis(500);
+/// An event loop polls each CQ until it is empty, and is not waiting for the link then.
+const SPARE_POLLS: u8 = 3;
 
 pub(crate) struct Driven {
     pub engine: Engine,
     pub policy: Policy,
+    /// A peer may write to some region.
+    pub is_writable: bool,
+    /// As the [`Watch`] has been told.
+    thread_watches: bool,
     idle_polls: u32,
+}
+
+/// What threads tell the policy, and learn of it, without the lock.
+#[derive(Default)]
+struct Signs {
+    has_poller: AtomicBool,
+    awaits_step_away: AtomicBool,
+    has_deferred_posts: AtomicBool,
+    spare_polls: AtomicU8,
+    was_armed: AtomicBool,
+    was_polled: AtomicBool,
+}
+
+#[inline]
+fn take(flag: &AtomicBool) -> bool {
+    let is_set = flag.load(Relaxed);
+    if is_set {
+        flag.store(false, Relaxed);
+    }
+    is_set
 }
 
 /// Aligned, so that two lanes share no cache line.
@@ -30,45 +57,44 @@ pub struct Driver {
     contenders: AtomicU32,
     /// The fork generation that started the progress thread, or 0.
     started_in: AtomicU32,
-    /// These two follow the policy's, for threads that do not hold the lock.
-    is_standing_by: AtomicBool,
-    pub(crate) polls: AtomicU32,
-    /// A CQ was armed, and the policy has not yet been told.
-    was_armed: AtomicBool,
-    has_deferred_posts: AtomicBool,
-    /// Wakes the progress thread.
-    pub(crate) doorbell: OnceLock<Doorbell>,
+    signs: Signs,
+    pub(crate) watch: OnceLock<Watch>,
+    /// The thread that last armed a CQ, or 0.
+    pub(crate) armer: AtomicUsize,
+    /// The program's threads that are asleep on the link.
+    pub(crate) sleepers: AtomicU32,
     /// Set to have the progress thread send all that is owed, and cleared when it has.
     pub(crate) is_leaving: AtomicBool,
+    pub(crate) has_ended: AtomicBool,
 }
 
 impl Driven {
-    fn drive(&mut self) -> u32 {
-        let (engine, is_standing_by) = (&mut self.engine, self.policy.is_standing_by());
+    /// For a thread of the program.
+    #[inline]
+    pub fn drive(&mut self) -> Found {
+        let Self { engine, policy, .. } = self;
         let had_output = engine.lane.qps.is_ready();
         if had_output || engine.lane.qps.owe_acks() {
             engine.transmit(true);
         }
-        let completed = engine.lane.resources.completed;
-        let had_input = engine.receive(is_standing_by) != Input::None;
-        // The program is likely to answer a completion, and the ACK can ride with that.
-        let acks_now = engine.lane.resources.completed == completed || !is_standing_by;
-        if engine.has_output() || acks_now && engine.lane.qps.owe_acks() {
+        let found = engine.look(policy.holder() == Holder::Poller, self.is_writable);
+        let is_held = matches!(policy.holder(), Holder::Poller | Holder::Loop);
+        let acks_now = !(policy.handle_input(found, engine.now()) && is_held);
+        if engine.has_output() || acks_now && found.owes_acks {
             engine.transmit(acks_now);
         }
-        self.policy.handle_deadline(|| engine.deadline());
-        self.idle_polls = if had_input || had_output {
-            0
-        } else {
-            self.idle_polls.saturating_add(1)
+        policy.handle_deadline(engine.now(), || engine.deadline(true));
+        self.idle_polls = match found.input != Input::None || had_output {
+            true => 0,
+            false => self.idle_polls.saturating_add(1),
         };
-        self.idle_polls
+        found
     }
 
     #[inline]
-    fn send(&mut self) {
+    pub fn send(&mut self) {
         self.engine.transmit(true);
-        self.policy.handle_deadline(|| self.engine.deadline());
+        (self.policy).handle_deadline(self.engine.now(), || self.engine.deadline(true));
     }
 }
 
@@ -78,16 +104,18 @@ impl Driver {
             state: Mutex::new(Driven {
                 policy: Policy::new(engine.now()),
                 engine,
+                is_writable: false,
+                thread_watches: true,
                 idle_polls: 0,
             }),
-            contenders: AtomicU32::new(0),
-            started_in: AtomicU32::new(0),
-            is_standing_by: AtomicBool::new(false),
-            polls: AtomicU32::new(0),
-            was_armed: AtomicBool::new(false),
-            has_deferred_posts: AtomicBool::new(false),
-            doorbell: OnceLock::new(),
-            is_leaving: AtomicBool::new(false),
+            contenders: 0.into(),
+            started_in: 0.into(),
+            signs: Signs::default(),
+            watch: OnceLock::new(),
+            armer: 0.into(),
+            sleepers: 0.into(),
+            is_leaving: false.into(),
+            has_ended: false.into(),
         }
     }
 
@@ -97,7 +125,7 @@ impl Driver {
     }
 
     #[inline]
-    fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         self.started_in.load(Relaxed) == os::generation()
     }
 
@@ -129,27 +157,52 @@ impl Driver {
         Ok(result)
     }
 
+    /// Carries out what the policy has decided.
     #[inline]
     fn unlock(&self, mut state: MutexGuard<Driven>) {
-        self.is_standing_by
-            .store(state.policy.is_standing_by(), Relaxed);
-        self.polls.store(state.policy.polls(), Relaxed);
-        let must_wake = state.policy.take_wake();
+        let (signs, holder) = (&self.signs, state.policy.holder());
+        signs.has_poller.store(holder == Holder::Poller, Relaxed);
+        (signs.awaits_step_away).store(state.policy.awaits_step_away(), Relaxed);
+        if holder != Holder::Loop {
+            signs.spare_polls.store(0, Relaxed);
+        }
+        let mut orders = state.policy.take_orders();
+        if let Some(watch) = self.watch.get() {
+            orders.alarm.inspect(|&at| watch.set_alarm(at));
+            if state.thread_watches != state.policy.thread_watches() {
+                state.thread_watches ^= true;
+                orders.wake |= state.thread_watches && state.engine.request_wakes();
+                watch.set_watching(state.thread_watches);
+            }
+        }
         drop(state);
-        if must_wake {
+        if orders.wake {
             self.wake();
         }
         log::flush();
     }
 
     pub(crate) fn wake(&self) {
-        self.doorbell.get().inspect(|doorbell| doorbell.ring());
+        self.watch.get().inspect(|watch| watch.doorbell.ring());
     }
 
     /// For a call that reads no clock and gives the lane nothing to send.
     #[inline]
     pub fn with<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> Result<R, Error> {
         self.locked(|state| call(&mut state.engine))
+    }
+
+    /// For a call that posts receives. A packet that has waited for one may ask for credit.
+    #[inline]
+    pub fn post_receives<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> Result<R, Error> {
+        self.locked(|state| {
+            let result = call(&mut state.engine);
+            if state.engine.egress().has_unsent() {
+                state.engine.read_clock();
+                state.send();
+            }
+            result
+        })
     }
 
     /// Runs a call, and then sends what it has caused.
@@ -191,15 +244,16 @@ impl Driver {
     #[inline]
     pub fn post<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> Result<R, Error> {
         self.locked(|state| {
-            self.tell_of_arming(&mut state.policy);
-            let plan = state.policy.handle_post(state.engine.now());
-            if plan != Post::Defer {
-                state.engine.read_clock();
-            }
+            state.engine.read_clock();
+            let now = state.engine.now();
+            self.read_signs(&mut state.policy, now);
+            let plan = state.policy.handle_post(now);
             if plan == Post::DriveFirst {
                 state.drive();
             }
-            self.has_deferred_posts.store(plan != Post::Send, Relaxed);
+            let has_poller = state.policy.holder() == Holder::Poller;
+            (self.signs.has_deferred_posts).store(plan != Post::Send && has_poller, Relaxed);
+            self.spare_next_polls();
             let result = call(&mut state.engine);
             if plan == Post::Send {
                 state.send();
@@ -208,47 +262,76 @@ impl Driver {
         })
     }
 
+    /// It holds only while an event loop has the lane.
+    #[inline]
+    pub(crate) fn spare_next_polls(&self) {
+        self.signs.spare_polls.store(SPARE_POLLS, Relaxed);
+    }
+
     #[inline]
     pub fn has_deferred_posts(&self) -> bool {
-        self.has_deferred_posts.load(Relaxed)
+        self.signs.has_deferred_posts.load(Relaxed)
     }
 
     /// Drives the lane for a thread that polls a CQ, unless another thread is at it.
     /// Returns how many polls in a row have found nothing.
     #[inline]
     pub fn poll(&self) -> u32 {
+        if let Some(left) = self.signs.spare_polls.load(Relaxed).checked_sub(1) {
+            self.signs.spare_polls.store(left, Relaxed);
+            return 0;
+        }
         let is_free = self.is_running() && !self.is_contended();
         let Some(mut state) = is_free.then(|| try_lock(&self.state)).flatten() else {
             return u32::MAX;
         };
-        let Driven { engine, policy, .. } = &mut *state;
-        engine.read_clock();
-        self.tell_of_arming(policy);
-        policy.handle_poll(engine.now());
-        self.has_deferred_posts.store(false, Relaxed);
-        let idle_polls = state.drive();
+        state.engine.read_clock();
+        let now = state.engine.now();
+        self.read_signs(&mut state.policy, now);
+        state.policy.handle_poll(now);
+        self.signs.has_deferred_posts.store(false, Relaxed);
+        let found = state.drive();
+        state.policy.end_poll(found, now);
+        let idle_polls = state.idle_polls;
         self.unlock(state);
         idle_polls
     }
 
+    /// The program has taken a completion.
     #[inline]
-    fn tell_of_arming(&self, policy: &mut Policy) {
-        if self.was_armed.load(Relaxed) {
-            self.was_armed.store(false, Relaxed);
-            policy.restart_count();
+    pub(crate) fn note_completion(&self) {
+        if !self.signs.was_polled.load(Relaxed) {
+            self.signs.was_polled.store(true, Relaxed);
+        }
+        if self.signs.awaits_step_away.load(Relaxed) {
+            let _ = self.locked(|state| state.policy.step_away());
         }
     }
 
-    /// The program is about to wait for an event. It takes the lock only if polling had taken over.
-    pub fn hand_back(&self) {
-        self.was_armed.store(true, Relaxed);
-        if self.is_standing_by.load(Relaxed) {
-            let _ = self.locked(|state| {
-                state.policy.hand_back();
-                state.engine.read_clock();
-                state.send();
-            });
+    #[inline]
+    fn read_signs(&self, policy: &mut Policy, now: Instant) {
+        if take(&self.signs.was_armed) {
+            policy.restart_count();
         }
+        if take(&self.signs.was_polled) {
+            policy.note_polling(now);
+        }
+    }
+
+    /// The program has armed a CQ. It takes the lock only if polling had taken over.
+    pub(crate) fn end_polling(&self) {
+        self.signs.was_armed.store(true, Relaxed);
+        if self.signs.has_poller.load(Relaxed) {
+            self.hand_back(|policy, _| policy.hand_back());
+        }
+    }
+
+    pub(crate) fn hand_back(&self, tell: impl FnOnce(&mut Policy, Instant)) {
+        let _ = self.locked(|state| {
+            state.engine.read_clock();
+            tell(&mut state.policy, state.engine.now());
+            state.send();
+        });
     }
 
     /// Sends what peers are owed. It waits for no lock, since `exit` may come from a signal handler

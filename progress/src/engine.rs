@@ -8,7 +8,7 @@ use rxe_rs_packet::Envelope;
 use rxe_rs_transport::Counter;
 
 use crate::ingress::{Dispatch, Ingress};
-use crate::policy::Input;
+use crate::policy::{Found, Input};
 
 /// The most outboxes that one call fills, so that it soon looks at what has arrived. Eight were
 /// a few percent faster, but the lock and the ACKs waited four times as long.
@@ -72,6 +72,43 @@ impl Engine {
         } else {
             Input::Stream
         }
+    }
+
+    /// As [`Self::receive`], with all that the policy needs. `is_writable` if peers may write to us.
+    #[inline]
+    pub(crate) fn look(&mut self, is_spinning: bool, is_writable: bool) -> Found {
+        let (completed, messages) = (self.lane.resources.completed, self.lane.resources.messages);
+        let input = self.receive(is_spinning);
+        let (is_local, Lane { qps, resources, .. }) = (self.is_local(), &self.lane);
+        Found {
+            input,
+            has_completed: resources.completed != completed,
+            messages: if is_local {
+                0
+            } else {
+                resources.messages - messages
+            },
+            owes_acks: qps.owe_acks(),
+            is_busy: qps.is_ready() || qps.is_congested(),
+            // A neighbour's WRITEs mostly need no link.
+            expects_writes: self.lane.has_heard_write || is_writable && !is_local,
+        }
+    }
+
+    /// Whether the last packet came by the same-host link.
+    #[inline]
+    pub(crate) fn is_local(&self) -> bool {
+        (self.attachment.as_ref()).is_some_and(|it| it.carrier.is_local())
+    }
+
+    /// After this, a ring's next record rings its doorbell. Returns whether one has records already.
+    pub(crate) fn request_wakes(&self) -> bool {
+        self.attachment
+            .as_ref()
+            .is_some_and(|Attachment { carrier, .. }| {
+                carrier.inlets.request_wakes();
+                carrier.inlets.have_input()
+            })
     }
 
     /// Takes in what a NIC would have by now.
@@ -146,11 +183,12 @@ impl Engine {
     }
 
     /// When there is next work, if no datagram comes and no doorbell rings.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self, with_acks: bool) -> Option<Instant> {
         let (now, Lane { qps, resources, .. }) = (self.now(), &self.lane);
         let to_receive = self.attachment.as_ref()?.carrier.deadline(now);
         // While the socket is full, a QP that is ready must wait for it too.
-        let is_ready = (qps.is_ready() || qps.owe_acks()) && !resources.link.has_datagrams();
+        let is_ready =
+            (qps.is_ready() || with_acks && qps.owe_acks()) && !resources.link.has_datagrams();
         let deadlines = [
             is_ready.then_some(now),
             to_receive,

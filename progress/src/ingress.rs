@@ -7,7 +7,7 @@ use rxe_rs_lane::Lane;
 use rxe_rs_link::{Egress, Fate, Ledger, Origin, Sink, Slot, Transit, destination_qp};
 use rxe_rs_os::log::{Kind, Weight, defer};
 use rxe_rs_packet::mad::QP1;
-use rxe_rs_packet::{MULTICAST_QP, Packet, Qpn, Service, XrcEth, cnp, icrc};
+use rxe_rs_packet::{Credit, MULTICAST_QP, Packet, Qpn, Service, XrcEth, cnp, icrc};
 use rxe_rs_transport::Counter;
 
 use crate::inbox::{Diverted, Inbox, Reason};
@@ -95,7 +95,12 @@ impl Sink for Ingress<'_> {
             transit.envelope.id = id;
         }
         match &packet {
-            None => self.lane.handle_notice(qpn, transit.envelope.source),
+            None => match Credit::parse(bytes) {
+                Some(credit) => {
+                    (self.lane.resources.link).take_credit(transit.envelope.source, credit)
+                }
+                None => self.lane.handle_notice(qpn, transit.envelope.source),
+            },
             Some(_) if qpn == QP1 => {
                 return self.divert(Reason::Management, transit, bytes, Counter::BacklogDrop);
             }

@@ -4,13 +4,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
 use rxe_rs_os::{log, this_thread};
 use rxe_rs_settings::Error;
 
 use crate::driver::Driver;
 use crate::engine::Engine;
+use crate::waiting;
 
 pub const LANES: usize = 4;
 /// After this many fruitless polls, each further one offers its core to the peer.
@@ -44,8 +45,11 @@ fn members(mut bits: u8) -> impl Iterator<Item = usize> {
 pub struct Lanes {
     pub drivers: [Arc<Driver>; LANES],
     joined: LaneSet,
+    is_writable: AtomicBool,
     /// The thread that last polled each.
     pollers: [AtomicUsize; LANES],
+    /// The thread that last gave each a CQ with a channel.
+    makers: [AtomicUsize; LANES],
     /// The CQs that each serves.
     pub loads: [AtomicUsize; LANES],
 }
@@ -55,7 +59,9 @@ impl Lanes {
         Self {
             drivers: std::array::from_fn(driver),
             joined: LaneSet::default(),
+            is_writable: false.into(),
             pollers: Default::default(),
+            makers: Default::default(),
             loads: Default::default(),
         }
     }
@@ -77,6 +83,23 @@ impl Lanes {
         });
         let least = (choices.take(LANES)).min_by_key(|&lane| self.loads[lane].load(Relaxed));
         least.unwrap_or(0)
+    }
+
+    /// One thread's CQs with channels share a lane, as it is likely to wait for all at once.
+    pub fn of_this_threads_channels(&self) -> Option<usize> {
+        (self.joined.iter()).find(|&lane| self.makers[lane].load(Relaxed) == this_thread())
+    }
+
+    pub fn note_channel(&self, lane: usize) {
+        self.makers[lane].store(this_thread(), Relaxed);
+    }
+
+    /// A peer may now write to some region.
+    pub fn expect_writes(&self) {
+        if !self.is_writable.swap(true, Relaxed) {
+            (self.drivers.iter())
+                .for_each(|driver| _ = driver.locked(|state| state.is_writable = true));
+        }
     }
 
     /// Runs `call` while no lane touches memory.
@@ -127,9 +150,16 @@ impl Lanes {
         (lanes.iter()).any(|lane| self.drivers[lane].has_deferred_posts())
     }
 
+    /// The program has taken a completion from a CQ with these lanes.
+    #[inline]
+    pub fn note_completion(&self, lanes: &LaneSet) {
+        (lanes.iter()).for_each(|lane| self.drivers[lane].note_completion());
+    }
+
     /// The thread is about to wait for a CQ's event.
-    pub fn hand_back(&self, lanes: &LaneSet) {
-        let own = lanes.iter().map(|lane| &*self.drivers[lane]);
-        (own.chain(self.others_of_this_thread(lanes))).for_each(Driver::hand_back);
+    pub fn note_arming(&self, lanes: &LaneSet) {
+        (lanes.iter()).for_each(|lane| waiting::note_arming(&self.drivers[lane]));
+        self.others_of_this_thread(lanes)
+            .for_each(Driver::end_polling);
     }
 }

@@ -1,4 +1,4 @@
-//! Who moves each lane on, and when: a thread of the program that polls, or a progress thread.
+//! Who moves each lane on, and when: a thread of the program that polls or waits, or a progress thread.
 //!
 //! An [`Engine`] is a lane joined to its link, and a [`Driver`] is the lock around it, which is the
 //! only lock that packets need. Nothing sleeps or writes to stderr while it is held. Packets that
@@ -13,6 +13,8 @@ mod ingress;
 mod lanes;
 mod policy;
 mod thread;
+pub mod waiting;
+mod watch;
 
 pub use driver::Driver;
 pub use engine::{Attachment, Engine};

@@ -54,6 +54,8 @@ pub use rxe_rs_os::EventQueue;
 pub use rxe_rs_os::log::LogLevel;
 pub use rxe_rs_packet::{Gid, Key, Mtu, Psn, Qpn, RnrTimer, Service};
 #[doc(hidden)]
+pub use rxe_rs_progress::waiting;
+#[doc(hidden)]
 pub use rxe_rs_settings::limits;
 pub use rxe_rs_settings::limits::Limits;
 pub use rxe_rs_settings::{Datapath, Error, FaultSpec, FaultSpecError, Gso, LocalLink, Settings};

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rxe_rs_os::Lock;
+use rxe_rs_provider::CompletionChannel;
 
 use crate::boundary::{Errno, Result};
 use crate::fork;
@@ -99,7 +100,14 @@ pub fn list(fd: RawFd, semaphore: Option<RawFd>, object: Object) -> Result<()> {
 
 pub fn entry(fd: RawFd) -> Option<Entry> {
     let entry = TABLE.with(|table| table.get(&fd).cloned())?;
-    if Identity::of(fd) == Some(entry.identity) {
+    // For a channel with events the mark will do, which spares each event a system call.
+    let channel = entry.object.downcast_ref::<CompletionChannel>();
+    let is_ours = match channel.is_some_and(|channel| channel.events().unread() != 0) {
+        // SAFETY: it only fails on a closed number.
+        true => entry.identity.mark == unsafe { libc::fcntl(fd, F_GETSIG) },
+        false => Identity::of(fd) == Some(entry.identity),
+    };
+    if is_ours {
         return Some(entry);
     }
     drop(entry);

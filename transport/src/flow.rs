@@ -1,4 +1,4 @@
-//! Keeps a sender from overrunning the receiver's socket: a window for RC, a pace for UC and UD.
+//! Keeps a sender from overrunning the receiver's socket: the window of RC.
 
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,8 @@ pub(crate) fn cost(packets: u64, bytes: u64) -> u64 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Congestion {
     Loss,
+    /// One packet is missing, and those after it have arrived.
+    LoneLoss,
     Timeout,
     /// A switch has marked a packet.
     Mark,
@@ -39,6 +41,8 @@ pub struct Window {
     round_trip: Option<RoundTrip>,
     shrunk_at: Option<Instant>,
     lost_at: Option<Instant>,
+    /// The bytes of that peer's packets that our responders keep beyond gaps.
+    kept: u64,
 }
 
 impl Window {
@@ -64,6 +68,7 @@ impl Window {
             round_trip: None,
             shrunk_at: None,
             lost_at: None,
+            kept: 0,
         }
     }
 
@@ -90,6 +95,17 @@ impl Window {
 
     pub(crate) fn refund(&mut self, cost: u64) {
         self.in_flight -= cost;
+    }
+
+    /// Returns whether a responder may keep a packet of this cost.
+    pub(crate) fn keep(&mut self, cost: u64) -> bool {
+        let fits = self.kept + cost <= self.largest;
+        self.kept += cost * u64::from(fits);
+        fits
+    }
+
+    pub(crate) fn release_kept(&mut self, cost: u64) {
+        self.kept = self.kept.saturating_sub(cost);
     }
 
     pub(crate) fn grow(&mut self, delivered: u64) {
@@ -127,16 +143,17 @@ impl Window {
     }
 
     pub(crate) fn shrink(&mut self, cause: Congestion, now: Instant) {
-        let eighths = match cause {
+        let lost_share = match cause {
             // With no queue on the way, a loss is more likely damage than congestion.
-            Congestion::Loss if !self.has_queue() => 7,
-            Congestion::Mark => 6,
-            Congestion::Loss | Congestion::Timeout => 4,
+            Congestion::LoneLoss if !self.has_queue() => 64,
+            Congestion::Loss if !self.has_queue() => 8,
+            Congestion::Mark => 4,
+            Congestion::LoneLoss | Congestion::Loss | Congestion::Timeout => 2,
         };
         if cause != Congestion::Mark {
             self.lost_at = Some(now);
         }
-        self.shrink_to(self.size / 8 * eighths, now);
+        self.shrink_to(self.size / lost_share * (lost_share - 1), now);
     }
 
     fn shrink_to(&mut self, size: u64, now: Instant) {
@@ -153,40 +170,5 @@ impl Window {
     pub(crate) fn probe_delay(&self, now: Instant) -> Option<Duration> {
         let is_clean = self.lost_at.is_none_or(|at| now > at + Self::RECENT);
         Some((self.round_trip?.smoothed * 2).max(Self::PROBE_DELAYS[usize::from(is_clean)]))
-    }
-}
-
-/// A token bucket for traffic that nobody acknowledges.
-#[derive(Debug)]
-pub struct Pacer {
-    socket_buffer: u64,
-    /// When the receiver will have read all that was sent, at the pace that we assume.
-    drained_at: Instant,
-}
-
-impl Pacer {
-    /// A healthy receiver reads its socket's worth in this time, though it waits for a core.
-    const DRAIN_TIME: Duration = Duration::from_millis(32);
-    const BURST: Duration = Duration::from_millis(2);
-
-    pub fn new(socket_buffer: usize, now: Instant) -> Self {
-        Self {
-            socket_buffer: socket_buffer.max(1) as u64,
-            drained_at: now,
-        }
-    }
-
-    pub fn has_drained(&self, now: Instant) -> bool {
-        self.drained_at <= now
-    }
-
-    /// Spends `cost`, or says when to come back.
-    pub fn spend(&mut self, cost: u64, now: Instant) -> Result<(), Instant> {
-        if self.drained_at > now + Self::BURST {
-            return Err(self.drained_at - Self::BURST / 2);
-        }
-        let nanos = cost * Self::DRAIN_TIME.as_nanos() as u64 / self.socket_buffer;
-        self.drained_at = self.drained_at.max(now) + Duration::from_nanos(nanos);
-        Ok(())
     }
 }

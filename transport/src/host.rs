@@ -142,8 +142,12 @@ pub trait Host {
         fill: impl FnOnce(&Self::Memory, &mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault>;
     fn window(&mut self, route: Route) -> &mut Window;
-    /// Lets a UC or UD packet that takes `cost` of a socket go now, or says when to come back.
-    fn pace(&mut self, path: &Path, dest_qp: Qpn, cost: u64) -> Result<(), Instant>;
+    /// As [`crate::Pacer::spend`], for a UC or UD packet of the running QP.
+    fn pace(&mut self, path: &Path, dest_qp: Qpn, psn: Psn, cost: u64) -> Result<bool, Instant>;
+    /// On a link that loses nothing, how many more requests the peer has room for.
+    fn room_at(&mut self, _dest_qp: Qpn) -> usize {
+        usize::MAX
+    }
     /// On a link that loses nothing, the stretch of it that a living peer has yet to read.
     fn unread(&mut self, _path: &Path, _dest_qp: Qpn) -> Option<Range<u64>> {
         None

@@ -14,6 +14,8 @@ pub(crate) struct Outbound<'a> {
     pub sequence: Sequence,
     pub end: Sequence,
     pub ack_request: bool,
+    /// See [`rxe_rs_packet::Bth::hint`].
+    pub is_hinted: bool,
 }
 
 impl Outbound<'_> {
@@ -61,6 +63,7 @@ impl Outbound<'_> {
                     may_solicit && position.ends() && wqe.flags.contains(SendFlags::SOLICITED),
                 )
                 .ack_request(self.ack_request)
+                .hint(self.is_hinted.into())
         };
         let reth = |remote: Remote, len: u32| Reth {
             address: remote.address.wrapping_add(offset.into()).into(),

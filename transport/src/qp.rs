@@ -78,6 +78,7 @@ impl QueuePair {
     /// An RC QP needs its route before it sends.
     pub fn set_route(&mut self, route: Route, has_local_peer: bool) {
         self.requester.set_route(route, has_local_peer);
+        self.responder.set_route(route);
     }
 
     pub fn modify(
@@ -108,6 +109,7 @@ impl QueuePair {
     /// Forgets all work, after sending the ACK that the peer is owed.
     pub fn reset(&mut self, host: &mut impl Host) {
         self.responder.drop_data();
+        self.responder.forget_kept(host);
         self.acknowledge(host);
         self.requester.stop(host);
         *self = Self::new(self.spec);
@@ -196,10 +198,7 @@ impl QueuePair {
             return report_drop(packet, Counter::Foreign, cause, host);
         }
         let Self {
-            spec,
-            attributes,
-            inbound,
-            ..
+            spec, attributes, ..
         } = self;
         let connected = spec.service != Service::Ud;
         if connected
@@ -219,6 +218,33 @@ impl QueuePair {
             return self.check_drained(host);
         }
         self.requests_heard += 1;
+        self.handle_request(packet, envelope, host);
+        if self.responder.has_kept() {
+            self.handle_kept(envelope, host);
+        }
+    }
+
+    #[cold]
+    fn handle_kept(&mut self, envelope: &Envelope, host: &mut impl Host) {
+        let before = self.responder.expected;
+        while let Some(bytes) = self.responder.take_kept(host)
+            && let Ok(packet) = Packet::parse(&bytes)
+        {
+            self.handle_request(&packet, envelope, host);
+        }
+        if self.responder.expected != before {
+            self.responder.report_next_gap(host);
+        }
+    }
+
+    #[inline(always)]
+    fn handle_request(&mut self, packet: &Packet, envelope: &Envelope, host: &mut impl Host) {
+        let Self {
+            spec,
+            attributes,
+            inbound,
+            ..
+        } = self;
         let outcome = match spec.service {
             Service::Rc | Service::Xrc => {
                 self.responder
@@ -435,6 +461,7 @@ impl QueuePair {
             return;
         }
         self.requester.stop(host);
+        self.responder.forget_kept(host);
         self.unreliable = Unreliable::default();
         self.flush(host);
         if self.spec.srq.is_some() {

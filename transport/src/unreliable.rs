@@ -7,7 +7,7 @@ use rxe_rs_packet::{Deth, Envelope, Packet, Psn, Qpn, Service};
 use crate::backlog::TURN_PACKETS;
 use crate::inbound::{Inbound, report_drop};
 use crate::outbound::Outbound;
-use crate::send_queue::{SendQueue, Sequence};
+use crate::send_queue::{SendQueue, Sequence, psn};
 use crate::{Action, Attributes, Backlog, Counter, Host, Mismatch, QpSpec, Refusal, State, Status};
 
 #[derive(Debug, Default)]
@@ -48,17 +48,18 @@ impl Unreliable {
                 Action::Datagram { to, .. } => (&to.path, to.qpn),
                 _ => (&attributes.path, attributes.dest_qp),
             };
-            self.paused_until = host
-                .pace(path, dest_qp, wqe.cost(sequence, end, attributes.mtu))
-                .err();
-            if self.paused_until.is_some() {
+            let cost = wqe.cost(sequence, end, attributes.mtu);
+            let paced = host.pace(path, dest_qp, psn(sequence), cost);
+            self.paused_until = paced.err();
+            let Ok(asks_for_credit) = paced else {
                 return Ok(Backlog::None);
-            }
+            };
             let sent = Outbound {
                 wqe,
                 sequence,
                 end,
                 ack_request: false,
+                is_hinted: asks_for_credit,
             }
             .send(spec, attributes, queue, host);
             self.progress = if sent.is_err() || end == wqe.end {

@@ -54,8 +54,18 @@ impl Link for ListLink {
         0
     }
 
-    fn pace(&mut self, _: Gid, _: Qpn, _: u64, _: Instant) -> Result<(), Instant> {
-        Ok(())
+    fn pace(
+        &mut self,
+        _: (Gid, Qpn),
+        _: rxe_rs_transport::Mark,
+        _: u64,
+        _: Instant,
+    ) -> Result<bool, Instant> {
+        Ok(false)
+    }
+
+    fn room_at(&mut self, _: Qpn) -> usize {
+        usize::MAX
     }
 
     fn unread(&mut self, _: Gid, _: Qpn) -> Option<Range<u64>> {

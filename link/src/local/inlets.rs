@@ -43,13 +43,9 @@ impl Inlets {
         })
     }
 
-    /// It is readable from when a sender rings until [`Self::clear_doorbells`].
+    /// It is readable from when a sender rings until [`Self::request_wakes`].
     pub fn doorbells(&self) -> Arc<Private<OwnedFd>> {
         self.doorbells.clone()
-    }
-
-    pub fn clear_doorbells(&self) {
-        rxe_rs_os::ready_tokens::<64>(&**self.doorbells).for_each(drop);
     }
 
     pub fn open(&mut self, sender: Option<(PeerId, Doorbell)>, file: &File) -> io::Result<()> {
@@ -103,7 +99,11 @@ impl Inlets {
             });
         }
         if self.has_abandoned && received == 0 {
-            self.inlets.retain(|inlet| !inlet.is_abandoned);
+            for inlet in self.inlets.extract_if(.., |inlet| inlet.is_abandoned) {
+                // A copy of the descriptor elsewhere would keep it in the set.
+                (inlet.sender)
+                    .inspect(|(_, doorbell)| _ = epoll::delete(&**self.doorbells, doorbell));
+            }
             self.has_abandoned = false;
         }
         received
@@ -111,6 +111,9 @@ impl Inlets {
 
     /// Whatever comes after this rings a doorbell.
     pub fn request_wakes(&self) {
+        if !self.inlets.is_empty() {
+            rxe_rs_os::ready_tokens::<64>(&**self.doorbells).for_each(drop);
+        }
         self.inlets
             .iter()
             .for_each(|inlet| inlet.reader.request_wake());

@@ -21,6 +21,8 @@ const MOST_RINGS: usize = 64;
 /// A reader that does not move for this long is stopped, and UC and UD no longer wait for it.
 const PATIENCE: Duration = Duration::from_millis(100);
 
+const RESERVE: usize = 16 * MAX_PACKET_LEN;
+
 /// Another slot's holder, which takes rings.
 pub trait RingReader: Send {
     fn id(&self) -> PeerId;
@@ -52,6 +54,18 @@ struct Open {
     full: Option<(usize, Instant)>,
 }
 
+impl Open {
+    #[inline]
+    fn room(&mut self) -> usize {
+        const RECORD: usize = MAX_PACKET_LEN + 256;
+        (self
+            .writer
+            .free(RESERVE + 4 * RECORD)
+            .saturating_sub(RESERVE))
+            / RECORD
+    }
+}
+
 #[derive(Default)]
 pub struct Outlets {
     /// By slot.
@@ -61,7 +75,7 @@ pub struct Outlets {
 
 impl Outlets {
     /// What a window may take a ring to hold. READ responses share it with requests.
-    pub const BUFFER: usize = Mapping::CAPACITY - 16 * MAX_PACKET_LEN;
+    pub const BUFFER: usize = Mapping::CAPACITY - RESERVE;
 
     pub fn allow(&mut self, slot: Slot, member: Holder) {
         let len = self.outlets.len().max(slot.index() + 1);
@@ -150,17 +164,21 @@ impl Outlets {
         Ok(written.transpose()?.is_some())
     }
 
-    /// Whether a packet that nobody would send again had better wait for the reader.
-    pub fn is_behind(&mut self, qpn: Qpn, now: Instant) -> bool {
-        let Some(open) = self.find(Slot::of(qpn)) else {
-            return false;
-        };
-        if open.writer.has_room(2 * MAX_PACKET_LEN) {
-            return false;
+    /// How many more requests fit. The end of the ring is left to ACKs.
+    #[inline]
+    pub fn room(&mut self, qpn: Qpn) -> usize {
+        self.find(Slot::of(qpn)).map_or(usize::MAX, Open::room)
+    }
+
+    /// Since when the reader has left no room, if a packet that nobody would send again should wait.
+    pub fn behind_since(&mut self, qpn: Qpn, now: Instant) -> Option<Instant> {
+        let open = self.find(Slot::of(qpn))?;
+        if open.room() != 0 {
+            return None;
         }
         let position = open.writer.read_position();
         open.full.take_if(|(stood, _)| *stood != position);
-        now < open.full.get_or_insert((position, now)).1 + PATIENCE
+        Some(open.full.get_or_insert((position, now)).1).filter(|&since| now < since + PATIENCE)
     }
 
     pub fn unread(&mut self, qpn: Qpn) -> Option<Range<u64>> {

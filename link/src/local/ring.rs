@@ -104,15 +104,22 @@ impl<S: Storage> Writer<S> {
         }
     }
 
-    /// Whether a record of `len` bytes fits, even after a filler, with the header after it.
+    /// The bytes that are surely free. It looks at the reader only if they are fewer than `wanted`.
     #[inline]
-    pub fn has_room(&mut self, len: usize) -> bool {
-        let needs = self.ring.position + 2 * space_for(len) + CACHE_LINE;
-        if needs.wrapping_sub(self.read_position) > S::CAPACITY {
+    pub fn free(&mut self, wanted: usize) -> usize {
+        let free = |read| S::CAPACITY.saturating_sub(self.ring.position.wrapping_sub(read));
+        if free(self.read_position) < wanted {
             self.read_position =
                 self.ring.storage.load(S::CAPACITY + READ_POSITION, Acquire) as usize;
         }
-        needs.wrapping_sub(self.read_position) <= S::CAPACITY
+        free(self.read_position)
+    }
+
+    /// Whether a record of `len` bytes fits, even after a filler, with the header after it.
+    #[inline]
+    fn has_room(&mut self, len: usize) -> bool {
+        let needs = 2 * space_for(len) + CACHE_LINE;
+        self.free(needs) >= needs
     }
 
     /// Returns `None` if there is no room. Nothing is written if `fill` fails. `kind` is not 0.

@@ -107,6 +107,9 @@ impl CompletionQueue {
             has_failure |= !matches!(completion.status, Status::Success | Status::Flushed);
             take(completion)
         })?;
+        if taken != 0 {
+            self.0.context.device().lanes().note_completion(lanes);
+        }
         if has_failure {
             self.0.context.device().lanes().await_explanations(lanes);
         }
@@ -148,7 +151,7 @@ impl CompletionQueue {
         let _ = self
             .0
             .with_completions(|completions| completions.arm(notify));
-        self.0.context.device().lanes().hand_back(&self.0.lanes);
+        self.0.context.device().lanes().note_arming(&self.0.lanes);
     }
 
     /// At least what was asked for.
@@ -178,6 +181,10 @@ impl Cq {
         self.context.device().check_not_inherited()?;
         let _no_fork = self.lanes.iter().next().is_none().then(NoFork::begin);
         Ok(call(&self.completions))
+    }
+
+    pub fn has_channel(&self) -> bool {
+        self.completions.channel.is_some()
     }
 
     /// Lets the locked `lane` complete on it.

@@ -158,11 +158,17 @@ fn choose_lane(device: &Device, queues: &Queues) -> Result<usize, Error> {
     if let Some(lane) = cqs.iter().flat_map(|cq| cq.lanes.iter()).next() {
         return Ok(lane);
     }
-    let lane = device
-        .lanes()
-        .least_loaded(device.control().call(|plane| plane.neighbours())? < CROWD);
+    let (lanes, has_channel) = (device.lanes(), cqs.iter().any(|cq| cq.has_channel()));
+    if let Some(lane) = lanes.of_this_threads_channels().filter(|_| has_channel) {
+        return Ok(lane);
+    }
+    let lane = lanes.least_loaded(device.control().call(|plane| plane.neighbours())? < CROWD);
     // The first lane serves if there is no slot or descriptor for another.
-    Ok(device.join_lane(lane).map_or(0, |()| lane))
+    let lane = device.join_lane(lane).map_or(0, |()| lane);
+    if has_channel {
+        lanes.note_channel(lane);
+    }
+    Ok(lane)
 }
 
 /// Takes send requests that leave together.
@@ -398,7 +404,7 @@ impl QueuePair {
     /// `id` comes back in the completion. A datagram's first 40 bytes are its GRH.
     #[inline]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
-        (self.driver()).with(|engine| engine.lane.post_receive(self.qpn, id, sges))??;
+        (self.driver()).post_receives(|engine| engine.lane.post_receive(self.qpn, id, sges))??;
         if self.pd.device().strict().is_some() {
             self.note_use(1, self.capacity.receives);
             log::catch_up();

@@ -106,7 +106,7 @@ impl SharedReceiveQueue {
     /// `id` comes back in the completion, on the CQ of the QP that takes the request.
     pub fn post(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
         let driver = self.0.pd.device().driver();
-        Ok(driver.with(|engine| engine.lane.post_srq_receive(self.0.id, id, sges))??)
+        Ok(driver.post_receives(|engine| engine.lane.post_srq_receive(self.0.id, id, sges))??)
     }
 
     /// What XRC senders call it.

@@ -62,7 +62,7 @@ impl Requester {
                 }
                 // A program written for a lossless fabric may allow no retries, so this spends
                 // none. The ACK timeout runs on, and ends a connection that makes no progress.
-                Syndrome::Nak(NakCode::Sequence) => self.recover(Congestion::Loss, host),
+                Syndrome::Nak(NakCode::Sequence) => self.fill_gap(packet.bth.hint(), host),
                 Syndrome::Nak(NakCode::InvalidRequest) => return Err(Status::RemoteInvalidRequest),
                 Syndrome::Nak(NakCode::RemoteAccess) => return Err(Status::RemoteAccess),
                 Syndrome::Nak(NakCode::RemoteOperation) => return Err(Status::RemoteOperation),

@@ -2,8 +2,10 @@
 
 mod completer;
 mod fetches;
+mod kept;
 mod replies;
 mod requester;
+mod resending;
 mod responder;
 mod retry;
 mod shortcut;

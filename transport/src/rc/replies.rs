@@ -55,8 +55,8 @@ impl Reply {
 #[derive(Debug, Default)]
 pub(super) struct Replies {
     pub with_data: VecDeque<Reply>,
-    /// The latest ACK or NAK, which stands for all earlier ones.
-    pub acknowledgement: Option<(Psn, Aeth)>,
+    /// The latest ACK or NAK, which stands for all earlier ones, with its hint.
+    pub acknowledgement: Option<(Psn, Aeth, u8)>,
 }
 
 fn headers(
@@ -165,9 +165,9 @@ impl Replies {
         host: &mut impl Host,
     ) {
         let its_turn = self.with_data.is_empty() && host.room() != 0;
-        if let Some((psn, aeth)) = self.acknowledgement.take_if(|_| its_turn) {
+        if let Some((psn, aeth, hint)) = self.acknowledgement.take_if(|_| its_turn) {
             let headers = headers(service, Operation::Ack, Position::Only, psn, 0, attributes);
-            send_bare(host, &attributes.path, &headers.with(aeth));
+            send_bare(host, &attributes.path, &headers.with(aeth).hint(hint));
         }
     }
 }

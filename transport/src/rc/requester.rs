@@ -1,19 +1,20 @@
-//! Sends requests within the window, and goes back to the first unanswered packet on loss.
+//! Sends requests within the window.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Instant;
 
 use rxe_rs_packet::Mtu;
 
-use super::retry::{Expiry, Retry};
+use super::retry::Retry;
 use super::shortcut::{Shortcut, Step, is_long_one_sided};
 use crate::backlog::TURN_PACKETS;
-use crate::flow::{self, Congestion};
+use crate::flow;
 use crate::outbound::{Middles, Outbound};
 use crate::send_queue::{SendQueue, Sequence, Wqe};
 use crate::{
-    Action, Answers, Attributes, Backlog, Counter, Host, QpSpec, Route, SendFlags, State, Status,
-    Window,
+    Action, Answers, Attributes, Backlog, Host, QpSpec, Route, SendFlags, State, Status, Window,
+    next_look,
 };
 
 /// An ACK is asked for this many times in each window, so that the window keeps moving.
@@ -44,11 +45,15 @@ pub(crate) struct Requester {
     /// responder remembers them.
     pub(super) parts: VecDeque<Sequence>,
     /// The cost of the packets since the last one that asked for an ACK.
-    unasked: u64,
+    pub(super) unasked: u64,
     /// The end of a packet whose round trip is being measured.
     pub(super) timed: Option<(Sequence, Instant)>,
     /// How many of the last and the first unanswered packets to send again.
     pub(super) repeats: u8,
+    /// The gap that the responder has reported, as far as it has not been sent again.
+    pub(super) missing: Range<Sequence>,
+    /// Since when a local peer has had no room, and when to look again.
+    pub(super) full_peer: Option<(Instant, Instant)>,
     /// Our share of the window.
     pub(super) charged: u64,
     /// Sends one packet at a time until the peer answers.
@@ -75,7 +80,7 @@ impl Requester {
     }
 
     pub fn owes_probe(&self) -> bool {
-        self.repeats != 0 || self.shortcut.is_due
+        self.repeats != 0 || !self.missing.is_empty() || self.shortcut.is_due
     }
 
     /// Whether a request has begun and not completed.
@@ -84,7 +89,10 @@ impl Requester {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.retry.deadline()
+        match self.full_peer {
+            None => self.retry.deadline(),
+            Some((_, look)) => Some(self.retry.deadline().map_or(look, |at| at.min(look))),
+        }
     }
 
     /// Fails with the status of the oldest request.
@@ -97,6 +105,9 @@ impl Requester {
     ) -> Result<Backlog, Status> {
         let before = self.next;
         self.shortcut.is_due = false;
+        if !self.missing.is_empty() && !self.send_missing(spec, attributes, queue, host) {
+            return Ok(Backlog::Ready);
+        }
         let mut backlog = Backlog::Ready;
         let mut turn = 0;
         while turn < TURN_PACKETS {
@@ -131,6 +142,13 @@ impl Requester {
             if room == 0 {
                 break;
             }
+            let room_at_peer = self.room_at_peer(attributes, host);
+            if room_at_peer == 0 {
+                let now = host.now();
+                self.full_peer.get_or_insert((now, next_look(now, now)));
+                backlog = Backlog::None;
+                break;
+            }
             let window = host.window(self.route);
             let end = match wqe.action {
                 Action::Read { .. } => self.part_end(wqe, window, mtu),
@@ -152,6 +170,7 @@ impl Requester {
                 });
             let ack_request = !is_followed
                 || gives_way
+                || room_at_peer == 1
                 || self.probing
                 || wqe.action.fetches()
                 || !window.admits(2 * cost)
@@ -161,6 +180,7 @@ impl Requester {
                 sequence,
                 end,
                 ack_request,
+                is_hinted: false,
             })
             .send(spec, attributes, queue, host)
             {
@@ -182,7 +202,10 @@ impl Requester {
             (self.next, self.sent) = (end, self.sent.max(end));
             self.cursor += usize::from(end == wqe.end);
             if end + 1 < wqe.end && !wqe.action.fetches() && !self.probing {
-                let most = (wqe.end - end - 1).min((TURN_PACKETS - turn).saturating_sub(1) as u64);
+                let most = (TURN_PACKETS - turn)
+                    .min(room_at_peer - 1)
+                    .saturating_sub(1);
+                let most = (wqe.end - end - 1).min(most as u64);
                 let sent = Middles {
                     wqe,
                     first: end,
@@ -212,6 +235,14 @@ impl Requester {
         }
     }
 
+    #[inline]
+    pub(super) fn room_at_peer(&self, attributes: &Attributes, host: &mut impl Host) -> usize {
+        match self.shortcut.has_local_peer {
+            true => host.room_at(attributes.dest_qp),
+            false => usize::MAX,
+        }
+    }
+
     pub(super) fn await_answer(&mut self, attributes: &Attributes, host: &mut impl Host) {
         let now = host.now();
         self.retry
@@ -238,41 +269,6 @@ impl Requester {
         end.map_or(wqe.end, |end| end.min(wqe.end))
     }
 
-    /// Sends the last packet again, which draws an ACK, or a NAK that shows where the loss began.
-    /// Returns false if there was no room.
-    fn repeat(
-        &mut self,
-        spec: &QpSpec,
-        attributes: &Attributes,
-        queue: &SendQueue,
-        host: &mut impl Host,
-    ) -> bool {
-        if host.room() < self.repeats.into() {
-            return false;
-        }
-        let (first, last) = (self.acked, self.next.saturating_sub(1));
-        let also_first = std::mem::take(&mut self.repeats) > 1 && first < last;
-        for sequence in also_first.then_some(first).into_iter().chain([last]) {
-            let holder = [0, self.cursor.saturating_sub(1), self.cursor]
-                .into_iter()
-                .filter_map(|index| queue.get(index))
-                .find(|wqe| {
-                    (wqe.first.max(first)..wqe.end).contains(&sequence) && !wqe.action.fetches()
-                });
-            if let Some(wqe) = holder {
-                let packet = Outbound {
-                    wqe,
-                    sequence,
-                    end: sequence + 1,
-                    ack_request: true,
-                };
-                // A buffer that has gone fails the request when the timeout sends it again.
-                let _ = packet.send(spec, attributes, queue, host);
-            }
-        }
-        true
-    }
-
     fn may_send(&self, wqe: &Wqe, attributes: &Attributes) -> bool {
         let fenced = wqe.flags.contains(SendFlags::FENCE)
             && self.fetches.front().is_some_and(|&end| end <= wqe.first);
@@ -289,79 +285,5 @@ impl Requester {
             || probe_is_out
             || self.failure.is_some()
             || self.retry.waits_for_receiver())
-    }
-
-    /// Fails with the status of the oldest request.
-    pub fn handle_timer(
-        &mut self,
-        attributes: &Attributes,
-        queue: &mut SendQueue,
-        host: &mut impl Host,
-    ) -> Result<(), Status> {
-        let now = host.now();
-        if self.shortcut.has_local_peer
-            && self.deadline().is_some_and(|at| at <= now)
-            && !self.retry.waits_for_receiver()
-        {
-            let shortcut = &mut self.shortcut;
-            (shortcut.is_overdue, shortcut.is_due, shortcut.declined) = (true, true, None);
-            self.read_progress(attributes, queue, host);
-        }
-        let unread = || host.unread(&attributes.path, attributes.dest_qp);
-        match self.retry.expire(attributes, now, unread)? {
-            Some(Expiry::TimedOut) => {
-                self.recover(Congestion::Timeout, host);
-                self.probing = true;
-            }
-            Some(Expiry::Probe(count)) => {
-                host.count(Counter::TailProbe);
-                self.timed = None;
-                if self.fetches.is_empty() {
-                    // Some responders send one NAK for a gap, and then wait for its first packet.
-                    self.repeats = count.min(2);
-                    self.await_answer(attributes, host);
-                } else {
-                    self.rewind(host);
-                    self.probing = true;
-                }
-            }
-            Some(Expiry::Stalled) => {
-                self.release_window(host);
-                self.probing = true;
-            }
-            Some(Expiry::RnrOver) | None => {}
-        }
-        Ok(())
-    }
-
-    /// Packets were lost: slows down and sends them again.
-    pub(super) fn recover(&mut self, cause: Congestion, host: &mut impl Host) {
-        host.count(Counter::Retransmit);
-        self.slow_down(cause, host);
-        self.rewind(host);
-    }
-
-    pub fn slow_down(&self, cause: Congestion, host: &mut impl Host) {
-        let now = host.now();
-        host.window(self.route).shrink(cause, now);
-    }
-
-    pub(super) fn rewind(&mut self, host: &mut impl Host) {
-        self.release_window(host);
-        (self.next, self.cursor, self.failure) = (self.acked, 0, None);
-        (self.unasked, self.timed, self.repeats) = (0, None, 0);
-        self.fetches.clear();
-    }
-
-    fn release_window(&mut self, host: &mut impl Host) {
-        if self.charged != 0 {
-            host.window(self.route)
-                .refund(std::mem::take(&mut self.charged));
-        }
-    }
-
-    pub fn stop(&mut self, host: &mut impl Host) {
-        self.release_window(host);
-        *self = Self::default();
     }
 }

@@ -6,9 +6,10 @@ use std::collections::VecDeque;
 use rxe_rs_packet::{Aeth, NakCode, Operation, Packet, Psn, Service, Syndrome};
 
 use super::fetches::{atomic, atomic_write, flush, read};
+use super::kept::Kept;
 use super::replies::{Data, Replies, Reply};
 use crate::inbound::{Inbound, named_queue};
-use crate::{Attributes, Counter, Domain, Flaw, Host, Refusal, Sge, Status, limits};
+use crate::{Attributes, Counter, Domain, Flaw, Host, Refusal, Route, Sge, Status, limits};
 
 #[derive(Clone, Copy, Debug, Default)]
 enum Sequencing {
@@ -26,12 +27,17 @@ pub(crate) struct Responder {
     /// Counts finished messages.
     pub msn: u32,
     sequencing: Sequencing,
+    kept: Kept,
     replies: Replies,
     /// The answers to the latest atomics, which must never run twice.
     atomics: VecDeque<Reply>,
 }
 
 impl Responder {
+    pub fn set_route(&mut self, route: Route) {
+        self.kept.route = route;
+    }
+
     /// A failure ends the connection. Its NAK, if it has one, is queued.
     pub fn handle_request(
         &mut self,
@@ -51,12 +57,13 @@ impl Responder {
                 };
                 self.handle_duplicate(packet, domain, attributes, host);
             }
-            Ordering::Greater => self.handle_gap(psn, host),
+            Ordering::Greater => self.handle_gap(packet, host),
             Ordering::Equal => match self.execute(packet, xrc_domain, attributes, inbound, host) {
                 Ok(()) => self.sequencing = Sequencing::InOrder,
                 Err(Refusal::NoReceive) => {
                     host.count(Counter::RnrSent);
                     self.sequencing = Sequencing::NotReady;
+                    self.kept.clear(host);
                     self.answer(psn, Syndrome::ReceiverNotReady(attributes.rnr_timer));
                 }
                 Err(refusal) => {
@@ -178,7 +185,9 @@ impl Responder {
         }
     }
 
-    fn handle_gap(&mut self, psn: Psn, host: &mut impl Host) {
+    #[cold]
+    fn handle_gap(&mut self, packet: &Packet, host: &mut impl Host) {
+        let psn = packet.bth.psn();
         let is_news = match self.sequencing {
             Sequencing::NotReady => return,
             Sequencing::InOrder => true,
@@ -186,10 +195,38 @@ impl Responder {
             Sequencing::Gap(last) => psn.since(last) <= 0,
         };
         self.sequencing = Sequencing::Gap(psn);
+        self.kept.insert(packet, self.expected, host);
         if is_news {
-            host.count(Counter::OutOfSequenceRequest);
-            self.answer(self.expected, Syndrome::Nak(NakCode::Sequence));
+            self.report_gap(host);
         }
+    }
+
+    fn report_gap(&mut self, host: &mut impl Host) {
+        host.count(Counter::OutOfSequenceRequest);
+        let aeth = Aeth::new(Syndrome::Nak(NakCode::Sequence), self.msn);
+        self.replies.acknowledgement = Some((self.expected, aeth, self.kept.gap(self.expected)));
+    }
+
+    #[inline]
+    pub fn has_kept(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    /// The packet that was kept, if its turn has come.
+    pub fn take_kept(&mut self, host: &mut impl Host) -> Option<Vec<u8>> {
+        self.kept.take(self.expected, host)
+    }
+
+    /// Call it once the packets behind one gap have been carried out.
+    pub fn report_next_gap(&mut self, host: &mut impl Host) {
+        if let Some(last) = self.kept.last() {
+            self.sequencing = Sequencing::Gap(last);
+            self.report_gap(host);
+        }
+    }
+
+    pub fn forget_kept(&mut self, host: &mut impl Host) {
+        self.kept.clear(host);
     }
 
     pub fn skip_to(&mut self, next: Psn) {
@@ -198,7 +235,7 @@ impl Responder {
     }
 
     fn answer(&mut self, psn: Psn, syndrome: Syndrome) {
-        self.replies.acknowledgement = Some((psn, Aeth::new(syndrome, self.msn)));
+        self.replies.acknowledgement = Some((psn, Aeth::new(syndrome, self.msn), 0));
     }
 
     /// Sends READ and atomic responses. A failure ends the connection; its NAK is queued.

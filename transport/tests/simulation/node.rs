@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::time::Instant;
 
-use rxe_rs_packet::{Envelope, Headers, Key, Packet, Qpn, Service};
+use rxe_rs_packet::{Envelope, Headers, Key, Packet, Psn, Qpn, Service};
 use rxe_rs_transport::*;
 
 pub const KEY: Key = Key(0x1234_5678);
@@ -73,7 +73,7 @@ pub struct VectorHost {
     pub events: Vec<QpEvent>,
     pub counters: [u64; Counter::NAMES.len()],
     pub window: Window,
-    pacer: Pacer,
+    pub pacer: Pacer,
 }
 
 impl Host for VectorHost {
@@ -116,8 +116,8 @@ impl Host for VectorHost {
         &mut self.window
     }
 
-    fn pace(&mut self, _: &Path, _: Qpn, cost: u64) -> Result<(), Instant> {
-        self.pacer.spend(cost, self.now)
+    fn pace(&mut self, _: &Path, qpn: Qpn, psn: Psn, cost: u64) -> Result<bool, Instant> {
+        self.pacer.spend(cost, Some((qpn, psn)), self.now)
     }
 
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {

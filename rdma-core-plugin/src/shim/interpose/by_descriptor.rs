@@ -10,6 +10,8 @@ use zerocopy::IntoBytes;
 
 use super::by_socket::{one_part, receive_parts, send_parts};
 use super::real::real;
+use super::signals::{SOME_INTERRUPT, SOME_RESTART, kinds_of_handlers};
+use super::sleeping;
 use crate::boundary::{self, Errno, INVALID, Result, require};
 use crate::descriptors::{self, Entry};
 use crate::device::NODE_NUMBER;
@@ -63,7 +65,9 @@ fn serve(fd: c_int, call: impl Fn(&dyn Any, bool) -> Result<Outcome> + Copy) -> 
         match step {
             Ok(None) => return None,
             Ok(Some((Outcome::Done(len), _))) => return Some(len as isize),
-            Ok(Some((Outcome::Wait, semaphore))) => has_count = take_count(semaphore),
+            Ok(Some((Outcome::Wait, semaphore))) => {
+                has_count = await_completion(semaphore) && take_count(semaphore)
+            }
             Err(_) => return Some(-1),
         }
         if !has_count {
@@ -73,6 +77,39 @@ fn serve(fd: c_int, call: impl Fn(&dyn Any, bool) -> Result<Outcome> + Copy) -> 
             return Some(-1);
         }
     }
+}
+
+/// Whether this thread is served by a completion channel, and that has no event.
+fn lacks_completion() -> bool {
+    let is_empty = |entry: &Entry| {
+        let channel = entry.object.downcast_ref::<CompletionChannel>();
+        channel.is_some_and(|channel| channel.events().unread() == 0)
+    };
+    (SERVED.try_with(|served| served.borrow().as_ref().is_some_and(is_empty))).unwrap_or(false)
+}
+
+/// Drives this thread's lanes in place of blocking in `read`. Returns false if a signal ends that.
+fn await_completion(semaphore: c_int) -> bool {
+    // `ppoll` does not say whose handler has ended it, so all must be of one kind.
+    let is_plain = !lacks_completion()
+        || kinds_of_handlers() == SOME_RESTART | SOME_INTERRUPT
+        || !sleeping::begin()
+        || !lacks_completion()
+        // SAFETY: the descriptor is open.
+        || unsafe { libc::fcntl(semaphore, libc::F_GETFL) } & libc::O_NONBLOCK != 0;
+    if is_plain {
+        return true;
+    }
+    let (before, check) = (kinds_of_handlers(), || c_int::from(!lacks_completion()));
+    // SAFETY: there is no mask.
+    let found =
+        unsafe { sleeping::wait(&[sleeping::readable(semaphore)], None, ptr::null(), check) };
+    let error = Errno::from(std::io::Error::last_os_error());
+    let goes_on = found > 0
+        || error.code != libc::EINTR
+        || (before | kinds_of_handlers()) & SOME_INTERRUPT == 0;
+    error.set();
+    goes_on
 }
 
 fn take_count(semaphore: c_int) -> bool {

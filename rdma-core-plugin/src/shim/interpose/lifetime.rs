@@ -5,7 +5,8 @@ use std::ptr;
 
 use super::by_descriptor::{close, ioctl, read, write};
 use super::real::real;
-use super::signals::{pthread_sigmask, sigprocmask};
+use super::signals::{pthread_sigmask, sigaction, signal, sigprocmask};
+use super::sleeping::{poll, real_ppoll};
 use crate::shim::files::walk;
 use crate::shim::ucma;
 use crate::verbs::leaks;
@@ -18,7 +19,7 @@ static AT_LOAD: extern "C" fn() = {
         fork::watch();
         walk::note_working_directory();
         // Signal handlers may call these, and must not be the first to look them up.
-        // SAFETY: each call has no descriptor or no mask, and so touches nothing.
+        // SAFETY: each call has no descriptor, signal or mask, and so touches nothing.
         unsafe {
             let errno = *libc::__errno_location();
             read(-1, ptr::null_mut(), 0);
@@ -28,6 +29,10 @@ static AT_LOAD: extern "C" fn() = {
             ioctl(-1, 0, ptr::null_mut());
             sigprocmask(-1, ptr::null(), ptr::null_mut());
             pthread_sigmask(-1, ptr::null(), ptr::null_mut());
+            sigaction(-1, ptr::null(), ptr::null_mut());
+            signal(-1, libc::SIG_DFL);
+            poll(ptr::null_mut(), 0, 0);
+            real_ppoll();
             boundary::Errno::new(errno).set();
         }
     }

@@ -15,4 +15,5 @@ mod opening;
 mod real;
 mod redirect;
 mod signals;
+mod sleeping;
 mod walking;

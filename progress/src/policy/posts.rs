@@ -1,0 +1,76 @@
+//! Which posts wait for later ones, so that they share a system call.
+
+use std::time::{Duration, Instant};
+
+/// This many posts in a row show a program that is after rate, not latency.
+pub const BURST: u32 = 8;
+/// A post that comes later than this after the last is not in a row with it.
+const LONGEST_GAP: Duration = Duration::from_micros(50);
+/// The most posts that wait for a poll.
+pub const BATCHED_POSTS: u32 = 64;
+/// The most answers of an event loop that leave together. With more, its peers run out of work.
+pub const BATCHED_ANSWERS: u32 = 4;
+
+/// What a thread that posts must do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Post {
+    Send,
+    /// The request leaves with a later call, or when the lease ends.
+    Defer,
+    /// As `Defer`, but first drive the lane, as many requests wait.
+    DriveFirst,
+}
+
+#[derive(Debug, Default)]
+pub struct Posts {
+    last: Option<Instant>,
+    /// Since the last poll or pause.
+    pub in_a_row: u32,
+    come_in_bursts: bool,
+    /// The messages that an event loop has been given and has not answered.
+    pub unanswered: u64,
+    deferred: u32,
+}
+
+impl Posts {
+    #[inline]
+    pub fn note_poll(&mut self) {
+        match std::mem::take(&mut self.in_a_row) {
+            0 => {}
+            posts => self.come_in_bursts = posts >= BURST,
+        }
+        self.deferred = 0;
+    }
+
+    #[inline]
+    pub fn note_post(&mut self, now: Instant) {
+        let is_late = self
+            .last
+            .replace(now)
+            .is_some_and(|last| now > last + LONGEST_GAP);
+        if is_late && self.in_a_row < BURST && self.in_a_row != 0 {
+            (self.in_a_row, self.come_in_bursts) = (0, false);
+        }
+        self.in_a_row = self.in_a_row.saturating_add(1);
+    }
+
+    #[inline]
+    pub fn plan_for_poller(&self) -> Post {
+        match self.in_a_row {
+            ..BURST if !self.come_in_bursts => Post::Send,
+            posts if posts > 1 && posts % BATCHED_POSTS == 1 => Post::DriveFirst,
+            _ => Post::Defer,
+        }
+    }
+
+    #[inline]
+    pub fn plan_for_loop(&mut self) -> Post {
+        self.unanswered = self.unanswered.saturating_sub(1);
+        self.deferred += 1;
+        if self.unanswered != 0 && self.deferred < BATCHED_ANSWERS {
+            return Post::Defer;
+        }
+        self.deferred = 0;
+        Post::Send
+    }
+}

@@ -1,0 +1,166 @@
+//! A thread of the program that waits for events drives the lanes whose CQs it has armed.
+//!
+//! A packet then wakes that thread itself. The caller makes the system calls that wait: it calls
+//! [`begin`], then [`look`] as long as that asks for it, and then sleeps between [`fall_asleep`] and
+//! [`wake_up`] until it has what it waits for. It may stop at any point, as every lease ends.
+
+use std::cell::{Cell, RefCell};
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::{Arc, Weak};
+
+use rxe_rs_os::this_thread;
+
+use crate::driver::{Driven, Driver};
+use crate::policy::Holder;
+
+/// Lanes beyond these, of further devices, are left to their progress threads.
+const MOST_LANES: usize = 8;
+pub const MOST_DESCRIPTORS: usize = 2 * MOST_LANES;
+
+struct Armed {
+    driver: Weak<Driver>,
+    /// It counts among the lane's sleepers.
+    is_asleep: bool,
+}
+
+thread_local! {
+    static ARMED: RefCell<Vec<Armed>> = const { RefCell::new(Vec::new()) };
+    static HAS_ARMED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Armed {
+    fn note_waking(&mut self, driver: &Driver) {
+        if std::mem::take(&mut self.is_asleep) {
+            driver.sleepers.fetch_sub(1, Release);
+        }
+    }
+}
+
+/// The thread may have been cancelled in its sleep.
+impl Drop for Armed {
+    fn drop(&mut self) {
+        if let Some(driver) = self.driver.upgrade().filter(|driver| driver.is_running()) {
+            if (driver
+                .armer
+                .compare_exchange(this_thread(), 0, Relaxed, Relaxed))
+            .is_ok()
+            {
+                driver.hand_back(|policy, _| policy.hand_back());
+            }
+            self.note_waking(&driver);
+        }
+    }
+}
+
+/// This thread has armed a CQ of the lane.
+#[inline]
+pub(crate) fn note_arming(driver: &Arc<Driver>) {
+    if driver.armer.load(Relaxed) != this_thread() {
+        change_armer(driver);
+    }
+    driver.end_polling();
+}
+
+#[cold]
+fn change_armer(driver: &Arc<Driver>) {
+    if driver.armer.swap(this_thread(), Relaxed) != 0 {
+        driver.hand_back(|policy, now| policy.share(now));
+    }
+    with_armed(|armed| {
+        armed.retain(|lane| lane.driver.strong_count() != 0);
+        let is_known = |lane: &Armed| lane.driver.as_ptr() == Arc::as_ptr(driver);
+        if armed.len() < MOST_LANES && !armed.iter().any(is_known) {
+            armed.push(Armed {
+                driver: Arc::downgrade(driver),
+                is_asleep: false,
+            });
+        }
+    });
+    HAS_ARMED.set(true);
+}
+
+/// It does nothing in a thread that is ending, or in a signal handler that has interrupted it.
+fn with_armed(call: impl FnOnce(&mut Vec<Armed>)) {
+    let _ = ARMED.try_with(|armed| armed.try_borrow_mut().map(|mut armed| call(&mut armed)));
+}
+
+/// Returns whether `call` was true for any lane.
+fn any_lane(mut call: impl FnMut(&mut Armed, &Driver, &mut Driven) -> bool) -> bool {
+    let mut any = false;
+    with_armed(|armed| {
+        for lane in armed {
+            let Some(driver) = lane.driver.upgrade().filter(|driver| driver.is_running()) else {
+                continue;
+            };
+            lane.note_waking(&driver);
+            if driver.armer.load(Relaxed) == this_thread() && !driver.has_ended.load(Relaxed) {
+                let visit = |state: &mut Driven| {
+                    state.engine.read_clock();
+                    driver.spare_next_polls();
+                    call(lane, &driver, state)
+                };
+                any |= driver.locked(visit).unwrap_or(false);
+            }
+        }
+    });
+    any
+}
+
+/// Always true.
+fn drive(state: &mut Driven) -> bool {
+    if state.drive().has_completed {
+        state.policy.end_wait(state.engine.now());
+    }
+    true
+}
+
+/// If not, the other functions would do nothing.
+#[inline]
+pub fn may_have_lanes() -> bool {
+    HAS_ARMED.get()
+}
+
+/// Sends what is due, and takes in what has come. Returns whether the thread has any lane.
+pub fn begin() -> bool {
+    any_lane(|_, _, state| {
+        let now = state.engine.now();
+        // On the wire, spinning would cost more CPU than all the rest.
+        let is_ours = state.policy.begin_wait(state.engine.is_local(), now);
+        is_ours && drive(state)
+    })
+}
+
+/// Returns whether to look again before sleeping.
+pub fn look() -> bool {
+    any_lane(|_, _, state| state.policy.loop_spins(state.engine.now()) && drive(state))
+}
+
+/// Gives `watch` the descriptors to sleep on. Returns whether there is work, and so no time to sleep.
+pub fn fall_asleep(mut watch: impl FnMut(RawFd)) -> bool {
+    any_lane(|lane, driver, Driven { engine, policy, .. }| {
+        let (now, mut has_work) = (engine.now(), false);
+        if policy.holder() == Holder::Loop && (engine.has_output() || engine.owes_peers()) {
+            engine.transmit(true);
+        }
+        lane.is_asleep = policy.fall_asleep(now, |is_exact| {
+            if is_exact {
+                engine.lane.qps.drop_early_timers();
+            }
+            engine.request_wakes();
+            engine.deadline(true).inspect(|&at| has_work = at <= now)
+        });
+        if let Some(link) = driver.watch.get().filter(|_| lane.is_asleep) {
+            driver.sleepers.fetch_add(1, SeqCst);
+            link.link().iter().for_each(|fd| watch(fd.as_raw_fd()));
+        }
+        has_work
+    })
+}
+
+pub fn wake_up() {
+    any_lane(|_, _, state| {
+        state.policy.wake_up(state.engine.now());
+        state.policy.holder() == Holder::Loop && drive(state)
+    });
+}

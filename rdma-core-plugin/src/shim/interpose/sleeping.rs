@@ -1,0 +1,225 @@
+//! The replaced functions in which a thread sleeps. It drives its lanes meanwhile.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::time::{Duration, Instant};
+use std::{mem, ptr, slice};
+
+use libc::{epoll_event, nfds_t, pollfd, sigset_t, timespec};
+use rxe_rs_provider::waiting::{self, MOST_DESCRIPTORS};
+
+use super::real::real;
+use super::signals::with_signals_held;
+use crate::boundary::{self, Errno};
+use crate::descriptors;
+
+/// A `poll` of more descriptors than this leaves the lanes to their progress threads.
+const MOST_POLLED: usize = 256;
+
+/// Runs a step of [`waiting`], and leaves errno as it was.
+fn step(call: impl FnOnce() -> bool) -> bool {
+    let errno = Errno::from(std::io::Error::last_os_error());
+    let result = boundary::contain(|| Ok(call())).unwrap_or(false);
+    errno.set();
+    result
+}
+
+/// Returns whether this thread has lanes to drive, and has now done so once.
+#[inline]
+pub fn begin() -> bool {
+    waiting::may_have_lanes() && !boundary::is_entered() && step(waiting::begin)
+}
+
+pub fn readable(fd: c_int) -> pollfd {
+    pollfd {
+        fd,
+        events: libc::POLLIN,
+        revents: 0,
+    }
+}
+
+/// After [`begin`], waits until `check` gives anything but 0, which it may when one of `own` is
+/// ready. Gives 0 after the timeout, and -1 with EINTR after a signal handler.
+///
+/// # Safety
+/// `mask` must be null or valid.
+pub unsafe fn wait(
+    own: &[pollfd],
+    timeout: Option<Duration>,
+    mask: *const sigset_t,
+    check: impl Fn() -> c_int + Copy,
+) -> c_int {
+    let found = check();
+    if found != 0 || timeout == Some(Duration::ZERO) {
+        return found;
+    }
+    let end = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let left = || end.map(|end| end.saturating_duration_since(Instant::now()));
+    // A handler that ran while we drive would not end the wait.
+    with_signals_held(|usual| {
+        while left() != Some(Duration::ZERO) && step(waiting::look) {
+            match check() {
+                0 => rustix::thread::sched_yield(),
+                found => return found,
+            }
+        }
+        loop {
+            let mask = if mask.is_null() { usual } else { mask };
+            // SAFETY: the caller's.
+            if unsafe { sleep_once(own, left(), mask) } < 0 {
+                return -1;
+            }
+            let found = check();
+            if found != 0 || left() == Some(Duration::ZERO) {
+                return found;
+            }
+        }
+    })
+}
+
+unsafe fn sleep_once(own: &[pollfd], timeout: Option<Duration>, mask: *const sigset_t) -> c_int {
+    let mut all = [MaybeUninit::uninit(); MOST_POLLED + MOST_DESCRIPTORS];
+    let mut len = 0;
+    let mut add = |fd| {
+        all[len].write(fd);
+        len += 1;
+    };
+    own.iter().copied().for_each(&mut add);
+    let has_work = step(|| waiting::fall_asleep(|fd| add(readable(fd))));
+    let timeout = (has_work.then_some(Duration::ZERO).or(timeout)).map(|time| timespec {
+        tv_sec: time.as_secs() as _,
+        tv_nsec: time.subsec_nanos().into(),
+    });
+    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: `len` entries are set, and the caller vouches for the mask.
+    let result = unsafe { real_ppoll()(all.as_mut_ptr().cast(), len as nfds_t, timeout, mask) };
+    step(|| (waiting::wake_up(), true).1);
+    result
+}
+
+pub fn real_ppoll()
+-> unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, *const timespec, *const sigset_t) -> c_int {
+    // SAFETY: that is its signature.
+    unsafe { real!(ppoll: fn(*mut pollfd, nfds_t, *const timespec, *const sigset_t) -> c_int) }
+}
+
+fn from_millis(millis: c_int) -> Option<Duration> {
+    Some(Duration::from_millis(millis.try_into().ok()?))
+}
+
+/// `None` unless the set has a descriptor of ours, and this thread has lanes.
+unsafe fn poll_and_drive(
+    fds: *mut pollfd,
+    len: nfds_t,
+    timeout: Option<Duration>,
+    mask: *const sigset_t,
+) -> Option<c_int> {
+    if !waiting::may_have_lanes() || fds.is_null() || len as usize > MOST_POLLED {
+        return None;
+    }
+    // SAFETY: the caller's array has `len` entries, which are copied before the kernel writes them.
+    unsafe {
+        let given = slice::from_raw_parts(fds, len as usize);
+        if !given.iter().any(|it| descriptors::is_listed(it.fd)) || !begin() {
+            return None;
+        }
+        let (mut own, at_once) = ([readable(-1); MOST_POLLED], mem::zeroed());
+        let own = &mut own[..given.len()];
+        own.copy_from_slice(given);
+        Some(wait(own, timeout, mask, || {
+            real_ppoll()(fds, len, &at_once, mask)
+        }))
+    }
+}
+
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C-unwind" fn poll(fds: *mut pollfd, len: nfds_t, millis: c_int) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        let real = real!(poll: fn(*mut pollfd, nfds_t, c_int) -> c_int);
+        poll_and_drive(fds, len, from_millis(millis), ptr::null())
+            .unwrap_or_else(|| real(fds, len, millis))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn ppoll(
+    fds: *mut pollfd,
+    len: nfds_t,
+    timeout: *const timespec,
+    mask: *const sigset_t,
+) -> c_int {
+    let to_duration = |time: &timespec| {
+        let nanos = u32::try_from(time.tv_nsec)
+            .ok()
+            .filter(|&nanos| nanos < 1_000_000_000);
+        Some(Duration::new(time.tv_sec.try_into().ok()?, nanos?))
+    };
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        let driven = match timeout.as_ref().map(to_duration) {
+            Some(None) => None,
+            time => poll_and_drive(fds, len, time.flatten(), mask),
+        };
+        driven.unwrap_or_else(|| real_ppoll()(fds, len, timeout, mask))
+    }
+}
+
+/// What `_FORTIFY_SOURCE` makes of `poll`.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn __poll_chk(
+    fds: *mut pollfd,
+    len: nfds_t,
+    millis: c_int,
+    room: usize,
+) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        match len as usize <= room / size_of::<pollfd>() {
+            true => poll(fds, len, millis),
+            false => real!(__poll_chk: fn(*mut pollfd, nfds_t, c_int, usize) -> c_int)(
+                fds, len, millis, room,
+            ),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn epoll_wait(
+    epoll: c_int,
+    events: *mut epoll_event,
+    most: c_int,
+    millis: c_int,
+) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        let real = real!(epoll_wait: fn(c_int, *mut epoll_event, c_int, c_int) -> c_int);
+        match begin() {
+            true => wait(&[readable(epoll)], from_millis(millis), ptr::null(), || {
+                real(epoll, events, most, 0)
+            }),
+            false => real(epoll, events, most, millis),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn epoll_pwait(
+    epoll: c_int,
+    events: *mut epoll_event,
+    most: c_int,
+    millis: c_int,
+    mask: *const sigset_t,
+) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        let real =
+            real!(epoll_pwait: fn(c_int, *mut epoll_event, c_int, c_int, *const sigset_t) -> c_int);
+        match begin() {
+            true => wait(&[readable(epoll)], from_millis(millis), mask, || {
+                real(epoll, events, most, 0, mask)
+            }),
+            false => real(epoll, events, most, millis, mask),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Keeps UC and UD from overrunning one receiving socket.
+//!
+//! A busy sender marks some of its packets. An rxe-rs receiver answers each mark with credit, and the
+//! sender then goes as fast as that comes. Any other receiver gets a pace that it can surely follow.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use rxe_rs_packet::{Psn, Qpn};
+
+/// A healthy receiver reads its socket's worth in this time, though it waits for a core.
+const DRAIN_TIME: Duration = Duration::from_millis(32);
+const BURST: Duration = Duration::from_millis(2);
+/// Between two marks, until the first is answered.
+const FIRST_INTERVAL: u64 = 16 << 10;
+const MARKS_PER_GRANT: u64 = 4;
+const MOST_MARKS: usize = 256;
+/// Marks and credit can be lost, so a sender that has none asks again this often.
+const ASKING_INTERVAL: Duration = Duration::from_millis(8);
+/// A receiver that gives no credit for this long has stopped or gone.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// A packet that asks for credit, by its sender and its PSN.
+pub type Mark = (Qpn, Psn);
+
+/// When to look again for room that has been lacking since `since`.
+pub fn next_look(since: Instant, now: Instant) -> Instant {
+    now + ((now - since) / 4).clamp(Duration::from_micros(10), Duration::from_millis(1))
+}
+
+#[derive(Debug)]
+pub struct Pacer {
+    socket_buffer: u64,
+    /// When the receiver will have read all that was sent, at the pace that we assume.
+    drained_at: Instant,
+    /// The cost of all packets so far.
+    sent: u64,
+    /// The latest grant, and how far it lets `sent` go.
+    credit: Option<(u64, u64)>,
+    /// Those that are unanswered, each with `sent` as it was then.
+    marks: VecDeque<(Mark, u64)>,
+    last_mark: (u64, Instant),
+    starved_since: Option<Instant>,
+}
+
+impl Pacer {
+    pub fn new(socket_buffer: usize, now: Instant) -> Self {
+        Self {
+            socket_buffer: socket_buffer.max(1) as u64,
+            drained_at: now,
+            sent: 0,
+            credit: None,
+            marks: VecDeque::new(),
+            last_mark: (0, now),
+            starved_since: None,
+        }
+    }
+
+    /// Whether a new one would do as well.
+    pub fn is_idle(&self, now: Instant) -> bool {
+        self.drained_at <= now && (self.last_mark.0 == 0 || self.last_mark.1 + PATIENCE <= now)
+    }
+
+    /// Spends `cost`, or says when to come back. Returns whether the packet is to ask for credit,
+    /// which one without a `mark` cannot.
+    pub fn spend(&mut self, cost: u64, mark: Option<Mark>, now: Instant) -> Result<bool, Instant> {
+        let unmarked = self.sent + cost - self.last_mark.0;
+        if self
+            .starved_since
+            .take_if(|since| now >= *since + PATIENCE)
+            .is_some()
+        {
+            self.credit = None;
+        }
+        let asks = match self.credit {
+            Some((grant, limit)) if self.sent + cost <= limit => {
+                unmarked >= grant / MARKS_PER_GRANT
+            }
+            Some(_) => self.await_credit(mark, now).map(|()| true)?,
+            None => {
+                self.keep_pace(cost, now)?;
+                unmarked >= FIRST_INTERVAL && self.drained_at > now + BURST / 4
+            }
+        };
+        self.sent += cost;
+        let Some(mark) = mark.filter(|_| asks) else {
+            return Ok(false);
+        };
+        if self.marks.len() == MOST_MARKS {
+            self.marks.pop_front();
+        }
+        self.marks.push_back((mark, self.sent));
+        self.last_mark = (self.sent, now);
+        Ok(true)
+    }
+
+    /// Each QP may ask once, so that one whose receiver takes nothing holds up no other.
+    fn await_credit(&mut self, mark: Option<Mark>, now: Instant) -> Result<(), Instant> {
+        let since = *self.starved_since.get_or_insert(now);
+        let has_asked = |(qpn, _)| self.marks.iter().any(|((asker, _), _)| *asker == qpn);
+        let may_ask = self.marks.len() < MOST_MARKS && !mark.is_none_or(has_asked)
+            || now >= self.last_mark.1 + ASKING_INTERVAL;
+        may_ask.then_some(()).ok_or(next_look(since, now))
+    }
+
+    fn keep_pace(&mut self, cost: u64, now: Instant) -> Result<(), Instant> {
+        if self.drained_at > now + BURST {
+            return Err(self.drained_at - BURST / 2);
+        }
+        let nanos = cost * DRAIN_TIME.as_nanos() as u64 / self.socket_buffer;
+        self.drained_at = self.drained_at.max(now) + Duration::from_nanos(nanos);
+        Ok(())
+    }
+
+    /// The receiver has taken the marked packet, and has room for `grant` after it.
+    pub fn take_credit(&mut self, mark: Mark, grant: u64) {
+        if let Some(place) = self.marks.iter().position(|&(known, _)| known == mark) {
+            self.credit = Some((grant, self.marks[place].1 + grant));
+            self.marks.drain(..=place);
+            self.starved_since = None;
+        }
+    }
+}
