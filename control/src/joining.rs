@@ -24,7 +24,10 @@ impl Plane {
         faults: Option<&Arc<Faults>>,
         inbox: &Arc<Inbox>,
     ) -> Result<ProgressThread, Error> {
-        if lane == 0 && settings.allow_direct_access() {
+        if lane == 0
+            && settings.local_link == LocalLink::SharedMemory
+            && !settings.examine_packets()
+        {
             self.exposure = Exposure::new().ok().map(Arc::new);
         }
         self.addresses.refresh();
@@ -102,6 +105,7 @@ impl Plane {
             if settings.local_link != LocalLink::Udp {
                 engine.egress().outlets().allow(slot, None);
             }
+            engine.lane.resources.allows_late_acks = !settings.examine_packets();
             engine.lane.start(slot, secret, socket_buffer);
             engine.attachment = Some(attachment);
         })?;

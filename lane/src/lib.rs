@@ -27,5 +27,6 @@ pub use completions::{Completions, Notify};
 pub use lane::{Lane, explain_stray};
 pub use neighbours::SERVED_COUNTERS;
 pub use owner::Owner;
+pub use qps::LATE_ACK;
 pub use resources::Resources;
 pub use srq::{Srq, XrcBinding};

@@ -1,7 +1,7 @@
 //! The table of QPs. Every input to a QP passes here, so that it is scheduled and its events go out.
 
 use std::cmp::Reverse;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use rxe_rs_link::{AsyncEventKind, Link, Slot};
@@ -15,6 +15,9 @@ use crate::numbers::Numbers;
 use crate::owner::Owner;
 use crate::resources::Resources;
 use crate::schedule::Schedule;
+
+/// An ACK that may wait does so for this long, or up to twice that. A probe comes after 8 ms.
+pub const LATE_ACK: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Qps {
@@ -155,6 +158,10 @@ impl Qps {
             srq.check_limit();
         }
         self.schedule.update(&entry.qp, &mut entry.listed);
+        if entry.qp.owes_late_ack() && !std::mem::replace(&mut entry.listed.owes_late_ack, true) {
+            self.schedule.owe_late_acks.push(qpn);
+            (self.schedule.late_acks_due).get_or_insert_with(|| resources.ledger.now + LATE_ACK);
+        }
         true
     }
 
@@ -191,6 +198,24 @@ impl Qps {
         !self.schedule.owe_acks.is_empty()
     }
 
+    /// They are not in the deadline, as they need no exact time.
+    pub fn owe_late_acks(&self) -> bool {
+        self.schedule.late_acks_due.is_some()
+    }
+
+    /// After this they are owed like any other.
+    pub fn hasten_acks(&mut self) {
+        self.schedule.late_acks_due = None;
+        while let Some(qpn) = self.schedule.owe_late_acks.pop() {
+            if let Some(entry) = self.entries.get_mut(&qpn) {
+                entry.listed.owes_late_ack = false;
+                entry.qp.hasten_ack();
+                self.schedule
+                    .update_after_turn(&entry.qp, &mut entry.listed);
+            }
+        }
+    }
+
     pub(crate) fn deadline(&self) -> Option<Instant> {
         self.schedule.deadline()
     }
@@ -217,6 +242,9 @@ impl Qps {
     /// Returns how many timers were due.
     pub(crate) fn handle_timers(&mut self, resources: &mut Resources<impl Link>) -> usize {
         let mut due = 0;
+        if (self.schedule.late_acks_due).is_some_and(|at| at <= resources.ledger.now) {
+            self.hasten_acks();
+        }
         while let Some((at, qpn)) = self.schedule.pop_due(resources.ledger.now) {
             if self
                 .entries

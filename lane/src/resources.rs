@@ -45,6 +45,7 @@ pub struct Resources<L> {
     /// How many completions there have been, and how many of them were of receives.
     pub completed: u64,
     pub messages: u64,
+    pub allows_late_acks: bool,
     /// How many QPs there are to each host.
     connections: BTreeMap<Gid, usize>,
     connections_changed: bool,
@@ -66,6 +67,7 @@ impl<L: Link> Resources<L> {
             srqs: Slab::new(),
             completed: 0,
             messages: 0,
+            allows_late_acks: false,
             connections: BTreeMap::new(),
             connections_changed: false,
             peers: Slab::new(),
@@ -236,6 +238,10 @@ impl<L: Link> Host for Resources<L> {
     #[inline]
     fn room_at(&mut self, dest_qp: Qpn) -> usize {
         self.link.room_at(dest_qp)
+    }
+
+    fn allows_late_acks(&self) -> bool {
+        self.allows_late_acks
     }
 
     fn unread(&mut self, path: &Path, dest_qp: Qpn) -> Option<Range<u64>> {

@@ -13,6 +13,7 @@ pub struct Listed {
     pub ready: bool,
     pub waiting: bool,
     pub owes_ack: bool,
+    pub owes_late_ack: bool,
     pub timer: Option<Instant>,
 }
 
@@ -21,6 +22,9 @@ pub struct Listed {
 pub struct Schedule {
     pub ready: VecDeque<Qpn>,
     pub owe_acks: Vec<Qpn>,
+    pub owe_late_acks: Vec<Qpn>,
+    /// While there are any.
+    pub late_acks_due: Option<Instant>,
     pub timers: BinaryHeap<Reverse<(Instant, Qpn)>>,
 }
 

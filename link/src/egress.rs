@@ -172,6 +172,12 @@ impl Egress {
         &mut self.queues.outlets
     }
 
+    /// See [`Outbox::merge_flows`].
+    #[inline]
+    pub fn merge_flows(&mut self) {
+        self.queues.outbox.merge_flows();
+    }
+
     pub fn take_credit(&mut self, source: Gid, credit: Credit) {
         if let Some(pacer) = self.pacers.get_mut(&(source, Slot::of(credit.receiver))) {
             pacer.take_credit((credit.sender, credit.psn), credit.bytes.into());

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::ReadWriteFlags;
@@ -14,6 +16,8 @@ use crate::lock::Lock;
 #[derive(Debug)]
 pub struct EventQueue<T> {
     events: Lock<VecDeque<T>>,
+    /// Their number, for those who need no lock.
+    unread: AtomicUsize,
     semaphore: OwnedFd,
 }
 
@@ -23,20 +27,37 @@ impl<T> EventQueue<T> {
         let semaphore = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?;
         Ok(Self {
             events: Lock::default(),
+            unread: 0.into(),
             semaphore,
         })
     }
 
     #[doc(hidden)]
     pub fn push(&self, event: T) {
-        self.events.lock().push_back(event);
+        self.change(|events| events.push_back(event));
         // Only a count near 2⁶⁴ fails.
         let _ = rustix::io::write(&self.semaphore, &1u64.to_ne_bytes());
     }
 
     #[doc(hidden)]
     pub fn unread(&self) -> usize {
-        self.events.lock().len()
+        self.unread.load(Relaxed)
+    }
+
+    #[inline]
+    fn change<R>(&self, change: impl FnOnce(&mut VecDeque<T>) -> R) -> R {
+        let mut events = self.events.lock();
+        let result = change(&mut events);
+        self.unread.store(events.len(), Relaxed);
+        result
+    }
+
+    /// Takes one count from the descriptor, if it has any.
+    #[doc(hidden)]
+    pub fn try_count(&self) -> bool {
+        let mut count = [0; 8];
+        let buffers = &mut [IoSliceMut::new(&mut count)];
+        rustix::io::preadv2(&self.semaphore, buffers, u64::MAX, ReadWriteFlags::NOWAIT).is_ok()
     }
 
     /// Whether there are events, and all are of this sort.
@@ -56,11 +77,10 @@ impl<T> EventQueue<T> {
         let (withdrawn, kept): (VecDeque<_>, VecDeque<_>) =
             events.drain(first..).partition(unwanted);
         events.extend(kept);
+        self.unread.store(events.len(), Relaxed);
         for _ in &withdrawn {
             // If a waiter has just taken the count, it finds no event and waits again.
-            let mut count = [0; 8];
-            let buffers = &mut [IoSliceMut::new(&mut count)];
-            let _ = rustix::io::preadv2(&self.semaphore, buffers, u64::MAX, ReadWriteFlags::NOWAIT);
+            self.try_count();
         }
         withdrawn
     }
@@ -78,7 +98,7 @@ impl<T> EventQueue<T> {
     /// For a caller that has read the descriptor itself. The event's object lives during `take`.
     #[doc(hidden)]
     pub fn claim<R>(&self, take: impl FnOnce(T) -> R) -> Option<R> {
-        self.events.lock().pop_front().map(take)
+        self.change(|events| events.pop_front().map(take))
     }
 }
 

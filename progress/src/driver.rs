@@ -222,6 +222,7 @@ impl Driver {
         let (give_up, mut call, mut rounds) = (Instant::now() + LINGER, Some(call), 0);
         loop {
             let (result, is_socket_full) = self.run(|engine| {
+                engine.lane.qps.hasten_acks();
                 engine.transmit(true);
                 let is_done =
                     !engine.owes_peers() && (!engine.lane.qps.is_ready() || rounds >= MOST_ROUNDS);
@@ -252,6 +253,9 @@ impl Driver {
                 state.drive();
             }
             let has_poller = state.policy.holder() == Holder::Poller;
+            if plan == Post::Defer && !has_poller {
+                state.engine.egress().merge_flows();
+            }
             (self.signs.has_deferred_posts).store(plan != Post::Send && has_poller, Relaxed);
             self.spare_next_polls();
             let result = call(&mut state.engine);
@@ -338,7 +342,8 @@ impl Driver {
     /// on a thread that holds one.
     pub fn take_leave(&self) {
         let is_settled = |state: MutexGuard<Driven>| {
-            !state.engine.owes_peers() && !state.engine.lane.qps.is_ready()
+            let qps = &state.engine.lane.qps;
+            !state.engine.owes_peers() && !qps.is_ready() && !qps.owe_late_acks()
         };
         if self.is_running() && !try_lock(&self.state).is_some_and(is_settled) {
             self.is_leaving.store(true, Relaxed);

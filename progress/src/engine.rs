@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rxe_rs_lane::Lane;
+use rxe_rs_lane::{LATE_ACK, Lane};
 use rxe_rs_link::{Carrier, Egress, Link, OwnRow, Slot};
 use rxe_rs_packet::Envelope;
 use rxe_rs_transport::Counter;
@@ -194,6 +194,7 @@ impl Engine {
             to_receive,
             resources.link.deadline(now),
             self.lane.deadline(),
+            qps.owe_late_acks().then(|| now + LATE_ACK),
         ];
         deadlines.into_iter().flatten().min()
     }

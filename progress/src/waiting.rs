@@ -143,10 +143,8 @@ pub fn fall_asleep(mut watch: impl FnMut(RawFd)) -> bool {
         if policy.holder() == Holder::Loop && (engine.has_output() || engine.owes_peers()) {
             engine.transmit(true);
         }
-        lane.is_asleep = policy.fall_asleep(now, |is_exact| {
-            if is_exact {
-                engine.lane.qps.drop_early_timers();
-            }
+        lane.is_asleep = policy.fall_asleep(now, || {
+            engine.lane.qps.drop_early_timers();
             engine.request_wakes();
             engine.deadline(true).inspect(|&at| has_work = at <= now)
         });

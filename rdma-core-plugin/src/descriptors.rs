@@ -100,19 +100,28 @@ pub fn list(fd: RawFd, semaphore: Option<RawFd>, object: Object) -> Result<()> {
 
 pub fn entry(fd: RawFd) -> Option<Entry> {
     let entry = TABLE.with(|table| table.get(&fd).cloned())?;
-    // For a channel with events the mark will do, which spares each event a system call.
-    let channel = entry.object.downcast_ref::<CompletionChannel>();
-    let is_ours = match channel.is_some_and(|channel| channel.events().unread() != 0) {
-        // SAFETY: it only fails on a closed number.
-        true => entry.identity.mark == unsafe { libc::fcntl(fd, F_GETSIG) },
-        false => Identity::of(fd) == Some(entry.identity),
-    };
-    if is_ours {
+    if Identity::of(fd) == Some(entry.identity) {
         return Some(entry);
     }
     drop(entry);
     forget(fd);
     None
+}
+
+/// Runs `take` if `fd` is a completion channel that has events. The mark alone vouches for it,
+/// which spares each event a system call.
+#[inline]
+pub fn with_ready_channel<R>(
+    fd: RawFd,
+    take: impl FnOnce(&CompletionChannel) -> Option<R>,
+) -> Option<R> {
+    let (channel, mark) = TABLE.with(|table| {
+        let entry = table.get(&fd)?;
+        let channel = entry.object.clone().downcast::<CompletionChannel>().ok()?;
+        (channel.events().unread() != 0).then_some((channel, entry.identity.mark))
+    })?;
+    // SAFETY: it only fails on a closed number.
+    (unsafe { libc::fcntl(fd, F_GETSIG) } == mark).then(|| take(&channel))?
 }
 
 /// The object behind `fd`, if it has this type.

@@ -120,13 +120,10 @@ impl Settings {
         }
     }
 
-    /// Captures, faults and strict mode must see every packet.
+    /// Captures, faults and strict mode must see every packet, and each when a NIC would send it.
     #[doc(hidden)]
-    pub fn allow_direct_access(&self) -> bool {
-        self.local_link == LocalLink::SharedMemory
-            && self.capture.is_none()
-            && self.faults.is_empty()
-            && !self.strict
+    pub fn examine_packets(&self) -> bool {
+        self.capture.is_some() || !self.faults.is_empty() || self.strict
     }
 
     /// Reads the `RXE_RS_*` variables. An empty one counts as unset.

@@ -166,9 +166,20 @@ impl Window {
         }
     }
 
+    fn is_clean(&self, now: Instant) -> bool {
+        self.lost_at.is_none_or(|at| now > at + Self::RECENT)
+    }
+
+    /// Whether an ACK that is a few milliseconds late would draw no probe, and hold nobody up.
+    pub(crate) fn is_at_ease(&self, now: Instant) -> bool {
+        self.in_flight < self.size / 4 && self.is_clean(now)
+    }
+
     /// How long an ACK may take before the last packets are thought lost.
     pub(crate) fn probe_delay(&self, now: Instant) -> Option<Duration> {
-        let is_clean = self.lost_at.is_none_or(|at| now > at + Self::RECENT);
-        Some((self.round_trip?.smoothed * 2).max(Self::PROBE_DELAYS[usize::from(is_clean)]))
+        Some(
+            (self.round_trip?.smoothed * 2)
+                .max(Self::PROBE_DELAYS[usize::from(self.is_clean(now))]),
+        )
     }
 }

@@ -144,6 +144,10 @@ pub trait Host {
     fn window(&mut self, route: Route) -> &mut Window;
     /// As [`crate::Pacer::spend`], for a UC or UD packet of the running QP.
     fn pace(&mut self, path: &Path, dest_qp: Qpn, psn: Psn, cost: u64) -> Result<bool, Instant>;
+    /// If not, every request is acknowledged as soon as a NIC would do it.
+    fn allows_late_acks(&self) -> bool {
+        false
+    }
     /// On a link that loses nothing, how many more requests the peer has room for.
     fn room_at(&mut self, _dest_qp: Qpn) -> usize {
         usize::MAX

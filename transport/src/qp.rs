@@ -110,6 +110,7 @@ impl QueuePair {
     pub fn reset(&mut self, host: &mut impl Host) {
         self.responder.drop_data();
         self.responder.forget_kept(host);
+        self.hasten_ack();
         self.acknowledge(host);
         self.requester.stop(host);
         *self = Self::new(self.spec);
@@ -218,6 +219,7 @@ impl QueuePair {
             return self.check_drained(host);
         }
         self.requests_heard += 1;
+        self.requester.note_peers_request();
         self.handle_request(packet, envelope, host);
         if self.responder.has_kept() {
             self.handle_kept(envelope, host);
@@ -375,6 +377,15 @@ impl QueuePair {
         self.responder.owes_acknowledgement()
     }
 
+    /// Whether an ACK may wait a few milliseconds, until [`Self::hasten_ack`].
+    pub fn owes_late_ack(&self) -> bool {
+        self.responder.owes_late_ack
+    }
+
+    pub fn hasten_ack(&mut self) {
+        self.responder.hasten_ack();
+    }
+
     /// Sends the latest ACK or NAK, unless READ responses must go first.
     pub fn acknowledge(&mut self, host: &mut impl Host) {
         self.responder
@@ -460,6 +471,7 @@ impl QueuePair {
         if std::mem::replace(&mut self.attributes.state, State::Error) == State::Error {
             return;
         }
+        self.requester.finish_answered(&mut self.send_queue, host);
         self.requester.stop(host);
         self.responder.forget_kept(host);
         self.unreliable = Unreliable::default();

@@ -32,8 +32,6 @@ pub(crate) struct Wqe {
     /// Its packets, or those of a READ's answer, are `first..end`.
     pub first: Sequence,
     pub end: Sequence,
-    /// The ticket of its completion, once it has one.
-    ticket: Option<u64>,
 }
 
 impl Wqe {
@@ -61,9 +59,13 @@ pub(crate) struct SendQueue {
     depth: u32,
     max_sges: u32,
     max_inline: u32,
-    /// The first `finished` have completed, but hold their slots until a poll, as on a NIC.
+    /// Those that are unfinished.
     wqes: VecDeque<Wqe>,
-    finished: usize,
+    /// How many have finished. As on a NIC, they count against the depth until a poll frees them.
+    finished: u64,
+    freed: u64,
+    /// The ticket of each completion that may be unpolled, with `finished` as it was then.
+    tickets: VecDeque<(u64, u64)>,
     /// For each slot, `stride` entries that hold SGEs or inline bytes.
     slots: Vec<Sge>,
     stride: usize,
@@ -87,6 +89,8 @@ impl SendQueue {
             max_inline: capacity.inline,
             wqes: VecDeque::new(),
             finished: 0,
+            freed: 0,
+            tickets: VecDeque::new(),
             slots: Vec::new(),
             stride: stride as usize,
             next_slot: 0,
@@ -162,7 +166,6 @@ impl SendQueue {
             slot,
             first,
             end,
-            ticket: None,
         });
         Ok(())
     }
@@ -170,7 +173,10 @@ impl SendQueue {
     /// Makes sure that `count` more requests fit.
     pub fn reserve(&mut self, count: usize, host: &impl Host) -> Result<(), PostError> {
         let cq = self.cq.ok_or(PostError::NoQueue)?;
-        let fits = |queue: &Self| queue.wqes.len() + count <= queue.depth as usize;
+        let fits = |queue: &Self| {
+            (queue.finished - queue.freed) as usize + queue.wqes.len() + count
+                <= queue.depth as usize
+        };
         if !fits(self) {
             self.reclaim(host.polled(cq));
         }
@@ -183,41 +189,42 @@ impl SendQueue {
 
     /// Frees the slots up to the last polled completion.
     fn reclaim(&mut self, polled: u64) {
-        let signalled = self.wqes.range(..self.finished).enumerate();
-        let last_polled = signalled
-            .filter_map(|(index, wqe)| Some((index, wqe.ticket?)))
-            .take_while(|&(_, ticket)| ticket < polled)
-            .last();
-        let freed = last_polled.map_or(0, |(index, _)| index + 1);
-        self.wqes.drain(..freed);
-        self.finished -= freed;
+        while let Some((_, finished)) = self.tickets.pop_front_if(|(ticket, _)| *ticket < polled) {
+            self.freed = finished;
+        }
     }
 
     /// The unfinished request that is `index` places after the oldest.
     pub fn get(&self, index: usize) -> Option<&Wqe> {
-        self.wqes.get(self.finished + index)
+        self.wqes.get(index)
     }
 
     pub fn unfinished(&self) -> impl ExactSizeIterator<Item = &Wqe> {
-        self.wqes.range(self.finished..)
+        self.wqes.iter()
+    }
+
+    pub fn is_signalled(&self, wqe: &Wqe) -> bool {
+        self.signal_all || wqe.flags.contains(SendFlags::SIGNALED)
     }
 
     /// Completes the oldest unfinished request. A failure is reported even if unsignalled.
     pub fn finish(&mut self, status: Status, host: &mut impl Host) {
-        let Some((wqe, cq)) = self.wqes.get_mut(self.finished).zip(self.cq) else {
+        let Some((wqe, cq)) = self.wqes.front().zip(self.cq) else {
             return;
         };
         self.finished += 1;
-        if self.signal_all || wqe.flags.contains(SendFlags::SIGNALED) || status != Status::Success {
+        if self.is_signalled(wqe) || status != Status::Success {
             let completion =
                 Completion::new(wqe.id, self.qpn, wqe.action.completion_kind(), status);
-            wqe.ticket = Some(host.complete(
-                cq,
-                &Completion {
-                    len: wqe.len,
-                    ..completion
-                },
-            ));
+            let len = wqe.len;
+            let ticket = host.complete(cq, &Completion { len, ..completion });
+            self.tickets.push_back((ticket, self.finished));
+        }
+        self.wqes.pop_front();
+        // Starting over keeps a deep queue that is mostly empty in the cache.
+        if self.wqes.is_empty() {
+            self.wqes.clear();
+            self.next_slot = 0;
         }
     }
 

@@ -83,6 +83,8 @@ pub struct Orders {
 pub struct Policy {
     holder: Holder,
     lease_end: Instant,
+    /// While the alarm is set for the end of a lease.
+    renew_at: Option<Instant>,
     renewals: u32,
     backoff: Duration,
     no_takeover_before: Instant,
@@ -113,6 +115,7 @@ impl Policy {
         Self {
             holder: Holder::Thread,
             lease_end: now,
+            renew_at: None,
             renewals: 0,
             backoff: LEASE / 2,
             no_takeover_before: now,
@@ -165,17 +168,17 @@ impl Policy {
     }
 
     fn set_alarm(&mut self, at: Instant) {
-        (self.alarm, self.orders.alarm) = (Some(at), Some(at));
+        (self.alarm, self.orders.alarm, self.renew_at) = (Some(at), Some(at), None);
     }
 
     #[inline]
     fn renew(&mut self, now: Instant) {
-        let is_near = |at| now + LEASE / 2 <= at && at <= now + LEASE;
-        self.lease_end = self.alarm.filter(|&at| is_near(at)).unwrap_or_else(|| {
-            self.renewals = self.renewals.saturating_add(1);
+        if self.renew_at.is_none_or(|at| now > at) {
             self.set_alarm(now + LEASE);
-            now + LEASE
-        });
+            (self.renew_at, self.renewals) =
+                (Some(now + LEASE / 2), self.renewals.saturating_add(1));
+        }
+        self.lease_end = self.alarm.unwrap_or(now);
     }
 
     fn take_over(&mut self, holder: Holder) {
@@ -324,12 +327,11 @@ impl Policy {
         self.loop_spin.end_wait(now);
     }
 
-    /// Returns whether the waiting thread is to sleep on the link. `deadline` is told whether it
-    /// should be exact, and not early.
+    /// Returns whether the waiting thread is to sleep on the link.
     pub fn fall_asleep(
         &mut self,
         now: Instant,
-        deadline: impl FnOnce(bool) -> Option<Instant>,
+        deadline: impl FnOnce() -> Option<Instant>,
     ) -> bool {
         if self.holder != Holder::Loop {
             return false;
@@ -339,8 +341,7 @@ impl Policy {
         if self.last_sleep_was_long {
             self.set_alarm(self.lease_end);
         }
-        let deadline = deadline(self.last_sleep_was_long);
-        self.advance_alarm(deadline.filter(|&at| at > now));
+        self.advance_alarm(deadline().filter(|&at| at > now));
         true
     }
 

@@ -8,8 +8,8 @@ pub const BURST: u32 = 8;
 const LONGEST_GAP: Duration = Duration::from_micros(50);
 /// The most posts that wait for a poll.
 pub const BATCHED_POSTS: u32 = 64;
-/// The most answers of an event loop that leave together. With more, its peers run out of work.
-pub const BATCHED_ANSWERS: u32 = 4;
+/// An event loop's answers leave in batches of at least this many, but early enough to keep its peers busy.
+pub const BATCHED_ANSWERS: u64 = 4;
 
 /// What a thread that posts must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Posts {
     come_in_bursts: bool,
     /// The messages that an event loop has been given and has not answered.
     pub unanswered: u64,
-    deferred: u32,
+    deferred: u64,
 }
 
 impl Posts {
@@ -67,7 +67,8 @@ impl Posts {
     pub fn plan_for_loop(&mut self) -> Post {
         self.unanswered = self.unanswered.saturating_sub(1);
         self.deferred += 1;
-        if self.unanswered != 0 && self.deferred < BATCHED_ANSWERS {
+        let most = (self.unanswered / 2).clamp(BATCHED_ANSWERS, 4 * BATCHED_ANSWERS);
+        if self.unanswered != 0 && self.deferred < most {
             return Post::Defer;
         }
         self.deferred = 0;

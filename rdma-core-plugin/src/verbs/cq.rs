@@ -106,9 +106,13 @@ pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -
         Notify::Solicited
     };
     // SAFETY: the verbs contract.
-    status(Call::ibv_req_notify_cq, || unsafe {
+    let armed = serve(Call::ibv_req_notify_cq, || unsafe {
         Cq::get(cq).map(|cq| cq.queue.arm(notify))
-    })
+    });
+    armed
+        .inspect_err(Errno::set)
+        .err()
+        .map_or(0, |errno| errno.code)
 }
 
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, most: c_int, mut out: *mut ibv_wc) -> c_int {

@@ -1,6 +1,7 @@
 //! The reliable connection: a requester for our work, and a responder for the peer's.
 
 mod completer;
+mod conversation;
 mod fetches;
 mod kept;
 mod replies;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use rxe_rs_packet::Mtu;
 
+use super::conversation::Conversation;
 use super::retry::Retry;
 use super::shortcut::{Shortcut, Step, is_long_one_sided};
 use crate::backlog::TURN_PACKETS;
@@ -64,6 +65,7 @@ pub(crate) struct Requester {
     pub(super) failure: Option<Status>,
     pub(super) retry: Retry,
     pub(super) shortcut: Shortcut,
+    pub(super) conversation: Conversation,
 }
 
 impl Requester {
@@ -168,19 +170,23 @@ impl Requester {
                         && !next.flags.contains(SendFlags::FENCE)
                         && !(self.shortcut.has_local_peer && is_long_one_sided(next))
                 });
-            let ack_request = !is_followed
-                || gives_way
+            let needs_ack = gives_way
                 || room_at_peer == 1
                 || self.probing
                 || wqe.action.fetches()
                 || !window.admits(2 * cost)
                 || self.unasked + cost >= most_unasked(window);
+            let ack_request = needs_ack || !is_followed;
+            let is_hinted = ack_request
+                && !needs_ack
+                && self.unasked == 0
+                && self.lets_ack_wait(wqe, queue, host);
             if let Err(status) = (Outbound {
                 wqe,
                 sequence,
                 end,
                 ack_request,
-                is_hinted: false,
+                is_hinted,
             })
             .send(spec, attributes, queue, host)
             {
@@ -196,7 +202,7 @@ impl Requester {
                 self.parts.push_back(end);
             }
             self.unasked = if ack_request { 0 } else { self.unasked + cost };
-            if ack_request && sequence >= self.sent && self.timed.is_none() {
+            if ack_request && !is_hinted && sequence >= self.sent && self.timed.is_none() {
                 self.timed = Some((sequence + 1, host.now()));
             }
             (self.next, self.sent) = (end, self.sent.max(end));
@@ -220,7 +226,9 @@ impl Requester {
                 turn += sent as usize;
             }
         }
-        if backlog == Backlog::None && std::mem::take(&mut self.unasked) != 0 {
+        let is_held_up =
+            || self.awaits_late_ack() && self.repeats == 0 && queue.get(self.cursor).is_some();
+        if backlog == Backlog::None && (is_held_up() | (std::mem::take(&mut self.unasked) != 0)) {
             self.repeats = self.repeats.max(1);
         }
         if self.next != before {

@@ -28,6 +28,8 @@ pub(crate) struct Responder {
     pub msn: u32,
     sequencing: Sequencing,
     kept: Kept,
+    /// The last request has let its ACK wait.
+    pub owes_late_ack: bool,
     replies: Replies,
     /// The answers to the latest atomics, which must never run twice.
     atomics: VecDeque<Reply>,
@@ -104,8 +106,11 @@ impl Responder {
             self.msn = self.msn.wrapping_add(packet.opcode.position.ends().into());
             self.expected = psn + 1;
             // A NAK that has not left yet is out of date.
-            if packet.bth.ack_request() || self.replies.acknowledgement.is_some() {
+            let (is_asked, may_wait) = (packet.bth.ack_request(), packet.bth.hint() != 0);
+            if is_asked && !may_wait || self.replies.acknowledgement.is_some() {
                 self.answer(psn, Syndrome::Ack);
+            } else {
+                self.owes_late_ack |= is_asked;
             }
             return Ok(());
         }
@@ -141,7 +146,7 @@ impl Responder {
         }
         self.expected = reply.end(attributes.mtu);
         self.replies.with_data.push_back(reply);
-        self.replies.acknowledgement = None;
+        (self.replies.acknowledgement, self.owes_late_ack) = (None, false);
         Ok(())
     }
 
@@ -234,7 +239,14 @@ impl Responder {
         self.replies.acknowledgement = None;
     }
 
+    pub fn hasten_ack(&mut self) {
+        if std::mem::take(&mut self.owes_late_ack) && self.replies.acknowledgement.is_none() {
+            self.answer(self.expected - 1, Syndrome::Ack);
+        }
+    }
+
     fn answer(&mut self, psn: Psn, syndrome: Syndrome) {
+        self.owes_late_ack = false;
         self.replies.acknowledgement = Some((psn, Aeth::new(syndrome, self.msn), 0));
     }
 

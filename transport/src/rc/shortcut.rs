@@ -12,7 +12,7 @@ const LONG: u32 = 16 << 10;
 /// This gains more than it loses by waiting for the packets before it.
 const WORTH_A_WAIT: u32 = 256 << 10;
 /// Short requests go as packets if more than this many wait, as those cost no system call each.
-const FEW: usize = 4;
+pub(super) const FEW: usize = 4;
 /// Of one turn.
 const MOST_BYTES: u32 = 1 << 20;
 

@@ -24,6 +24,7 @@ const CAPACITY: usize = ENOUGH + MAX_BATCH_LEN + 4 * MAX_PACKET_LEN;
 const MOST_UNSEALED: usize = 12 << 10;
 /// Longer than any ACK.
 const SHORT_LEN: usize = 32;
+const LONGEST_MERGED: usize = 1024;
 pub const MAX_BATCHES: usize = 64;
 /// The kernel's limits for one send.
 const MAX_SEGMENTS: u16 = 64;
@@ -115,6 +116,10 @@ pub struct Outbox {
     unsealed: (u16, usize),
     segmenting: Segmenting,
     has_enough: bool,
+    /// See [`Self::merge_flows`].
+    merges_flows: bool,
+    /// The batches before this take no more.
+    first_open: usize,
     /// For the lane to take.
     pub errors: Vec<SendError>,
 }
@@ -133,6 +138,8 @@ impl Outbox {
                 _ => Segmenting::On,
             },
             has_enough: false,
+            merges_flows: false,
+            first_open: 0,
             errors: Vec::new(),
         }
     }
@@ -162,6 +169,22 @@ impl Outbox {
         self.has_enough = false;
     }
 
+    /// Lets the short packets of the next send share the first one's source port, and so its batch.
+    /// That is for QPs that wait for an answer, whose packets have none to overtake on the way.
+    #[inline]
+    pub fn merge_flows(&mut self) {
+        self.merges_flows |= self.is_empty();
+    }
+
+    #[inline]
+    fn flow_for(&mut self, dest_qp: Qpn, len: usize) -> Flow {
+        if self.merges_flows && (len > LONGEST_MERGED || dest_qp == QP1) {
+            (self.merges_flows, self.first_open) = (false, self.batches.len());
+        }
+        let first = self.batches.first().filter(|_| self.merges_flows);
+        first.map_or(Flow::to(dest_qp), |batch| batch.target.flow)
+    }
+
     /// `build` writes all of the packet but its ICRC. `damage` chooses a bit to flip after that.
     #[inline]
     pub fn push(
@@ -181,7 +204,7 @@ impl Outbox {
             flow: if is_answer {
                 Flow::ANY_INTERFACE
             } else {
-                Flow::to(dest_qp)
+                self.flow_for(dest_qp, len)
             },
             slot: (dest_qp != QP1).then(|| Slot::of(dest_qp)),
         };
@@ -237,6 +260,7 @@ impl Outbox {
                     || (other.flow, other.slot, other.path.destination)
                         == (target.flow, target.slot, target.path.destination)
             })
+            .filter(|&index| index >= self.first_open)
     }
 
     /// That of the current batch's packet that has `from_end - 1` others after it.
@@ -299,12 +323,12 @@ impl Outbox {
     pub fn end_send(&mut self, now: Instant) -> usize {
         let done = self.batches.extract_if(.., |batch| batch.is_done);
         let sent = done.map(|batch| batch.len).sum();
-        self.has_enough = false;
+        (self.has_enough, self.merges_flows, self.first_open) = (false, false, self.batches.len());
         if !self.batches.is_empty() {
             self.relieve_full_sockets(now);
         }
         if self.batches.is_empty() {
-            (self.len, self.unsealed) = (0, (0, 0));
+            (self.len, self.unsealed, self.first_open) = (0, (0, 0), 0);
             self.senders.close_surplus();
             if let Some(errno) = self.segmenting.end_trial() {
                 let error = io::Error::from_raw_os_error(errno);

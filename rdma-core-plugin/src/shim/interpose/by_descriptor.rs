@@ -132,6 +132,17 @@ pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len:
         unsafe { ptr::copy_nonoverlapping(event.as_ptr(), buffer.cast(), len) };
         Outcome::Done(len)
     };
+    if descriptors::is_listed(fd) && !buffer.is_null() {
+        let claim = |channel: &CompletionChannel| {
+            (channel.events().try_count()).then(|| events::claim_completion_event(channel))?
+        };
+        if let Ok(Some(event)) =
+            boundary::contain(|| Ok(descriptors::with_ready_channel(fd, claim)))
+            && let Outcome::Done(len) = give(event.as_bytes())
+        {
+            return len as isize;
+        }
+    }
     let next_event = |object: &dyn Any, has_count: bool| {
         require(!buffer.is_null(), INVALID)?;
         let claimed = if let Some(channel) = object.downcast_ref::<CompletionChannel>() {
