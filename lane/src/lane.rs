@@ -7,7 +7,9 @@ use rxe_rs_link::{AsyncEventKind, Link, Slot};
 use rxe_rs_memory::Regions;
 use rxe_rs_os::Lock;
 use rxe_rs_os::log::{Kind, Weight, defer};
-use rxe_rs_packet::{Credit, Deth, Envelope, Gid, ImmDt, MULTICAST_QP, Operation, Packet, Qpn};
+use rxe_rs_packet::{
+    Credit, Deth, Envelope, Gid, ImmDt, MULTICAST_QP, Operation, Packet, Qpn, hint,
+};
 use rxe_rs_transport::{
     AttributeMask, Attributes, Counter, Host, ModifyError, PostError, QpEvent, QueuePair, Sge,
     SrqId, State,
@@ -27,8 +29,8 @@ pub struct Lane<L> {
     grants: Grants,
     /// [`Self::held`] may take as much.
     socket_buffer: usize,
-    /// A WRITE has come as a packet, so the program may wait for the next on its memory.
-    pub has_heard_write: bool,
+    /// How many packets of WRITEs have come. The program may wait for those on its memory.
+    pub writes: u64,
 }
 
 fn lacks_receive<L: Link>(qp: &QueuePair, packet: &Packet, resources: &mut Resources<L>) -> bool {
@@ -45,7 +47,7 @@ impl<L: Link> Lane<L> {
             held: Held::default(),
             grants: Grants::default(),
             socket_buffer: 0,
-            has_heard_write: false,
+            writes: 0,
         }
     }
 
@@ -190,12 +192,12 @@ impl<L: Link> Lane<L> {
     #[inline]
     fn deliver(&mut self, qpn: Qpn, packet: &Packet, envelope: &Envelope) {
         let is_delivered = self.qps.deliver(qpn, packet, envelope, &mut self.resources);
-        if packet.bth.hint() != 0 && !packet.opcode.service.is_reliable() {
+        if packet.bth.hint() & hint::ASKS_FOR_CREDIT != 0 && !packet.opcode.service.is_reliable() {
             self.give_credit(packet, envelope);
         }
         let ledger = &mut self.resources.ledger;
         if is_delivered {
-            self.has_heard_write |= packet.opcode.operation == Operation::Write;
+            self.writes += u64::from(packet.opcode.operation == Operation::Write);
             ledger.add(Counter::Received, 1);
             ledger.add(Counter::ReceivedBytes, packet.wire_len() as u64);
         } else {

@@ -3,7 +3,7 @@
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{Opcode, Psn, Qpn};
+use crate::{Opcode, Psn, Qpn, hint};
 
 /// The full-member default partition key, which is the only one a RoCE port has.
 pub const DEFAULT_PKEY: u16 = 0xffff;
@@ -29,7 +29,6 @@ impl Bth {
     const MIGRATED: u8 = 0x40;
     const PAD_SHIFT: u8 = 4;
     const ACK_REQUEST: u32 = 1 << 31;
-    pub const LARGEST_HINT: u8 = 0x3f;
 
     pub(crate) fn new(opcode: Opcode, dest_qp: Qpn, psn: Psn, pad: usize) -> Self {
         Self {
@@ -66,15 +65,12 @@ impl Bth {
     }
 
     pub(crate) fn set_hint(&mut self, hint: u8) {
-        self.dest_qp |= u32::from(hint & Self::LARGEST_HINT) << 24;
+        self.dest_qp |= u32::from(hint & hint::LARGEST) << 24;
     }
 
-    /// The six reserved bits that the ICRC leaves out, which other devices send as 0 and ignore.
-    ///
-    /// In a NAK for a gap, it is how many packets are missing before those that were kept. In a UC
-    /// or UD packet, 1 asks for credit. In an RC request, 1 says that its ACK may wait.
+    /// See [`hint`].
     pub fn hint(&self) -> u8 {
-        (self.dest_qp.get() >> 24) as u8 & Self::LARGEST_HINT
+        (self.dest_qp.get() >> 24) as u8 & hint::LARGEST
     }
 
     pub(crate) fn opcode_byte(&self) -> u8 {

@@ -50,7 +50,7 @@ impl Headers {
         self
     }
 
-    /// See [`Bth::hint`].
+    /// See [`crate::hint`].
     #[inline]
     pub fn hint(mut self, hint: u8) -> Self {
         self.bth.set_hint(hint);

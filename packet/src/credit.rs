@@ -1,4 +1,4 @@
-//! Our answer to a UC or UD packet whose [hint](crate::Bth::hint) asks for credit.
+//! Our answer to a UC or UD packet whose [hint](crate::hint) asks for credit.
 //!
 //! It is a CNP with its reserved bytes filled in. Only rxe-rs asks, so no other device gets one.
 

@@ -11,6 +11,7 @@ pub mod cnp;
 mod credit;
 mod extension;
 mod grh;
+pub mod hint;
 pub mod icrc;
 mod lengths;
 pub mod mad;

@@ -78,6 +78,7 @@ impl Engine {
     #[inline]
     pub(crate) fn look(&mut self, is_spinning: bool, is_writable: bool) -> Found {
         let (completed, messages) = (self.lane.resources.completed, self.lane.resources.messages);
+        let writes = self.lane.writes;
         let input = self.receive(is_spinning);
         let (is_local, Lane { qps, resources, .. }) = (self.is_local(), &self.lane);
         Found {
@@ -88,16 +89,17 @@ impl Engine {
             } else {
                 resources.messages - messages
             },
+            has_write: self.lane.writes != writes,
             owes_acks: qps.owe_acks(),
             is_busy: qps.is_ready() || qps.is_congested(),
             // A neighbour's WRITEs mostly need no link.
-            expects_writes: self.lane.has_heard_write || is_writable && !is_local,
+            expects_writes: self.lane.writes != 0 || is_writable && !is_local,
         }
     }
 
     /// Whether the last packet came by the same-host link.
     #[inline]
-    pub(crate) fn is_local(&self) -> bool {
+    fn is_local(&self) -> bool {
         (self.attachment.as_ref()).is_some_and(|it| it.carrier.is_local())
     }
 

@@ -125,8 +125,7 @@ pub fn may_have_lanes() -> bool {
 pub fn begin() -> bool {
     any_lane(|_, _, state| {
         let now = state.engine.now();
-        // On the wire, spinning would cost more CPU than all the rest.
-        let is_ours = state.policy.begin_wait(state.engine.is_local(), now);
+        let is_ours = state.policy.begin_wait(now);
         is_ours && drive(state)
     })
 }

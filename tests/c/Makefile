@@ -4,7 +4,7 @@ FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -I. -Isupport -Ica
 	$(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
-PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse-io-uring \
+PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse \
 	cm-behaviour cm-peer mistakes rpma-session collectives soak squatter paths libfabric-stand-in.so)
 
 all: $(PROGRAMS)
@@ -18,7 +18,7 @@ $(OUT)/bin/libfabric-stand-in.so: paths/libfabric_stand_in.c
 $(OUT)/bin/libfabric-stand-in.so: LIBS = $(FLAGS) -shared -fPIC
 $(OUT)/bin/dlopen-verbs: $(call objects,dlopen_verbs.c support/check.c)
 $(OUT)/bin/dlopen-verbs: LIBS = -ldl
-$(OUT)/bin/refuse-io-uring: $(call objects,refuse_io_uring.c support/check.c)
+$(OUT)/bin/refuse: $(call objects,refuse.c support/check.c)
 $(OUT)/bin/cm-behaviour: $(call objects,cm/*.c cases/*.c support/*.c)
 $(OUT)/bin/cm-peer: $(call objects,cm_peer.c cm/ids.c support/check.c)
 $(OUT)/bin/mistakes: $(call objects,mistakes/*.c behaviour/pair.c cm/ids.c cases/*.c support/*.c)

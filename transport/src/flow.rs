@@ -29,6 +29,38 @@ struct RoundTrip {
     least: Duration,
 }
 
+/// For one peer's packets that our responders keep beyond gaps. They are used again, since fresh
+/// memory would fault on each page.
+#[derive(Debug)]
+pub(crate) struct Buffers {
+    spare: Vec<Vec<u8>>,
+    /// What further ones may cost.
+    unspent: u64,
+}
+
+impl Buffers {
+    /// An empty one with room for `len` bytes.
+    pub fn take(&mut self, len: usize) -> Option<Vec<u8>> {
+        while let Some(buffer) = self.spare.pop() {
+            if buffer.capacity() >= len {
+                return Some(buffer);
+            }
+            self.unspent += cost(1, buffer.capacity() as u64);
+        }
+        // The first packet of a message is a little longer than the rest.
+        let buffer = Vec::with_capacity(len + 32);
+        self.unspent = self
+            .unspent
+            .checked_sub(cost(1, buffer.capacity() as u64))?;
+        Some(buffer)
+    }
+
+    pub fn give_back(&mut self, mut buffer: Vec<u8>) {
+        buffer.clear();
+        self.spare.push(buffer);
+    }
+}
+
 /// The bytes that all connections to one socket may have in flight. It shrinks on loss, on
 /// marks and on delay, but only once in a round trip.
 #[derive(Debug)]
@@ -41,8 +73,7 @@ pub struct Window {
     round_trip: Option<RoundTrip>,
     shrunk_at: Option<Instant>,
     lost_at: Option<Instant>,
-    /// The bytes of that peer's packets that our responders keep beyond gaps.
-    kept: u64,
+    pub(crate) buffers: Buffers,
 }
 
 impl Window {
@@ -68,7 +99,10 @@ impl Window {
             round_trip: None,
             shrunk_at: None,
             lost_at: None,
-            kept: 0,
+            buffers: Buffers {
+                spare: Vec::new(),
+                unspent: 2 * largest,
+            },
         }
     }
 
@@ -95,17 +129,6 @@ impl Window {
 
     pub(crate) fn refund(&mut self, cost: u64) {
         self.in_flight -= cost;
-    }
-
-    /// Returns whether a responder may keep a packet of this cost.
-    pub(crate) fn keep(&mut self, cost: u64) -> bool {
-        let fits = self.kept + cost <= self.largest;
-        self.kept += cost * u64::from(fits);
-        fits
-    }
-
-    pub(crate) fn release_kept(&mut self, cost: u64) {
-        self.kept = self.kept.saturating_sub(cost);
     }
 
     pub(crate) fn grow(&mut self, delivered: u64) {

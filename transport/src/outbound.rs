@@ -14,8 +14,7 @@ pub(crate) struct Outbound<'a> {
     pub sequence: Sequence,
     pub end: Sequence,
     pub ack_request: bool,
-    /// See [`rxe_rs_packet::Bth::hint`].
-    pub is_hinted: bool,
+    pub hint: u8,
 }
 
 impl Outbound<'_> {
@@ -63,7 +62,7 @@ impl Outbound<'_> {
                     may_solicit && position.ends() && wqe.flags.contains(SendFlags::SOLICITED),
                 )
                 .ack_request(self.ack_request)
-                .hint(self.is_hinted.into())
+                .hint(self.hint)
         };
         let reth = |remote: Remote, len: u32| Reth {
             address: remote.address.wrapping_add(offset.into()).into(),

@@ -229,10 +229,11 @@ impl QueuePair {
     #[cold]
     fn handle_kept(&mut self, envelope: &Envelope, host: &mut impl Host) {
         let before = self.responder.expected;
-        while let Some(bytes) = self.responder.take_kept(host)
-            && let Ok(packet) = Packet::parse(&bytes)
-        {
-            self.handle_request(&packet, envelope, host);
+        while let Some(bytes) = self.responder.take_kept(host) {
+            if let Ok(packet) = Packet::parse(&bytes) {
+                self.handle_request(&packet, envelope, host);
+            }
+            self.responder.recycle(bytes, host);
         }
         if self.responder.expected != before {
             self.responder.report_next_gap(host);

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rxe_rs_packet::{Deth, Envelope, Packet, Psn, Qpn, Service};
+use rxe_rs_packet::{Deth, Envelope, Packet, Psn, Qpn, Service, hint};
 
 use crate::backlog::TURN_PACKETS;
 use crate::inbound::{Inbound, report_drop};
@@ -59,7 +59,7 @@ impl Unreliable {
                 sequence,
                 end,
                 ack_request: false,
-                is_hinted: asks_for_credit,
+                hint: hint::ASKS_FOR_CREDIT * u8::from(asks_for_credit),
             }
             .send(spec, attributes, queue, host);
             self.progress = if sent.is_err() || end == wqe.end {

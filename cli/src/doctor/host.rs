@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 use rustix::net::{AddressFamily, SocketType, sockopt};
+use rustix::thread::CapabilitySet;
 use rxe_rs_packet::UDP_PORT;
 use rxe_rs_provider::{Device, Error, Mtu, Port, PortSpace, Service, Settings};
 
@@ -114,5 +115,31 @@ pub fn check_uring(joined: Result<(), Error>) -> Verdict {
             format!("refused ({}), so packets go by sendmmsg", std::io::Error::from_raw_os_error(error.errno())),
             "it needs Linux 6.1, `sysctl kernel.io_uring_disabled=0`, and a seccomp profile that allows it".into(),
         ),
+    }
+}
+
+/// Whether this user's processes may copy to and from each other's memory.
+pub fn check_direct_access() -> Verdict {
+    let slow = |cause: String, fix: &str| {
+        Slow(
+            format!(
+                "{cause}, so local one-sided requests go as packets, and need a running target"
+            ),
+            fix.into(),
+        )
+    };
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let may_trace = rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE));
+    match (rxe_rs_memory::try_copying(), scope.trim()) {
+        (Err(error), _) => slow(
+            format!("process_vm_writev is refused ({error})"),
+            "use a seccomp profile that allows it and process_vm_readv",
+        ),
+        (_, scope) if scope == "3" || matches!(scope, "1" | "2") && !may_trace => slow(
+            format!("Yama's ptrace_scope is {scope}"),
+            "`sysctl kernel.yama.ptrace_scope=0`, which lets a user's processes read each other",
+        ),
+        _ => Good("works within one PID namespace; to another, requests go as packets".into()),
     }
 }

@@ -41,6 +41,7 @@ pub fn examine(arguments: &Arguments) -> Result<ExitCode> {
     }
     report.add("MTU", host::check_mtu(&port))?;
     report.add("socket buffers", host::check_buffers(&settings)?)?;
+    report.add("direct access", host::check_direct_access())?;
     let with = |datapath| {
         let mut settings: Settings = settings.clone();
         settings.datapath = datapath;

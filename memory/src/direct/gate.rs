@@ -46,7 +46,7 @@ impl Gate {
 
     fn protect(&self, rights: MprotectFlags) -> io::Result<()> {
         // SAFETY: the page is ours, and nothing in this process reads or writes it.
-        Ok(unsafe { mm::mprotect(self.page(), page_size(), rights)? })
+        unsafe { mm::mprotect(self.page(), page_size(), rights) }.map_err(io::Error::from)
     }
 
     /// No copy that was told the old address can start after this.

@@ -159,7 +159,7 @@ impl Neighbour {
                 && terms.pd == region.pd
                 && (!terms.wants_packet || request.is_repeat)
                 && (access != Access::REMOTE_ATOMIC
-                    || (start as u64 | request.remote.address) % 8 == 0)
+                    || (start as u64 | request.remote.address).is_multiple_of(8))
                 && (responder[0].load(Relaxed), key[0].load(Relaxed)) == (tag, key_tag)
                 && self.directory.pauses().load(Relaxed) == 0;
             is_allowed.then_some((&responder[1], tag & SERIAL_BITS, start))

@@ -10,6 +10,8 @@
 
 mod answers;
 mod posts;
+#[cfg(test)]
+mod simulation;
 mod spin;
 #[cfg(test)]
 mod tests;
@@ -31,6 +33,8 @@ const POLLS_TO_TAKE_OVER: u32 = 32;
 const POLLS_TO_RETURN: u8 = 4;
 /// A poller that has found nothing for this long may give up at any time.
 const IDLE: Duration = Duration::from_micros(100);
+/// A poller that costs this many is trusted to go on polling. Each time that it does not doubles it.
+const NEEDLESS_WAKES: u32 = 16;
 /// A program that leaves work behind may not take over again for a time, which doubles up to this.
 const LONGEST_BACKOFF: Duration = Duration::from_millis(512);
 /// This many renewals in a row bring that time back to the least.
@@ -63,6 +67,7 @@ pub enum Input {
 pub struct Found {
     pub input: Input,
     pub has_completed: bool,
+    pub has_write: bool,
     /// The receives that have completed, unless answering them one by one is as cheap.
     pub messages: u64,
     pub owes_acks: bool,
@@ -97,6 +102,10 @@ pub struct Policy {
     polls_to_return: u8,
     is_poller_idle: bool,
     may_step_away: bool,
+    /// How often in a row the progress thread has woken beside the poller for anything but a WRITE.
+    needless_wakes: u32,
+    /// After this many it stops watching for that poller.
+    most_needless_wakes: u32,
     posts: Posts,
     answers: Answers,
     /// When an ACK was left to go with the program's answer.
@@ -126,6 +135,8 @@ impl Policy {
             polls_to_return: 0,
             is_poller_idle: false,
             may_step_away: false,
+            needless_wakes: 0,
+            most_needless_wakes: NEEDLESS_WAKES,
             posts: Posts::default(),
             answers: Answers::default(),
             ack_left_at: None,
@@ -262,7 +273,7 @@ impl Policy {
         if found.input != Input::None || found.is_busy {
             self.active_at = now;
             self.may_step_away =
-                found.expects_writes && !found.is_busy && found.input != Input::Stream;
+                self.doubts_poller(found) && !found.is_busy && found.input != Input::Stream;
         }
         self.posts.unanswered += found.messages;
         if !found.owes_acks || found.input == Input::None {
@@ -277,10 +288,15 @@ impl Policy {
         may_wait
     }
 
+    #[inline]
+    fn doubts_poller(&self, found: Found) -> bool {
+        found.expects_writes && self.needless_wakes < self.most_needless_wakes
+    }
+
     /// The poller has driven the lane.
     #[inline]
     pub fn end_poll(&mut self, found: Found, now: Instant) {
-        self.is_poller_idle = found.expects_writes && now > self.active_at + IDLE;
+        self.is_poller_idle = self.doubts_poller(found) && now > self.active_at + IDLE;
     }
 
     /// A thread of the program leaves the lane, which next has work at `deadline`.
@@ -302,7 +318,7 @@ impl Policy {
     }
 
     /// The thread that armed a CQ starts to wait. Returns whether it is to drive the lane meanwhile.
-    pub fn begin_wait(&mut self, may_spin: bool, now: Instant) -> bool {
+    pub fn begin_wait(&mut self, now: Instant) -> bool {
         (self.polls_in_a_row, self.posts.unanswered) = (0, 0);
         self.posts.note_poll();
         if now < self.no_takeover_before.max(self.shared_until) {
@@ -310,9 +326,7 @@ impl Policy {
         }
         self.take_over(Holder::Loop);
         self.loop_spin.end_wait(now);
-        if may_spin {
-            self.loop_spin.begin_wait(now);
-        }
+        self.loop_spin.begin_wait(now);
         self.renew(now);
         true
     }
@@ -364,7 +378,19 @@ impl Policy {
         {
             self.answers.note_miss();
         }
+        if self.holder == Holder::Poller && self.thread_watches() && now < self.lease_end {
+            let is_needed = found.has_write && found.input == Input::Some;
+            self.needless_wakes = if is_needed {
+                0
+            } else {
+                self.needless_wakes.saturating_add(1)
+            };
+        }
         if self.holder != Holder::Thread && now >= self.lease_end {
+            if found.has_write && self.needless_wakes >= self.most_needless_wakes {
+                self.needless_wakes = 0;
+                self.most_needless_wakes = self.most_needless_wakes.saturating_mul(2);
+            }
             if self.renewals >= STEADY_RENEWALS {
                 self.backoff = LEASE / 2;
             } else if has_work

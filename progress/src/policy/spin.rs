@@ -4,15 +4,22 @@ use std::time::{Duration, Instant};
 
 /// Longer than a peer takes to wake up and answer.
 pub const SPIN: Duration = Duration::from_micros(100);
+/// A longer spin costs more CPU than sleeping.
+const WORTHWHILE: Duration = Duration::from_micros(40);
+const MOST_SKIPS: u16 = 127;
+/// Longer spins are borne until a peer that skips has surely tried one too. Then come many skips.
+const MOST_LONG_SPINS: u16 = MOST_SKIPS + 32;
+const REST: u16 = 1024;
 
-/// It spins only while waits are short, and ever more rarely if spinning finds nothing.
+/// It spins only while waits are short, and ever more rarely if that does not pay.
 #[derive(Debug, Default)]
 pub struct Spin {
     /// When the wait began, and whether it spins.
     wait: Option<(Instant, bool)>,
     was_short: bool,
-    penalty: u8,
-    skips: u8,
+    long_spins: u16,
+    penalty: u16,
+    skips: u16,
 }
 
 impl Spin {
@@ -25,11 +32,21 @@ impl Spin {
         let Some((start, has_spun)) = self.wait.take() else {
             return;
         };
-        self.was_short = now < start + 2 * SPIN;
-        if has_spun {
-            let has_missed = now > start + SPIN;
-            self.penalty = (self.penalty << 1 | 1) * u8::from(has_missed);
-            self.skips = self.penalty >> 1;
+        let time = now - start;
+        self.was_short = time < 2 * SPIN;
+        if !has_spun {
+            return;
+        }
+        if time > SPIN {
+            self.skips = self.penalty;
+            self.penalty = (2 * self.penalty + 1).min(MOST_SKIPS);
+        } else if time <= WORTHWHILE {
+            (self.penalty, self.long_spins) = (0, self.long_spins.saturating_sub(1));
+        } else if self.long_spins < MOST_LONG_SPINS {
+            self.long_spins += 1;
+        } else {
+            // Rests of uneven length let two peers' attempts meet.
+            (self.long_spins, self.skips) = (0, REST + time.subsec_nanos() as u16 % REST);
         }
     }
 

@@ -1,12 +1,33 @@
-use loom::sync::{Arc, Condvar, Mutex};
+//! Single rules of the policy. `simulation` checks them together.
 
 use super::*;
 
-fn taken_over(now: Instant) -> Policy {
+const STEP: Duration = Duration::from_micros(10);
+
+pub(super) fn taken_over(now: Instant) -> Policy {
     let mut policy = Policy::new(now);
     (0..POLLS_TO_TAKE_OVER).for_each(|_| policy.handle_poll(now));
-    assert!(policy.is_standing_by() && policy.take_wake());
+    assert!(policy.holder() == Holder::Poller && !policy.thread_watches());
     policy
+}
+
+fn message() -> Found {
+    Found {
+        input: Input::Some,
+        has_completed: true,
+        messages: 1,
+        owes_acks: true,
+        ..Found::default()
+    }
+}
+
+fn write() -> Found {
+    Found {
+        input: Input::Some,
+        has_write: true,
+        expects_writes: true,
+        ..Found::default()
+    }
 }
 
 #[test]
@@ -17,22 +38,12 @@ fn polls_between_events_are_no_busy_polling() {
         (1..POLLS_TO_TAKE_OVER).for_each(|_| policy.handle_poll(now));
         policy.restart_count();
     }
-    assert_eq!(policy.choose_sleep(now, || None), Sleep::Watch(None));
-    assert!(!policy.take_wake());
+    assert_eq!(policy.holder(), Holder::Thread);
+    assert_eq!(policy.take_orders(), Orders::default());
 }
 
 #[test]
-fn arming_gives_the_link_back_to_the_thread() {
-    let now = Instant::now();
-    let mut policy = taken_over(now);
-    assert_eq!(policy.choose_sleep(now, || None), Sleep::StandBy);
-    policy.hand_back();
-    assert!(policy.take_wake());
-    assert_eq!(policy.choose_sleep(now, || None), Sleep::Watch(None));
-}
-
-#[test]
-fn lone_post_leaves_at_once_and_a_burst_together() {
+fn lone_posts_leave_at_once_and_a_burst_together() {
     let now = Instant::now();
     let mut policy = taken_over(now);
     let mut post = |count| {
@@ -40,26 +51,89 @@ fn lone_post_leaves_at_once_and_a_burst_together() {
         policy.handle_poll(now);
         plans
     };
-    assert_eq!(post(2), [Post::Send, Post::Defer]);
-    let burst = post(BATCHED_POSTS + 1);
+    assert_eq!(post(2), [Post::Send; 2]);
+    let burst = post(posts::BATCHED_POSTS + 1);
     assert_eq!(
-        (burst[0], burst[BATCHED_POSTS as usize]),
-        (Post::Send, Post::DriveFirst)
+        [0, posts::BURST, posts::BATCHED_POSTS].map(|place| burst[place as usize]),
+        [Post::Send, Post::Defer, Post::DriveFirst]
     );
     assert_eq!(post(1), [Post::Defer]);
     assert_eq!(post(1), [Post::Send]);
 }
 
 #[test]
+fn posts_of_a_program_that_never_polls_all_leave_at_once() {
+    let now = Instant::now();
+    let mut policy = Policy::new(now);
+    assert!((0..1000).all(|_| policy.handle_post(now) == Post::Send));
+}
+
+#[test]
+fn last_answer_of_an_event_loop_takes_the_others_with_it() {
+    let now = Instant::now();
+    let mut policy = Policy::new(now);
+    assert!(policy.begin_wait(now));
+    (0..3).for_each(|_| _ = policy.handle_input(message(), now));
+    let plans = [(); 3].map(|()| policy.handle_post(now));
+    assert_eq!(plans, [Post::Defer, Post::Defer, Post::Send]);
+}
+
+#[test]
+fn ack_waits_only_for_a_program_that_has_answered_quickly() {
+    let mut now = Instant::now();
+    let mut policy = Policy::new(now);
+    let mut exchange = |delay| {
+        let waits = policy.handle_input(message(), now);
+        now += delay;
+        policy.handle_post(now);
+        waits
+    };
+    assert_eq!(
+        [STEP; 5].map(&mut exchange),
+        [false, false, false, false, true]
+    );
+    assert_eq!([LEASE, STEP].map(exchange), [true, false]);
+}
+
+#[test]
+fn thread_watches_for_writes_from_a_completion_until_the_polling_goes_on() {
+    let now = Instant::now();
+    let mut policy = taken_over(now);
+    policy.handle_input(write(), now);
+    assert!(policy.awaits_step_away());
+    policy.step_away();
+    for _ in 0..POLLS_TO_RETURN {
+        assert!(policy.thread_watches());
+        policy.handle_poll(now);
+    }
+    assert!(!policy.thread_watches());
+}
+
+#[test]
+fn poller_for_which_the_thread_wakes_in_vain_is_trusted_until_it_misses_a_write() {
+    let now = Instant::now();
+    let mut policy = taken_over(now);
+    policy.step_away();
+    (0..NEEDLESS_WAKES).for_each(|_| policy.handle_thread_wake(Found::default(), false, now));
+    assert!(!policy.doubts_poller(write()));
+    policy.handle_thread_wake(write(), true, now + LEASE);
+    assert!(policy.doubts_poller(write()));
+}
+
+#[test]
 fn poller_that_leaves_work_waits_longer_each_time_to_take_over() {
     let mut now = Instant::now();
     let mut policy = taken_over(now);
-    let mut wait_after = |ticks| {
-        policy.handle_poller_gone(PollerGone(ticks), true, now);
+    let mut wait_after = |leases| {
+        for _ in 0..leases {
+            now += LEASE * 3 / 4;
+            policy.handle_poll(now);
+        }
+        now += LEASE;
+        policy.handle_thread_wake(message(), true, now);
         let gone = now;
-        (0..POLLS_TO_TAKE_OVER).for_each(|_| policy.handle_poll(now));
-        while !policy.is_standing_by() {
-            now += TICK;
+        while policy.holder() != Holder::Poller {
+            now += STEP;
             policy.handle_poll(now);
         }
         (now - gone).as_millis()
@@ -68,7 +142,7 @@ fn poller_that_leaves_work_waits_longer_each_time_to_take_over() {
         [0; 10].map(&mut wait_after),
         [2, 4, 8, 16, 32, 64, 128, 256, 512, 512]
     );
-    assert_eq!([STEADY_TICKS, 0].map(wait_after), [0, 2]);
+    assert_eq!([STEADY_RENEWALS, 0].map(wait_after), [0, 2]);
 }
 
 #[test]
@@ -76,160 +150,25 @@ fn thread_spins_only_just_after_a_stream() {
     let now = Instant::now();
     let mut policy = Policy::new(now);
     policy.handle_stream(now);
-    assert_eq!(policy.choose_sleep(now + SPIN / 2, || None), Sleep::Spin);
-    assert_eq!(policy.choose_sleep(now + SPIN, || None), Sleep::Watch(None));
-}
-
-/// A lane, reduced to when its work is due, with a progress thread in virtual time.
-struct Simulation {
-    now: Instant,
-    policy: Policy,
-    ticks: Ticks,
-    sleep: Sleep,
-    slept_at: Instant,
-    due: Vec<Instant>,
-}
-
-impl Simulation {
-    const STEP: Duration = Duration::from_micros(20);
-
-    fn drive(&mut self) -> bool {
-        let before = self.due.len();
-        self.due.retain(|&at| at > self.now);
-        self.due.len() != before
-    }
-
-    fn leave(&mut self) {
-        self.policy
-            .handle_deadline(|| self.due.iter().copied().min());
-    }
-
-    fn post(&mut self, timeout: Duration) {
-        self.due.extend([self.now, self.now + timeout]);
-        if self.policy.handle_post(self.now) == Post::Send {
-            self.drive();
-            self.leave();
-        }
-    }
-
-    fn poll(&mut self) {
-        self.policy.handle_poll(self.now);
-        self.drive();
-        self.leave();
-    }
-
-    fn run_thread(&mut self) {
-        let was_woken = self.policy.take_wake();
-        let timeout = self.sleep.timeout(self.slept_at);
-        if !was_woken && timeout.is_none_or(|timeout| self.now < self.slept_at + timeout) {
-            return;
-        }
-        let is_tick = self.sleep == Sleep::StandBy && !was_woken;
-        let gone = is_tick.then(|| self.ticks.tick(self.policy.polls()));
-        self.slept_at = self.now;
-        if matches!(gone, Some(None)) {
-            return;
-        }
-        let had_work = self.drive();
-        if let Some(gone) = gone.flatten() {
-            self.policy.handle_poller_gone(gone, had_work, self.now);
-        }
-        self.sleep = (self.policy).choose_sleep(self.now, || self.due.iter().copied().min());
-        self.ticks.polls = self.policy.polls();
-    }
+    assert!(!policy.thread_sleeps(false, now + SPIN / 2, || None));
+    assert!(policy.thread_sleeps(false, now + SPIN, || None));
 }
 
 #[test]
-fn whatever_the_program_does_no_work_waits_over_two_ticks_and_an_idle_thread_sleeps() {
-    let seeds = std::env::var("SEEDS").map_or(200, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        let (mut random, now) = (fastrand::Rng::with_seed(seed), Instant::now());
-        let mut lane = Simulation {
-            now,
-            policy: Policy::new(now),
-            ticks: Ticks::default(),
-            sleep: Sleep::Spin,
-            slept_at: now,
-            due: Vec::new(),
+fn event_loop_spins_only_where_that_pays() {
+    let spins_in_10_000 = |wait: Duration| {
+        let mut now = Instant::now();
+        let mut policy = Policy::new(now);
+        let spins = |_: &u32| {
+            let has_spun = policy.begin_wait(now) && policy.loop_spins(now);
+            now += wait;
+            policy.end_wait(now);
+            has_spun
         };
-        for phase in (0..30).rev() {
-            // The program polls, polls and posts, waits for events, posts once, or is away.
-            let (habit, steps) = if phase == 0 {
-                (4, 1000)
-            } else {
-                (random.u8(..5), random.u32(..300))
-            };
-            for step in 0..steps {
-                let timeout = Duration::from_micros(random.u64(..10_000));
-                match habit {
-                    0 => lane.poll(),
-                    1 if random.bool() => lane.post(timeout),
-                    2 if random.u8(..8) == 0 => lane.policy.hand_back(),
-                    1 | 2 => lane.poll(),
-                    3 if step == 0 => lane.post(timeout),
-                    _ => {}
-                }
-                lane.run_thread();
-                lane.now += Simulation::STEP;
-                let is_late = |&at: &Instant| lane.now > at + 2 * (TICK + Simulation::STEP);
-                assert!(
-                    !lane.due.iter().any(is_late),
-                    "seed {seed}: {:?}",
-                    lane.policy
-                );
-            }
-        }
-        assert_eq!(lane.sleep, Sleep::Watch(None), "seed {seed}");
-    }
-}
-
-/// As in `Driver`, the doorbell rings only after the lock has gone. A lost wake-up is a deadlock.
-#[test]
-fn work_left_by_the_program_wakes_the_thread_in_every_order() {
-    for has_taken_over in [false, true] {
-        loom::model(move || {
-            let now = Instant::now();
-            let policy = if has_taken_over {
-                taken_over(now)
-            } else {
-                Policy::new(now)
-            };
-            let shared = Arc::new((
-                Mutex::new((policy, None)),
-                Mutex::new(false),
-                Condvar::new(),
-            ));
-            let programs = shared.clone();
-            let program = loom::thread::spawn(move || {
-                let (lane, has_rung, doorbell) = &*programs;
-                for arms in [true, false] {
-                    let mut lane = lane.lock().unwrap();
-                    let (policy, due) = &mut *lane;
-                    match arms {
-                        true => policy.hand_back(),
-                        false => policy.handle_deadline(|| Some(*due.insert(now))),
-                    }
-                    let must_wake = policy.take_wake();
-                    drop(lane);
-                    if must_wake {
-                        *has_rung.lock().unwrap() = true;
-                        doorbell.notify_one();
-                    }
-                }
-            });
-            let (lane, has_rung, doorbell) = &*shared;
-            let choose = || {
-                let (policy, due) = &mut *lane.lock().unwrap();
-                policy.choose_sleep(now, || *due)
-            };
-            // The tick is left out, so that only the doorbell can end a sleep.
-            while choose() != Sleep::Watch(Some(now)) {
-                let mut has_rung = has_rung.lock().unwrap();
-                while !std::mem::take(&mut *has_rung) {
-                    has_rung = doorbell.wait(has_rung).unwrap();
-                }
-            }
-            program.join().unwrap();
-        });
-    }
+        (0..10_000).filter(spins).count()
+    };
+    assert_eq!(spins_in_10_000(STEP), 9999);
+    assert!(spins_in_10_000(SPIN * 3 / 4) < 1500);
+    assert!(spins_in_10_000(SPIN * 3 / 2) < 100);
+    assert_eq!(spins_in_10_000(LEASE), 0);
 }

@@ -26,13 +26,13 @@ fn io_uring_is_the_default_and_mmsg_does_without_it() {
 }
 
 fn auto_falls_back_in_silence_when_io_uring_is_refused() {
-    let client = Network::new(Topology::ETHERNET).run_pair("refuse-io-uring rxe-rs run -- verify");
+    let client = Network::new(Topology::ETHERNET).run_pair("refuse io_uring rxe-rs run -- verify");
     assert_eq!(client.assert_prints("verified").stderr, "");
 }
 
 fn uring_fails_with_a_message_when_io_uring_is_refused() {
     Host::offline()
-        .run("refuse-io-uring rxe-rs run --datapath uring -- ibv_rc_pingpong -g 0")
+        .run("refuse io_uring rxe-rs run --datapath uring -- ibv_rc_pingpong -g 0")
         .assert_failure()
         .assert_message(&["io_uring", "--datapath"]);
 }

@@ -5,6 +5,7 @@ use rxe_rs_tests::{Host, Machine, Network, RdmaCore, Suite, Topology};
 pub fn register(suite: &mut Suite) {
     suite.add_each(RdmaCore::ALL, passes_a_sound_host);
     suite.add(gives_the_fix_for_each_problem_of_the_host);
+    suite.add(says_what_forbids_direct_access);
     suite.add(checks_the_path_to_a_listener);
     suite.add(finds_a_hop_with_a_small_mtu);
     suite.add(warns_of_a_roce_nic_on_the_interface);
@@ -29,7 +30,7 @@ fn passes_a_sound_host(rdma_core: RdmaCore) {
 fn gives_the_fix_for_each_problem_of_the_host() {
     let network = Network::new(Topology::OneHost);
     let host = network.server();
-    host.run("env RXE_RS_SOCKET_BUFFER=1073741824 refuse-io-uring rxe-rs doctor")
+    host.run("env RXE_RS_SOCKET_BUFFER=1073741824 refuse io_uring rxe-rs doctor")
         .assert_success()
         .assert_prints("ip link set net0 mtu 4192")
         .assert_prints("net.core.rmem_max=1073741824")
@@ -41,6 +42,25 @@ fn gives_the_fix_for_each_problem_of_the_host() {
         .assert_exit_code(1)
         .assert_prints("ip link set net0 up")
         .assert_prints("FAIL  UDP port: UDP port 4791 is held");
+}
+
+fn says_what_forbids_direct_access() {
+    let host = Host::offline();
+    host.administer("mount -t tmpfs tmpfs /proc/sys/kernel; mkdir /proc/sys/kernel/yama");
+    for (scope, prefix, line) in [
+        (0, "", "ok    direct access"),
+        (1, "", "slow  direct access: Yama's ptrace_scope is 1"),
+        (
+            0,
+            "refuse process_vm",
+            "slow  direct access: process_vm_writev is refused",
+        ),
+    ] {
+        host.administer(&format!("echo {scope} >/proc/sys/kernel/yama/ptrace_scope"));
+        host.run(&format!("{prefix} rxe-rs doctor"))
+            .assert_success()
+            .assert_prints(line);
+    }
 }
 
 fn checks_the_path_to_a_listener() {

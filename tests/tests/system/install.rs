@@ -137,7 +137,7 @@ fn pingpong_and_rping_pass(package: Package, setting: Setting) {
         "env -C / HOME=/run/home XDG_RUNTIME_DIR=/run/user",
         only_for(Setting::NoRuntimeDirectory, "env -u XDG_RUNTIME_DIR"),
         only_for(Setting::LittleLockedMemory, "prlimit --memlock=65536"),
-        only_for(Setting::NoIoUring, "refuse-io-uring"),
+        only_for(Setting::NoIoUring, "refuse io_uring"),
     ]
     .join(" ");
     check_programs(&network, |program| {

@@ -7,6 +7,8 @@ const LOCAL_PACKETS: &str = "hw_counters/local_link_pkts";
 pub fn register(suite: &mut Suite) {
     suite.add_each(["rc", "uc", "ud"], carries_verified_data_with_no_udp);
     suite.add(either_side_can_turn_it_off);
+    suite.add(one_sided_requests_go_as_packets_where_direct_access_is_refused);
+    suite.add(ring_alone_needs_a_running_target);
     suite.add(killed_peer_ends_in_an_error_and_its_slot_works_again);
 }
 
@@ -34,6 +36,19 @@ fn either_side_can_turn_it_off() {
             .assert_prints("verified");
     }
     assert_eq!(counters::read(host, LOCAL_PACKETS), 0);
+}
+
+fn one_sided_requests_go_as_packets_where_direct_access_is_refused() {
+    let client = Network::new(Topology::OneHost).run_pair("refuse process_vm rxe-rs run -- verify");
+    assert_eq!(client.assert_prints("verified").stderr, "");
+}
+
+fn ring_alone_needs_a_running_target() {
+    let network = Network::new(Topology::OneHost);
+    let case = "behaviour write_to_a_stopped_neighbour_counts_as_its_packets_and_an_ack";
+    // The case would have passed long before it is ended.
+    let line = format!("timeout 2 rxe-rs run --local-link ring -- {case}");
+    network.server().run(&line).assert_exit_code(124);
 }
 
 fn killed_peer_ends_in_an_error_and_its_slot_works_again() {

@@ -35,6 +35,13 @@ impl Requester {
             }
             syndrome => syndrome.flatten().unwrap_or(Syndrome::Ack),
         };
+        if syndrome == Syndrome::Nak(NakCode::Sequence)
+            && packet.bth.ack_request()
+            && packet.bth.hint() != 0
+        {
+            self.fill_gap(sequence, packet.bth.hint(), host);
+            return Ok(());
+        }
         // Any response also acknowledges all that came before it.
         let is_plain_ack = packet.opcode.operation == Operation::Ack && syndrome == Syndrome::Ack;
         let covered = sequence + u64::from(is_plain_ack);
@@ -62,7 +69,7 @@ impl Requester {
                 }
                 // A program written for a lossless fabric may allow no retries, so this spends
                 // none. The ACK timeout runs on, and ends a connection that makes no progress.
-                Syndrome::Nak(NakCode::Sequence) => self.fill_gap(packet.bth.hint(), host),
+                Syndrome::Nak(NakCode::Sequence) => self.fill_first_gap(packet.bth.hint(), host),
                 Syndrome::Nak(NakCode::InvalidRequest) => return Err(Status::RemoteInvalidRequest),
                 Syndrome::Nak(NakCode::RemoteAccess) => return Err(Status::RemoteAccess),
                 Syndrome::Nak(NakCode::RemoteOperation) => return Err(Status::RemoteOperation),

@@ -2,12 +2,15 @@
 
 use std::collections::VecDeque;
 
-use rxe_rs_packet::{Bth, Operation, Packet, Psn, Service};
+use rxe_rs_packet::{Operation, Packet, Psn, Service, hint};
 
-use crate::{Host, Route, flow};
+use crate::{Host, Route};
 
 /// A packet that is further ahead is more likely another connection's.
 const FURTHEST: i32 = 1 << 14;
+
+/// That wait to be reported, or to be filled.
+pub(super) const MOST_GAPS: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Kept {
@@ -17,8 +20,10 @@ pub(super) struct Kept {
     packets: VecDeque<(Psn, Vec<u8>)>,
 }
 
-fn cost(len: usize) -> u64 {
-    flow::cost(1, len as u64)
+/// The hint of a NAK for the packets from `start` up to `end`. 0 asks for all to come again.
+pub(super) fn gap_len(start: Psn, end: Psn) -> u8 {
+    let len = u8::try_from(end.since(start)).ok();
+    len.filter(|&len| len <= hint::LARGEST).unwrap_or(0)
 }
 
 impl Kept {
@@ -38,38 +43,39 @@ impl Kept {
             && packet.opcode.service == Service::Rc
             && matches!(packet.opcode.operation, Operation::Send | Operation::Write)
             && psn.since(expected) < FURTHEST
-            && host.window(self.route).keep(cost(len))
+            && let Some(mut bytes) = host.window(self.route).buffers.take(len)
         {
-            let mut bytes = Vec::with_capacity(len);
             (packet.parts().into_iter()).for_each(|part| bytes.extend_from_slice(part));
             bytes.resize(len, 0);
             self.packets.insert(place, (psn, bytes));
         }
     }
 
-    /// The packet with this PSN. Earlier ones go too.
+    /// The packet with this PSN. Earlier ones go too. [`Self::recycle`] must follow.
     pub fn take(&mut self, expected: Psn, host: &mut impl Host) -> Option<Vec<u8>> {
         while let Some((psn, bytes)) =
             (self.packets).pop_front_if(|(psn, _)| psn.since(expected) <= 0)
         {
-            host.window(self.route).release_kept(cost(bytes.len()));
             if psn == expected {
                 return Some(bytes);
             }
+            self.recycle(bytes, host);
         }
         None
     }
 
-    /// The hint of a NAK: how many packets are missing before these. 0 asks for all to come again.
+    pub fn recycle(&self, bytes: Vec<u8>, host: &mut impl Host) {
+        host.window(self.route).buffers.give_back(bytes);
+    }
+
+    /// How many packets are missing before these, as [`gap_len`] gives it.
     pub fn gap(&self, expected: Psn) -> u8 {
-        let gap =
-            (self.packets.front()).and_then(|(psn, _)| u8::try_from(psn.since(expected)).ok());
-        gap.filter(|&gap| gap <= Bth::LARGEST_HINT).unwrap_or(0)
+        (self.packets.front()).map_or(0, |&(first, _)| gap_len(expected, first))
     }
 
     pub fn clear(&mut self, host: &mut impl Host) {
         for (_, bytes) in std::mem::take(&mut self.packets) {
-            host.window(self.route).release_kept(cost(bytes.len()));
+            self.recycle(bytes, host);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rxe_rs_packet::{
-    Aeth, AtomicAckEth, Headers, Mtu, Opcode, Operation, Position, Psn, Service, Syndrome,
+    Aeth, AtomicAckEth, Headers, Mtu, NakCode, Opcode, Operation, Position, Psn, Service, Syndrome,
 };
 
 use crate::backlog::TURN_PACKETS;
@@ -57,6 +57,8 @@ pub(super) struct Replies {
     pub with_data: VecDeque<Reply>,
     /// The latest ACK or NAK, which stands for all earlier ones, with its hint.
     pub acknowledgement: Option<(Psn, Aeth, u8)>,
+    /// The start and the length of each gap beyond the first that has yet to be reported.
+    pub later_gaps: Vec<(Psn, u8)>,
 }
 
 fn headers(
@@ -168,6 +170,37 @@ impl Replies {
         if let Some((psn, aeth, hint)) = self.acknowledgement.take_if(|_| its_turn) {
             let headers = headers(service, Operation::Ack, Position::Only, psn, 0, attributes);
             send_bare(host, &attributes.path, &headers.with(aeth).hint(hint));
+        }
+        if !self.later_gaps.is_empty() {
+            self.report_later_gaps(service, attributes, host);
+        }
+    }
+
+    /// One that finds no room is reported when it is the first.
+    #[cold]
+    fn report_later_gaps(
+        &mut self,
+        service: Service,
+        attributes: &Attributes,
+        host: &mut impl Host,
+    ) {
+        let nak = Aeth::new(Syndrome::Nak(NakCode::Sequence), 0);
+        for (start, len) in self.later_gaps.drain(..) {
+            if host.room() != 0 {
+                let headers = headers(
+                    service,
+                    Operation::Ack,
+                    Position::Only,
+                    start,
+                    0,
+                    attributes,
+                );
+                send_bare(
+                    host,
+                    &attributes.path,
+                    &headers.with(nak).hint(len).ack_request(true),
+                );
+            }
         }
     }
 }

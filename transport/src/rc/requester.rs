@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
-use rxe_rs_packet::Mtu;
+use rxe_rs_packet::{Mtu, hint};
 
 use super::conversation::Conversation;
 use super::retry::Retry;
@@ -51,8 +51,8 @@ pub(crate) struct Requester {
     pub(super) timed: Option<(Sequence, Instant)>,
     /// How many of the last and the first unanswered packets to send again.
     pub(super) repeats: u8,
-    /// The gap that the responder has reported, as far as it has not been sent again.
-    pub(super) missing: Range<Sequence>,
+    /// The gaps that the responder has reported, as far as they have not been sent again.
+    pub(super) missing: VecDeque<Range<Sequence>>,
     /// Since when a local peer has had no room, and when to look again.
     pub(super) full_peer: Option<(Instant, Instant)>,
     /// Our share of the window.
@@ -186,7 +186,7 @@ impl Requester {
                 sequence,
                 end,
                 ack_request,
-                is_hinted,
+                hint: hint::ACK_MAY_WAIT * u8::from(is_hinted),
             })
             .send(spec, attributes, queue, host)
             {

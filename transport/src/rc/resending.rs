@@ -1,6 +1,9 @@
 //! What the requester does about a gap, or an answer that is late.
 
+use rxe_rs_packet::hint;
+
 use super::Requester;
+use super::kept::MOST_GAPS;
 use super::retry::Expiry;
 use crate::flow::Congestion;
 use crate::outbound::Outbound;
@@ -10,11 +13,18 @@ use crate::{Attributes, Counter, Host, QpSpec, Status, next_look};
 impl Requester {
     /// Takes a NAK for a gap of `len` packets, beyond which the responder has kept what came. One
     /// that keeps nothing gives no length.
-    pub(super) fn fill_gap(&mut self, len: u8, host: &mut impl Host) {
-        let gap = self.acked..self.acked + u64::from(len);
+    pub(super) fn fill_first_gap(&mut self, len: u8, host: &mut impl Host) {
+        if !self.fill_gap(self.acked, len, host) {
+            self.recover(Congestion::Loss, host);
+        }
+    }
+
+    /// Returns whether the gap can be filled alone.
+    pub(super) fn fill_gap(&mut self, start: Sequence, len: u8, host: &mut impl Host) -> bool {
+        let gap = start..start + u64::from(len);
         // Requests that have answers of their own are not kept.
         if gap.is_empty() || gap.end > self.next || !self.fetches.is_empty() {
-            return self.recover(Congestion::Loss, host);
+            return false;
         }
         host.count(Counter::Retransmit);
         self.slow_down(
@@ -25,7 +35,11 @@ impl Requester {
             },
             host,
         );
-        (self.missing, self.timed) = (gap, None);
+        if self.missing.len() < MOST_GAPS && !self.missing.contains(&gap) {
+            self.missing.push_back(gap);
+        }
+        self.timed = None;
+        true
     }
 
     /// Returns false if there was no room for all.
@@ -37,15 +51,16 @@ impl Requester {
         queue: &SendQueue,
         host: &mut impl Host,
     ) -> bool {
-        self.missing.start = self.missing.start.max(self.acked);
         while host.room() != 0
-            && let Some(sequence) = self.missing.next()
+            && let Some(gap) = self.missing.front_mut()
         {
+            let (sequence, ack_request) = (gap.start, gap.start + 1 == gap.end);
+            gap.start += 1;
+            self.missing.pop_front_if(|gap| gap.is_empty());
             let holder = queue.unfinished().position(|wqe| sequence < wqe.end);
-            let ack_request = self.missing.is_empty();
             self.resend(
                 holder,
-                (sequence, ack_request),
+                (sequence, ack_request, hint::FILLS_GAPS),
                 spec,
                 attributes,
                 queue,
@@ -71,7 +86,7 @@ impl Requester {
         let also_first = std::mem::take(&mut self.repeats) > 1 && first < last;
         for sequence in also_first.then_some(first).into_iter().chain([last]) {
             let holders = [0, self.cursor.saturating_sub(1), self.cursor];
-            self.resend(holders, (sequence, true), spec, attributes, queue, host);
+            self.resend(holders, (sequence, true, 0), spec, attributes, queue, host);
         }
         true
     }
@@ -80,7 +95,7 @@ impl Requester {
     fn resend(
         &self,
         places: impl IntoIterator<Item = usize>,
-        (sequence, ack_request): (Sequence, bool),
+        (sequence, ack_request, hint): (Sequence, bool, u8),
         spec: &QpSpec,
         attributes: &Attributes,
         queue: &SendQueue,
@@ -95,7 +110,7 @@ impl Requester {
                 sequence,
                 end: sequence + 1,
                 ack_request,
-                is_hinted: false,
+                hint,
             };
             // A buffer that has gone fails the request when the timeout sends it again.
             let _ = packet.send(spec, attributes, queue, host);
@@ -166,7 +181,7 @@ impl Requester {
         self.release_window(host);
         (self.next, self.cursor, self.failure) = (self.acked, 0, None);
         (self.unasked, self.timed, self.repeats) = (0, None, 0);
-        self.missing = 0..0;
+        self.missing.clear();
         self.fetches.clear();
     }
 

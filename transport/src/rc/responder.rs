@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
-use rxe_rs_packet::{Aeth, NakCode, Operation, Packet, Psn, Service, Syndrome};
+use rxe_rs_packet::{Aeth, NakCode, Operation, Packet, Psn, Service, Syndrome, hint};
 
 use super::fetches::{atomic, atomic_write, flush, read};
-use super::kept::Kept;
+use super::kept::{Kept, MOST_GAPS, gap_len};
 use super::replies::{Data, Replies, Reply};
 use crate::inbound::{Inbound, named_queue};
 use crate::{Attributes, Counter, Domain, Flaw, Host, Refusal, Route, Sge, Status, limits};
@@ -28,6 +28,8 @@ pub(crate) struct Responder {
     pub msn: u32,
     sequencing: Sequencing,
     kept: Kept,
+    /// The requester has shown that it sends only what is missing.
+    peer_fills_gaps: bool,
     /// The last request has let its ACK wait.
     pub owes_late_ack: bool,
     replies: Replies,
@@ -106,7 +108,9 @@ impl Responder {
             self.msn = self.msn.wrapping_add(packet.opcode.position.ends().into());
             self.expected = psn + 1;
             // A NAK that has not left yet is out of date.
-            let (is_asked, may_wait) = (packet.bth.ack_request(), packet.bth.hint() != 0);
+            let (is_asked, hint) = (packet.bth.ack_request(), packet.bth.hint());
+            let may_wait = hint & hint::ACK_MAY_WAIT != 0;
+            self.peer_fills_gaps |= hint & hint::FILLS_GAPS != 0;
             if is_asked && !may_wait || self.replies.acknowledgement.is_some() {
                 self.answer(psn, Syndrome::Ack);
             } else {
@@ -195,12 +199,22 @@ impl Responder {
         let psn = packet.bth.psn();
         let is_news = match self.sequencing {
             Sequencing::NotReady => return,
+            // It was sent for a later gap, and tells nothing of the first.
+            _ if packet.bth.hint() & hint::FILLS_GAPS != 0 && self.has_kept() => {
+                return self.kept.insert(packet, self.expected, host);
+            }
             Sequencing::InOrder => true,
             // With no step forward, the requester has resent and lost again, or has missed our NAK.
             Sequencing::Gap(last) => psn.since(last) <= 0,
         };
         self.sequencing = Sequencing::Gap(psn);
+        let after_last = self.kept.last().map(|last| last + 1);
         self.kept.insert(packet, self.expected, host);
+        let later_gap = (after_last
+            .filter(|_| self.peer_fills_gaps && self.kept.last() == Some(psn)))
+        .map(|start| (start, gap_len(start, psn)))
+        .filter(|&(_, len)| len != 0 && self.replies.later_gaps.len() < MOST_GAPS);
+        self.replies.later_gaps.extend(later_gap);
         if is_news {
             self.report_gap(host);
         }
@@ -220,6 +234,10 @@ impl Responder {
     /// The packet that was kept, if its turn has come.
     pub fn take_kept(&mut self, host: &mut impl Host) -> Option<Vec<u8>> {
         self.kept.take(self.expected, host)
+    }
+
+    pub fn recycle(&self, bytes: Vec<u8>, host: &mut impl Host) {
+        self.kept.recycle(bytes, host);
     }
 
     /// Call it once the packets behind one gap have been carried out.
@@ -275,7 +293,7 @@ impl Responder {
     }
 
     pub fn owes_acknowledgement(&self) -> bool {
-        self.replies.acknowledgement.is_some()
+        self.replies.acknowledgement.is_some() || !self.replies.later_gaps.is_empty()
     }
 
     pub fn drop_data(&mut self) {

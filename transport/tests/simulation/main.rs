@@ -1,10 +1,12 @@
 //! Seeded simulations of the transport. `SEEDS=10000` runs more than the usual few hundred.
 
 mod congestion;
+mod conversation;
 mod handshakes;
 mod network;
 mod node;
 mod reliable;
+mod resending;
 mod unreliable;
 mod workload;
 

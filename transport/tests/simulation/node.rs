@@ -120,6 +120,10 @@ impl Host for VectorHost {
         self.pacer.spend(cost, Some((qpn, psn)), self.now)
     }
 
+    fn allows_late_acks(&self) -> bool {
+        true
+    }
+
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {
         self.completions[cq.0].push(*completion);
         self.polled(cq) - 1
@@ -153,6 +157,17 @@ impl Node {
     /// A QP in RTS. Both ends can use the same attributes.
     pub fn new(
         service: Service,
+        attributes: Attributes,
+        memory: Vec<u8>,
+        socket_buffer: usize,
+        now: Instant,
+    ) -> Self {
+        Self::with_signals(true, service, attributes, memory, socket_buffer, now)
+    }
+
+    pub fn with_signals(
+        signal_all: bool,
+        service: Service,
         mut attributes: Attributes,
         memory: Vec<u8>,
         socket_buffer: usize,
@@ -173,7 +188,7 @@ impl Node {
                 receive_sges: 3,
                 inline: 64,
             },
-            signal_all: true,
+            signal_all,
             port_mtu: attributes.mtu,
         });
         let mut host = VectorHost {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use rxe_rs_packet::{Mtu, Packet, Psn, Service};
+use rxe_rs_packet::{Mtu, Packet, Psn, Qpn, Service};
 use rxe_rs_transport::*;
 
 use crate::for_each_seed;
@@ -108,4 +108,35 @@ fn long_message_is_paced() {
         network.now - start > 10 * Duration::from_millis(30),
         "a socket's worth lasts 30 ms"
     );
+}
+
+/// Sends as fast as the pacer allows, to a receiver that answers each mark until `last_answer`.
+/// Returns the packets of each millisecond.
+fn paced_packets(last_answer: usize) -> [u32; 200] {
+    const COST: u64 = 4096;
+    let (start, mut psn) = (Instant::now(), Psn::new(0));
+    let (mut pacer, mut unanswered) = (Pacer::new(208 << 10, start), Vec::new());
+    std::array::from_fn(|millis| {
+        let before = psn;
+        for step in 0..10 {
+            let now = start + Duration::from_micros(1000 * millis as u64 + 100 * step);
+            for mark in unanswered.drain(..).filter(|_| millis < last_answer) {
+                pacer.take_credit(mark, 25 * COST);
+            }
+            while let Ok(asks) = pacer.spend(COST, Some((Qpn::default(), psn)), now) {
+                unanswered.extend(asks.then_some((Qpn::default(), psn)));
+                psn = psn + 1;
+            }
+        }
+        psn.since(before) as u32
+    })
+}
+
+#[test]
+fn sender_goes_as_fast_as_credit_comes_and_falls_back_to_the_pace() {
+    let packets = paced_packets(50);
+    assert!(packets[10..50].iter().all(|it| (200..=260).contains(it)));
+    // It only asks again now and then.
+    assert!(packets[51..140].iter().sum::<u32>() < 15);
+    assert!((40..=60).contains(&packets[168..].iter().sum::<u32>()));
 }
