@@ -25,6 +25,10 @@ struct Model {
     /// What each atomic found, and each packet of the latest READ holds, by PSN.
     atomics: BTreeMap<u32, u64>,
     read: BTreeMap<u32, Vec<u8>>,
+    /// The first copy of each SEND and WRITE that has come early.
+    kept: BTreeMap<u32, Vec<u8>>,
+    /// Nothing is kept behind a packet that has found no receive.
+    is_not_ready: bool,
 }
 
 fn locate(key: u32, address: u64, len: u32) -> Option<Range<usize>> {
@@ -44,6 +48,29 @@ fn range_of(packet: &Packet) -> Option<Range<usize>> {
 }
 
 impl Model {
+    /// `None` if it ends the connection.
+    fn receive(&mut self, bytes: Vec<u8>) -> Option<()> {
+        let packet = Packet::parse(&bytes).unwrap();
+        let (psn, operation) = (packet.bth.psn(), packet.opcode.operation);
+        if psn.since(self.expected) > 0
+            && !self.is_not_ready
+            && matches!(operation, Operation::Send | Operation::Write)
+        {
+            self.kept.entry(psn.get()).or_insert(bytes);
+            return Some(());
+        }
+        let mut next = (psn == self.expected).then_some(bytes);
+        while let Some(bytes) = next {
+            let before = self.expected;
+            self.execute(&Packet::parse(&bytes).unwrap())?;
+            self.is_not_ready = self.expected == before;
+            (self.kept)
+                .retain(|&psn, _| !self.is_not_ready && Psn::new(psn).since(self.expected) >= 0);
+            next = self.kept.remove(&self.expected.get());
+        }
+        Some(())
+    }
+
     /// Takes the request that is next. `None` if it ends the connection.
     fn execute(&mut self, packet: &Packet) -> Option<()> {
         let (psn, mut packets) = (self.expected, 1);
@@ -133,6 +160,7 @@ impl Model {
             .map_or(Some(Syndrome::Ack), Aeth::syndrome)
         {
             Some(Syndrome::Ack) => assert!(psn.since(self.expected) < 0, "it answers the future"),
+            _ if answer.bth.ack_request() => assert_ne!(answer.bth.hint(), 0),
             _ => assert_eq!(psn, self.expected),
         }
         if let Some(eth) = answer.get::<AtomicAckEth>() {
@@ -182,8 +210,7 @@ pub fn run(input: &mut Unstructured) -> Result<()> {
         let bytes = forge::packet(input, opcode, Qpn::default(), psn, KEY)?;
         node.receive(&bytes);
         model.read.clear();
-        let lives =
-            psn != model.expected || model.execute(&Packet::parse(&bytes).unwrap()).is_some();
+        let lives = model.receive(bytes).is_some();
 
         assert_eq!(node.qp.attributes().state != State::Error, lives);
         assert_eq!(node.qp.responder_place().0, model.expected);

@@ -261,7 +261,7 @@ impl Policy {
             self.count_poll(now);
         }
         match self.holder {
-            Holder::Poller if is_polling => self.posts.plan_for_poller(),
+            Holder::Poller if is_polling => self.posts.plan_for_poller(now),
             Holder::Loop => self.posts.plan_for_loop(),
             _ => Post::Send,
         }

@@ -8,6 +8,8 @@ pub const BURST: u32 = 8;
 const LONGEST_GAP: Duration = Duration::from_micros(50);
 /// The most posts that wait for a poll.
 pub const BATCHED_POSTS: u32 = 64;
+/// Slower posts fill no batch: they leave when its first has waited this long.
+const LONGEST_BATCH: Duration = Duration::from_micros(500);
 /// An event loop's answers leave in batches of at least this many, but early enough to keep its peers busy.
 pub const BATCHED_ANSWERS: u64 = 4;
 
@@ -27,6 +29,7 @@ pub struct Posts {
     /// Since the last poll or pause.
     pub in_a_row: u32,
     come_in_bursts: bool,
+    batch_start: Option<Instant>,
     /// The messages that an event loop has been given and has not answered.
     pub unanswered: u64,
     deferred: u64,
@@ -39,7 +42,7 @@ impl Posts {
             0 => {}
             posts => self.come_in_bursts = posts >= BURST,
         }
-        self.deferred = 0;
+        (self.deferred, self.batch_start) = (0, None);
     }
 
     #[inline]
@@ -55,12 +58,16 @@ impl Posts {
     }
 
     #[inline]
-    pub fn plan_for_poller(&self) -> Post {
-        match self.in_a_row {
-            ..BURST if !self.come_in_bursts => Post::Send,
-            posts if posts > 1 && posts % BATCHED_POSTS == 1 => Post::DriveFirst,
-            _ => Post::Defer,
+    pub fn plan_for_poller(&mut self, now: Instant) -> Post {
+        if self.in_a_row < BURST && !self.come_in_bursts {
+            return Post::Send;
         }
+        let is_full = self.in_a_row > 1 && self.in_a_row % BATCHED_POSTS == 1;
+        if is_full || now > *self.batch_start.get_or_insert(now) + LONGEST_BATCH {
+            self.batch_start = Some(now);
+            return Post::DriveFirst;
+        }
+        Post::Defer
     }
 
     #[inline]

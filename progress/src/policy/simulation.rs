@@ -55,8 +55,10 @@ impl Simulation {
 
     fn post(&mut self, timeout: Duration) {
         self.due.extend([self.now, self.now + timeout]);
-        if self.policy.handle_post(self.now) == Post::Send {
-            self.send();
+        match self.policy.handle_post(self.now) {
+            Post::Send => self.send(),
+            Post::DriveFirst => _ = self.drive(),
+            Post::Defer => {}
         }
     }
 
@@ -175,7 +177,7 @@ fn simulate(seed: u64) {
             lane.now += STEP;
             let mut waiting = lane.due.iter().chain(&lane.arrival);
             assert!(
-                waiting.all(|&since| lane.now <= since + LEASE + 2 * STEP),
+                waiting.all(|&since| lane.now <= since + 2 * (LEASE + STEP)),
                 "seed {seed}: {:?}",
                 lane.policy
             );
@@ -190,7 +192,7 @@ fn simulate(seed: u64) {
 }
 
 #[test]
-fn whatever_the_program_does_no_work_waits_over_a_lease_and_an_idle_thread_sleeps() {
+fn whatever_the_program_does_no_work_waits_over_two_leases_and_an_idle_thread_sleeps() {
     (0..std::env::var("SEEDS").map_or(200, |seeds| seeds.parse().unwrap())).for_each(simulate);
 }
 

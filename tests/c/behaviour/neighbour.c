@@ -33,6 +33,7 @@ struct neighbour start_neighbour(struct settings settings, int target_access, li
     int ends[2];
     CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
     struct neighbour neighbour = { .process = fork(), .line = ends[0] };
+    CHECK(neighbour.process >= 0);
     if (neighbour.process == 0)
         be_neighbour(settings, memory, target_access, live, ends[1]);
     close(ends[1]);

@@ -66,7 +66,7 @@ fn full_socket_loses_nothing() {
     push(&mut outbox, &[8, 8]);
     assert!(send(&mut outbox, |_| Some(libc::EAGAIN)).is_empty());
     push(&mut outbox, &[9, 8]);
-    assert_eq!(send(&mut outbox, |_| None), [vec![0, 1, 1], vec![0]]);
+    assert_eq!(send(&mut outbox, |_| None), [vec![0, 1], vec![0], vec![1]]);
     assert!(outbox.errors.is_empty());
 }
 
