@@ -140,7 +140,7 @@ impl Plane {
                         dest_qp: to.qpn,
                         len: MAD_PACKET_LEN,
                     };
-                    let _ = link.push(packet, ledger, |bytes| {
+                    let _ = link.push(packet, ledger, |bytes, _| {
                         build(to, &mad, bytes);
                         Ok(())
                     });

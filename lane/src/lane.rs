@@ -31,6 +31,8 @@ pub struct Lane<L> {
     socket_buffer: usize,
     /// How many packets of WRITEs have come. The program may wait for those on its memory.
     pub writes: u64,
+    /// The last packet was a request that asked for no ACK, so its sender has more.
+    pub expects_more: bool,
 }
 
 fn lacks_receive<L: Link>(qp: &QueuePair, packet: &Packet, resources: &mut Resources<L>) -> bool {
@@ -48,6 +50,7 @@ impl<L: Link> Lane<L> {
             grants: Grants::default(),
             socket_buffer: 0,
             writes: 0,
+            expects_more: false,
         }
     }
 
@@ -127,6 +130,7 @@ impl<L: Link> Lane<L> {
                 index += 1;
             }
         } else if packet.opcode.service.is_reliable() {
+            self.expects_more = !packet.bth.ack_request() && !packet.opcode.operation.is_response();
             self.deliver(qpn, packet, envelope);
         } else {
             self.deliver_or_hold(qpn, packet, bytes, envelope);

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use rxe_rs_link::{Ledger, Link, Outbound, Slot};
 use rxe_rs_memory::{RegionCache, Regions};
 use rxe_rs_os::Lock;
+use rxe_rs_packet::icrc::PayloadSum;
 use rxe_rs_packet::{Credit, Envelope, Gid, Headers, Psn, Qpn, cnp};
 use rxe_rs_transport::{
     Attributes, Completion, CompletionKind, Counter, CqId, Declined, DirectRequest, Fault, Host,
@@ -104,14 +105,18 @@ impl<L: Link> Resources<L> {
         }
     }
 
-    /// Queues a packet of the running QP. `build` writes all of it but the ICRC.
+    /// Queues a packet of the running QP. `build` is as [`rxe_rs_link::Build`].
     #[inline]
     fn push(
         &mut self,
         path: &Path,
         dest_qp: Qpn,
         len: usize,
-        build: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
+        build: impl FnOnce(
+            &RegionCache,
+            &mut [u8],
+            Option<&mut Option<PayloadSum>>,
+        ) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let packet = Outbound {
             path,
@@ -119,8 +124,8 @@ impl<L: Link> Resources<L> {
             dest_qp,
             len,
         };
-        (self.link).push(packet, &mut self.ledger, |bytes| {
-            build(&self.regions, bytes)
+        (self.link).push(packet, &mut self.ledger, |bytes, sum| {
+            build(&self.regions, bytes, sum)
         })?;
         if self.ledger.fails_sender {
             self.ledger.fails_sender = false;
@@ -153,7 +158,7 @@ impl<L: Link> Resources<L> {
     }
 
     fn push_whole(&mut self, path: &Path, dest_qp: Qpn, packet: &[u8]) {
-        let _ = self.push(path, dest_qp, packet.len(), |_, to| {
+        let _ = self.push(path, dest_qp, packet.len(), |_, to, _| {
             to.copy_from_slice(packet);
             Ok(())
         });
@@ -222,7 +227,7 @@ impl<L: Link> Host for Resources<L> {
             &path,
             headers.dest_qp(),
             headers.packet_len(),
-            |regions, packet| fill(regions, headers.emit(packet)),
+            |regions, packet, sum| regions.fill_payload(headers.emit(packet), sum, fill),
         )
     }
 

@@ -14,7 +14,9 @@ use rxe_rs_settings::{Direction, Settings};
 use rxe_rs_transport::{Counter, Fault, Mark, Pacer, Path, next_look};
 
 use crate::faults::rules::Faults;
-use crate::interface::{Fate, Ledger, Link, Origin, Outbound, Sink, Transit, envelope_of};
+use crate::interface::{
+    Build, Fate, Ledger, Link, Origin, Outbound, Sink, Transit, copy_of, envelope_of,
+};
 use crate::local::outlets::Outlets;
 use crate::port::addresses::Addresses;
 use crate::reach::{Reach, SendError};
@@ -55,10 +57,13 @@ impl Queues {
         }: Outbound,
         damage: Option<u32>,
         ledger: &mut Ledger,
-        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+        build: impl Build,
     ) -> Result<(), Fault> {
         if damage.is_none() && self.is_by_ring(path.destination, dest_qp) {
-            match self.outlets.push(path, dest_qp, len, build)? {
+            match self
+                .outlets
+                .push(path, dest_qp, len, |to| build(to, None))?
+            {
                 true => ledger.add(Counter::LocalSent, 1),
                 false => ledger.add(Counter::LocalOverflow, 1),
             }
@@ -100,10 +105,7 @@ impl Sink for Queueing<'_> {
         };
         let _ = self
             .queues
-            .push(outbound, transit.damage, self.ledger, |to| {
-                to.copy_from_slice(packet);
-                Ok(())
-            });
+            .push(outbound, transit.damage, self.ledger, copy_of(packet));
         Fate::Settled
     }
 
@@ -260,7 +262,7 @@ impl Link for Egress {
         &mut self,
         packet: Outbound,
         ledger: &mut Ledger,
-        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+        build: impl Build,
     ) -> Result<(), Fault> {
         if packet.source_qp != QP1 {
             Milestone::SentPacket.reach();
@@ -269,7 +271,7 @@ impl Link for Egress {
             return self.queues.push(packet, None, ledger, build);
         };
         self.scratch.resize(packet.len, 0);
-        build(&mut self.scratch)?;
+        build(&mut self.scratch, None)?;
         let envelope = match wrappers.has_capture() {
             true => self.queues.outbox.envelope_for(packet.path, packet.dest_qp),
             false => envelope_of(packet.path, 0, 0),

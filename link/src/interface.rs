@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use rxe_rs_packet::icrc::PayloadSum;
 use rxe_rs_packet::mad::{Mad, QP1, class};
 use rxe_rs_packet::{Envelope, Gid, Packet, Qpn};
 use rxe_rs_transport::{Counter, Fault, Mark, Path};
@@ -76,17 +77,30 @@ pub struct Outbound<'a> {
 }
 
 /// Where a lane puts its packets. A destination is an address and the slot of a QP there.
+/// Writes all of a packet but its ICRC. If the packet needs one, it may leave its payload's sum.
+pub trait Build: FnOnce(&mut [u8], Option<&mut Option<PayloadSum>>) -> Result<(), Fault> {}
+
+impl<F: FnOnce(&mut [u8], Option<&mut Option<PayloadSum>>) -> Result<(), Fault>> Build for F {}
+
+/// For a packet that has been built.
+pub fn copy_of(packet: &[u8]) -> impl Build {
+    |to: &mut [u8], _: Option<&mut Option<PayloadSum>>| {
+        to.copy_from_slice(packet);
+        Ok(())
+    }
+}
+
 pub trait Link {
     /// How many more packets surely fit.
     fn room(&self) -> usize;
     /// The link may report no room once it has enough for one send. After this it takes ACKs too.
     fn admit_acks(&mut self);
-    /// `build` writes all of the packet but its ICRC. Nothing is queued if that fails.
+    /// Nothing is queued if `build` fails.
     fn push(
         &mut self,
         packet: Outbound,
         ledger: &mut Ledger,
-        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+        build: impl Build,
     ) -> Result<(), Fault>;
     fn is_on_this_host(&self, destination: Gid) -> bool;
     /// The bytes that the destination is taken to hold unread.

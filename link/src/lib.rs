@@ -22,7 +22,7 @@ pub use capture::{Capture, start_capture};
 pub use carrier::Carrier;
 pub use egress::{Egress, destination_qp};
 pub use faults::rules::Faults;
-pub use interface::{Fate, Ledger, Link, Origin, Outbound, Sink, Transit, envelope_of};
+pub use interface::{Build, Fate, Ledger, Link, Origin, Outbound, Sink, Transit, envelope_of};
 pub use local::outlets::{Outlets, RingReader};
 pub use local::records::{PACKET, PathBytes};
 pub use port::addresses::Addresses;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rxe_rs_os::Lock;
 use rxe_rs_packet::Key;
+use rxe_rs_packet::icrc::PayloadSum;
 use rxe_rs_transport::{
     Access, Atomic, Binding, Declined, DirectRequest, Domain, Fault, Memory, Sge,
 };
@@ -26,6 +27,9 @@ pub struct RegionCache {
     pub exposure: Option<Arc<Exposure>>,
     /// No window is kept, as any lane may close one at any time.
     known: Box<[Place; PLACES]>,
+    /// The length of the payload whose sum is wanted, and then that sum.
+    summed_len: Cell<Option<u32>>,
+    sum: Cell<Option<PayloadSum>>,
 }
 
 impl RegionCache {
@@ -34,6 +38,8 @@ impl RegionCache {
             table,
             exposure: None,
             known: Box::new([const { Cell::new(None) }; PLACES]),
+            summed_len: None.into(),
+            sum: None.into(),
         }
     }
 
@@ -50,6 +56,24 @@ impl RegionCache {
     pub fn expose(&mut self, exposure: &Arc<Exposure>) {
         self.table.lock().expose(exposure);
         self.exposure = Some(exposure.clone());
+    }
+
+    /// Runs `fill` on a payload. If that reads all of it at once, `sum` may be set.
+    #[inline(always)]
+    pub fn fill_payload(
+        &self,
+        payload: &mut [u8],
+        sum: Option<&mut Option<PayloadSum>>,
+        fill: impl FnOnce(&Self, &mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let sum = sum.filter(|_| payload.len() >= PayloadSum::BLOCK);
+        (self.summed_len).set(sum.is_some().then_some(payload.len() as u32));
+        let filled = fill(self, payload);
+        if let Some(sum) = sum {
+            self.summed_len.set(None);
+            *sum = self.sum.take();
+        }
+        filled
     }
 
     /// Returns what an atomic has found.
@@ -103,7 +127,11 @@ impl Memory for RegionCache {
     fn read(&self, domain: Domain, from: Sge, access: Access, to: &mut [u8]) -> Result<(), Fault> {
         // SAFETY: `from.len` bytes lie in a region.
         self.reach(domain, from, access, |source| unsafe {
-            guard::read(source, &mut to[..from.len as usize])
+            let to = &mut to[..from.len as usize];
+            match self.summed_len.get() == Some(from.len) {
+                true => guard::read_summing(source, to, &self.sum),
+                false => guard::read(source, to),
+            }
         })
     }
 

@@ -6,10 +6,14 @@
 
 mod handler;
 mod landing;
+#[cfg(target_arch = "x86_64")]
+mod summing;
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 use std::{io, ptr};
 
+use rxe_rs_packet::icrc::PayloadSum;
 use rxe_rs_transport::{Atomic, Fault};
 
 pub use landing::forget_signal_mask;
@@ -88,6 +92,29 @@ pub(super) unsafe fn read(from: *const u8, to: &mut [u8]) -> Result<(), Fault> {
     guarded(from.addr(), len, || unsafe {
         ptr::copy_nonoverlapping(from, to, len)
     })
+}
+
+/// As [`read`]. It also sets the `sum` of the bytes, where that is quicker than summing them later.
+///
+/// # Safety
+/// As for [`read`].
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+#[inline]
+pub(super) unsafe fn read_summing(
+    from: *const u8,
+    to: &mut [u8],
+    sum: &Cell<Option<PayloadSum>>,
+) -> Result<(), Fault> {
+    #[cfg(target_arch = "x86_64")]
+    if to.len().is_multiple_of(PayloadSum::BLOCK) && is_x86_feature_detected!("pclmulqdq") {
+        let (to, len) = (to.as_mut_ptr(), to.len());
+        // SAFETY: as in `read`, and the length and the CPU have been checked.
+        return guarded(from.addr(), len, || unsafe {
+            sum.set(summing::copy(from, to, len))
+        });
+    }
+    // SAFETY: the caller's.
+    unsafe { read(from, to) }
 }
 
 /// The last byte lands last, and an aligned last word lands whole: programs spin on them.

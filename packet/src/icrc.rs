@@ -20,6 +20,39 @@ pub struct Flow {
     last: Option<(Ends, u32)>,
 }
 
+/// What a payload adds to the ICRC, if that was found while it was copied.
+///
+/// Its length and its remainder are one word, which stays in a register. Reading it back from the
+/// stack would wait for the copy's stores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PayloadSum(core::num::NonZeroU64);
+
+impl PayloadSum {
+    /// The payload's length must be a multiple of this, as those of a stream's packets are.
+    pub const BLOCK: usize = 1024;
+
+    /// `folded` is the payload of `len` bytes, or fewer bytes with the same remainder.
+    #[inline]
+    pub fn new(len: usize, folded: &[u8]) -> Option<Self> {
+        let mut crc = crc32fast::Hasher::new_with_initial(!0);
+        crc.update(folded);
+        let word = (len as u64) << 32 | u64::from(!crc.finalize());
+        word.try_into().ok().map(Self)
+    }
+
+    #[inline]
+    pub fn payload_len(self) -> usize {
+        (self.0.get() >> 32) as usize
+    }
+
+    /// Puts it into the ICRC field, for [`Flow::seal_summed`].
+    #[inline]
+    pub fn leave_in(self, packet: &mut [u8]) {
+        let end = packet.len() - LEN;
+        packet[end..].copy_from_slice(&(self.0.get() as u32).to_le_bytes());
+    }
+}
+
 type Ends = (Gid, Gid, [u16; 2]);
 
 impl Flow {
@@ -67,7 +100,7 @@ impl Flow {
     #[inline]
     pub fn compute(&mut self, envelope: &Envelope, packet: &[u8]) -> u32 {
         let ipv4_id = envelope.source.is_ipv4().then_some(envelope.id);
-        finish(self.sum(envelope), ipv4_id, packet)
+        sum_start(self.sum(envelope), ipv4_id, packet, packet.len() - LEN)
     }
 
     /// Writes the ICRC into the end of each packet. Their IDs count up from the envelope's.
@@ -78,11 +111,30 @@ impl Flow {
         envelope: &Envelope,
         packets: impl IntoIterator<Item = &'a mut [u8]>,
     ) {
+        self.seal_summed(envelope, 0, packets);
+    }
+
+    /// As [`Self::seal`]. Unless `payload_len` is 0, each packet has its [`PayloadSum`] in it.
+    #[inline]
+    pub fn seal_summed<'a>(
+        &mut self,
+        envelope: &Envelope,
+        payload_len: usize,
+        packets: impl IntoIterator<Item = &'a mut [u8]>,
+    ) {
         let shared = self.sum(envelope);
         let mut ipv4_id = envelope.source.is_ipv4().then_some(envelope.id);
         for packet in packets {
-            let (icrc, end) = (finish(shared, ipv4_id, packet), packet.len() - LEN);
-            packet[end..].copy_from_slice(&icrc.to_le_bytes());
+            let mut icrc = sum_start(shared, ipv4_id, packet, packet.len() - LEN - payload_len);
+            let field = packet.last_chunk_mut().expect("it has been summed");
+            if payload_len != 0 {
+                let shifted = (0..payload_len / PayloadSum::BLOCK).fold(!icrc, |crc, _| {
+                    let bytes = crc.to_le_bytes().into_iter().zip(&PAST_BLOCK);
+                    bytes.fold(0, |sum, (byte, table)| sum ^ table[usize::from(byte)])
+                });
+                icrc = !shifted ^ u32::from_le_bytes(*field);
+            }
+            *field = icrc.to_le_bytes();
             ipv4_id = ipv4_id.map(|id| id.wrapping_add(1));
         }
     }
@@ -109,9 +161,9 @@ impl Flow {
     }
 }
 
-/// Adds one packet to the `shared` sum of its flow.
+/// Adds a packet's first `len` bytes to the `shared` sum of its flow.
 #[inline(always)]
-fn finish(shared: u32, ipv4_id: Option<u16>, packet: &[u8]) -> u32 {
+fn sum_start(shared: u32, ipv4_id: Option<u16>, packet: &[u8], len: usize) -> u32 {
     let udp_len = (UDP_HEADER_LEN + packet.len()) as u16;
     let ip_fields = match ipv4_id {
         Some(id) => IPV4_LEN.of(udp_len + IPV4_HEADER_LEN as u16) ^ IPV4_ID.of(id),
@@ -120,7 +172,7 @@ fn finish(shared: u32, ipv4_id: Option<u16>, packet: &[u8]) -> u32 {
     let masked_byte = CONGESTION_BYTE[usize::from(!packet[Bth::DEST_QP_OFFSET])];
     let mut crc =
         crc32fast::Hasher::new_with_initial(shared ^ ip_fields ^ UDP_LEN.of(udp_len) ^ masked_byte);
-    crc.update(&packet[..packet.len() - LEN]);
+    crc.update(&packet[..len]);
     crc.finalize()
 }
 
@@ -167,6 +219,22 @@ const fn shift(mut value: u32, mut bits: isize) -> u32 {
     value
 }
 
+/// The remainder of x to the power of `bits`.
+pub const fn power(bits: usize) -> u32 {
+    shift(ONE, bits as isize)
+}
+
+/// What each value of each byte of a CRC becomes over one block of zeroes.
+static PAST_BLOCK: [[u32; 256]; 4] = {
+    let (factor, mut tables, mut index) = (power(8 * PayloadSum::BLOCK), [[0; 256]; 4], 0);
+    while index < 4 * 256 {
+        let (place, byte) = (index / 256, index % 256);
+        tables[place][byte] = multiply((byte as u32) << (8 * place), factor);
+        index += 1;
+    }
+    tables
+};
+
 /// What each value of the byte that lies `before` bytes before the BTH adds to the CRC there.
 const fn byte_table(before: isize) -> [u32; 256] {
     let (mut table, mut byte) = ([0; 256], 0);
@@ -209,9 +277,10 @@ static REWIND_TO_ID: [u32; MAX_PACKET_LEN + 1] = {
     table
 };
 
-fn multiply(a: u32, mut b: u32) -> u32 {
-    let mut product = 0;
-    for bit in (0..32).rev() {
+const fn multiply(a: u32, mut b: u32) -> u32 {
+    let (mut product, mut bit) = (0, 32);
+    while bit != 0 {
+        bit -= 1;
         product ^= b * (a >> bit & 1);
         b = shift(b, 1);
     }

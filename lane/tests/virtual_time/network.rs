@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rxe_rs_lane::{Completions, Lane, Owner};
-use rxe_rs_link::{Ledger, Link, Outbound, Reach, Slot, envelope_of};
+use rxe_rs_link::{Build, Ledger, Link, Outbound, Reach, Slot, envelope_of};
 use rxe_rs_os::EventQueue;
 use rxe_rs_packet::{Envelope, Gid, Mtu, Packet, Qpn, Service};
 use rxe_rs_transport::{
@@ -33,14 +33,9 @@ impl Link for ListLink {
 
     fn admit_acks(&mut self) {}
 
-    fn push(
-        &mut self,
-        packet: Outbound,
-        _: &mut Ledger,
-        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    fn push(&mut self, packet: Outbound, _: &mut Ledger, build: impl Build) -> Result<(), Fault> {
         let mut bytes = vec![0; packet.len];
-        build(&mut bytes)?;
+        build(&mut bytes, None)?;
         self.packets.push((envelope_of(packet.path, 0, 0), bytes));
         Ok(())
     }

@@ -43,17 +43,17 @@ pub fn receive<const MOST: usize>(
     });
     // SAFETY: each header points into its own part of `buffers`.
     let received = unsafe {
-        let no_timeout = ptr::null::<libc::timespec>();
-        libc::syscall(
-            libc::SYS_recvmmsg,
-            socket.as_raw_fd(),
-            messages.as_mut_ptr(),
-            MOST,
-            flags | libc::MSG_DONTWAIT,
-            no_timeout,
-        )
+        let (socket, first) = (socket.as_raw_fd(), messages.as_mut_ptr());
+        let (flags, no_timeout) = (flags | libc::MSG_DONTWAIT, ptr::null::<libc::timespec>());
+        if MOST == 1 {
+            let len = libc::syscall(libc::SYS_recvmsg, socket, &raw mut (*first).msg_hdr, flags);
+            messages[0].msg_len = len as _;
+            usize::from(len >= 0)
+        } else {
+            libc::syscall(libc::SYS_recvmmsg, socket, first, MOST, flags, no_timeout).max(0)
+                as usize
+        }
     };
-    let received = usize::try_from(received).unwrap_or(0);
     for (message, buffer) in messages[..received].iter().zip(buffers.chunks(BUFFER_LEN)) {
         let control = &buffer[NAME_LEN..][..message.msg_hdr.msg_controllen as _];
         deliver(
@@ -65,7 +65,36 @@ pub fn receive<const MOST: usize>(
     received
 }
 
+/// The simplest call that will do. Each structure that the kernel must copy adds to the latency.
+fn send_one(message: &mut Outgoing) -> io::Result<()> {
+    let (socket, header, flags) = (message.socket, message.header(), libc::MSG_DONTWAIT);
+    // SAFETY: what the header points to stays in place during the call.
+    let sent = unsafe {
+        if (header.msg_controllen, header.msg_iovlen) == (0, 1) {
+            let libc::iovec { iov_base, iov_len } = *header.msg_iov;
+            let (name, name_len) = (header.msg_name, header.msg_namelen);
+            libc::syscall(
+                libc::SYS_sendto,
+                socket,
+                iov_base,
+                iov_len,
+                flags,
+                name,
+                name_len,
+            )
+        } else {
+            libc::syscall(libc::SYS_sendmsg, socket, ptr::from_ref(header), flags)
+        }
+    };
+    (sent >= 0)
+        .then_some(())
+        .ok_or_else(io::Error::last_os_error)
+}
+
 pub fn send(outgoing: &mut [Outgoing], mut on_failure: impl FnMut(usize, io::Error)) {
+    if let [only] = outgoing {
+        return send_one(only).unwrap_or_else(|error| on_failure(0, error));
+    }
     let mut messages = [MaybeUninit::uninit(); MAX_BATCHES];
     for (message, outgoing) in messages[..outgoing.len()].iter_mut().zip(&mut *outgoing) {
         message.write(libc::mmsghdr {

@@ -10,6 +10,7 @@ use super::message::{BUFFER_LEN, Datagram, Messages};
 use super::outbox::Outbox;
 use super::senders::Senders;
 use super::{message, mmsg};
+use crate::interface::copy_of;
 use crate::port::addresses::Addresses;
 
 pub struct Prober(Outbox);
@@ -45,10 +46,13 @@ impl Prober {
         let Self(outbox) = self;
         outbox.senders.addresses.refresh();
         outbox.senders.udp_port = udp_port;
-        let _ = outbox.push(path, rxe_rs_packet::mad::QP1, packet.len(), None, |to| {
-            to.copy_from_slice(packet);
-            Ok(())
-        });
+        let _ = outbox.push(
+            path,
+            rxe_rs_packet::mad::QP1,
+            packet.len(),
+            None,
+            copy_of(packet),
+        );
         let (mut messages, mut has_failed) = (Messages::default(), false);
         let (messages, _) = messages.fill(outbox);
         mmsg::send(messages, |_, _| has_failed = true);

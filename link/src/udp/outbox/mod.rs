@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use rxe_rs_os::log::{Kind, Weight, defer};
+use rxe_rs_packet::icrc::PayloadSum;
 use rxe_rs_packet::mad::QP1;
 use rxe_rs_packet::{Envelope, MAX_PACKET_LEN, Qpn, icrc};
 use rxe_rs_settings::Gso;
@@ -12,13 +13,13 @@ use rxe_rs_transport::{Fault, Path};
 
 use super::gso::Segmenting;
 use super::senders::{Flow, SenderId, Senders};
-use crate::interface::{envelope_of, management_mad};
+use crate::interface::{Build, envelope_of, management_mad};
 use crate::reach::SendError;
 use crate::slot::Slot;
 
 /// An outbox is sent at the end of the first batch past this, while its bytes are still in the cache.
-/// A third of it, and four times it, were both slower.
-const ENOUGH: usize = 192 << 10;
+/// One batch at a time suits some CPUs best, and three others.
+const ENOUGH: usize = 112 << 10;
 const CAPACITY: usize = ENOUGH + MAX_BATCH_LEN + 4 * MAX_PACKET_LEN;
 /// Packets are sealed several at a time, which overlaps their sums, but before they leave the first cache.
 const MOST_UNSEALED: usize = 12 << 10;
@@ -114,6 +115,8 @@ pub struct Outbox {
     current: usize,
     /// The packets at the end that have no ICRC yet, and where they start.
     unsealed: (u16, usize),
+    /// The length of their payloads if those have been summed, and else 0.
+    summed_len: usize,
     segmenting: Segmenting,
     has_enough: bool,
     /// See [`Self::merge_flows`].
@@ -133,6 +136,7 @@ impl Outbox {
             batches: Vec::new(),
             current: 0,
             unsealed: (0, 0),
+            summed_len: 0,
             segmenting: match gso {
                 Gso::Off => Segmenting::Off,
                 _ => Segmenting::On,
@@ -185,7 +189,7 @@ impl Outbox {
         first.map_or(Flow::to(dest_qp), |batch| batch.target.flow)
     }
 
-    /// `build` writes all of the packet but its ICRC. `damage` chooses a bit to flip after that.
+    /// `damage` chooses a bit to flip once the packet has its ICRC.
     #[inline]
     pub fn push(
         &mut self,
@@ -193,10 +197,11 @@ impl Outbox {
         dest_qp: Qpn,
         len: usize,
         damage: Option<u32>,
-        build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+        build: impl Build,
     ) -> Result<(), Fault> {
-        let packet = &mut self.bytes[self.len..][..len];
-        build(packet)?;
+        let (packet, mut sum) = (&mut self.bytes[self.len..][..len], None);
+        build(packet, Some(&mut sum))?;
+        sum.inspect(|sum| sum.leave_in(packet));
         let is_answer =
             dest_qp == QP1 && management_mad(packet).is_some_and(|mad| mad.is_response());
         let target = Target {
@@ -208,7 +213,7 @@ impl Outbox {
             },
             slot: (dest_qp != QP1).then(|| Slot::of(dest_qp)),
         };
-        if let Err(error) = self.place(&target, len) {
+        if let Err(error) = self.place(&target, len, sum.map_or(0, PayloadSum::payload_len)) {
             self.errors.push(SendError {
                 path: *path,
                 errno: error.raw_os_error().unwrap_or(libc::EIO),
@@ -225,14 +230,15 @@ impl Outbox {
 
     /// Puts the packet that lies at the end into a batch, whose place for it decides its ICRC.
     #[inline]
-    fn place(&mut self, target: &Target, len: usize) -> io::Result<()> {
+    fn place(&mut self, target: &Target, len: usize, summed_len: usize) -> io::Result<()> {
         let packet = self.len..self.len + len;
         let open = self.latest_batch_for(target).filter(|&index| {
             let batch = &self.batches[index];
             self.segmenting == Segmenting::On && batch.target == *target && batch.takes(len)
         });
-        if open != Some(self.current) {
+        if open != Some(self.current) || summed_len != self.summed_len {
             self.seal();
+            self.summed_len = summed_len;
         }
         if let Some(index) = open {
             self.batches[index].add(packet);
@@ -243,7 +249,7 @@ impl Outbox {
         self.current = open.unwrap_or(self.batches.len() - 1);
         self.len += len;
         self.unsealed.0 += 1;
-        if self.len - self.unsealed.1 >= MOST_UNSEALED {
+        if summed_len == 0 && self.len - self.unsealed.1 >= MOST_UNSEALED {
             self.seal();
         }
         Ok(())
@@ -279,7 +285,9 @@ impl Outbox {
         if count != 0 {
             let (envelope, batch) = (self.envelope(count), &self.batches[self.current]);
             let packets = self.bytes[start..self.len].chunks_mut(batch.segment_len);
-            self.senders[batch.sender].icrc.seal(&envelope, packets);
+            self.senders[batch.sender]
+                .icrc
+                .seal_summed(&envelope, self.summed_len, packets);
         }
     }
 

@@ -1,6 +1,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::*;
+use crate::interface::copy_of;
 use crate::port::addresses::Addresses;
 
 const LEN: usize = 100;
@@ -20,11 +21,10 @@ fn push(outbox: &mut Outbox, dest_qps: &[u32]) {
         ..Path::default()
     };
     for (&qpn, place) in dest_qps.iter().zip(0..) {
-        let build = |packet: &mut [u8]| {
-            packet.fill(place);
-            Ok(())
-        };
-        outbox.push(&path, Qpn::new(qpn), LEN, None, build).unwrap();
+        let packet = [place; LEN];
+        outbox
+            .push(&path, Qpn::new(qpn), LEN, None, copy_of(&packet))
+            .unwrap();
     }
 }
 
