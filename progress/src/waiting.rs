@@ -107,12 +107,13 @@ fn any_lane(mut call: impl FnMut(&mut Armed, &Driver, &mut Driven) -> bool) -> b
     any
 }
 
-/// Always true.
+/// Returns whether it has made a completion.
 fn drive(state: &mut Driven) -> bool {
-    if state.drive().has_completed {
+    let has_completed = state.drive().has_completed;
+    if has_completed {
         state.policy.end_wait(state.engine.now());
     }
-    true
+    has_completed
 }
 
 /// If not, the other functions would do nothing.
@@ -126,13 +127,22 @@ pub fn begin() -> bool {
     any_lane(|_, _, state| {
         let now = state.engine.now();
         let is_ours = state.policy.begin_wait(now);
-        is_ours && drive(state)
+        if is_ours {
+            drive(state);
+        }
+        is_ours
     })
 }
 
-/// Returns whether to look again before sleeping.
-pub fn look() -> bool {
-    any_lane(|_, _, state| state.policy.loop_spins(state.engine.now()) && drive(state))
+/// Returns whether it has made a completion, or `None` if it is time to sleep.
+pub fn look() -> Option<bool> {
+    let mut has_completed = false;
+    let spins = any_lane(|_, _, state| {
+        let spins = state.policy.loop_spins(state.engine.now());
+        has_completed |= spins && drive(state);
+        spins
+    });
+    spins.then_some(has_completed)
 }
 
 /// Gives `watch` the descriptors to sleep on. Returns whether there is work, and so no time to sleep.

@@ -15,11 +15,13 @@ use crate::descriptors;
 
 /// A `poll` of more descriptors than this leaves the lanes to their progress threads.
 const MOST_POLLED: usize = 256;
+/// Looking at the link costs no system call, and checking the program's other descriptors does.
+const LOOKS_FOR_A_CHECK: u32 = 32;
 
 /// Runs a step of [`waiting`], and leaves errno as it was.
-fn step(call: impl FnOnce() -> bool) -> bool {
+fn step<T: Default>(call: impl FnOnce() -> T) -> T {
     let errno = Errno::from(std::io::Error::last_os_error());
-    let result = boundary::contain(|| Ok(call())).unwrap_or(false);
+    let result = boundary::contain(|| Ok(call())).unwrap_or_default();
     errno.set();
     result
 }
@@ -57,7 +59,12 @@ pub unsafe fn wait(
     let left = || end.map(|end| end.saturating_duration_since(Instant::now()));
     // A handler that ran while we drive would not end the wait.
     with_signals_held(|usual| {
-        while left() != Some(Duration::ZERO) && step(waiting::look) {
+        for looks in 1.. {
+            match step(waiting::look).filter(|_| left() != Some(Duration::ZERO)) {
+                None => break,
+                Some(false) if looks % LOOKS_FOR_A_CHECK != 0 => continue,
+                Some(_) => {}
+            }
             match check() {
                 0 => rustix::thread::sched_yield(),
                 found => return found,
@@ -93,7 +100,7 @@ unsafe fn sleep_once(own: &[pollfd], timeout: Option<Duration>, mask: *const sig
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
     // SAFETY: `len` entries are set, and the caller vouches for the mask.
     let result = unsafe { real_ppoll()(all.as_mut_ptr().cast(), len as nfds_t, timeout, mask) };
-    step(|| (waiting::wake_up(), true).1);
+    step(waiting::wake_up);
     result
 }
 
