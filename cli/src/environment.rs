@@ -24,7 +24,20 @@ pub fn prepare(options: &Options) -> Result<(Settings, Variables)> {
     {
         start_capture(path).with_context(|| format!("cannot write the capture {path:?}"))?;
     }
-    Ok((settings, [loader, given].concat()))
+    Ok((settings, [loader, vec![asan_options()], given].concat()))
+}
+
+/// gcc's AddressSanitizer refuses to start after a preloaded library, which might replace `malloc`.
+/// Ours does not. The user's own options come later, and so win.
+fn asan_options() -> (&'static str, OsString) {
+    const ANY_ORDER: &str = "verify_asan_link_order=0";
+    let own = env::var_os("ASAN_OPTIONS").unwrap_or_default();
+    let options = match own.as_bytes() {
+        [] => ANY_ORDER.into(),
+        nested if nested.starts_with(ANY_ORDER.as_bytes()) => own,
+        _ => [ANY_ORDER.into(), own].join(":".as_ref()),
+    };
+    ("ASAN_OPTIONS", options)
 }
 
 pub fn loader_variables() -> Result<Variables> {

@@ -8,9 +8,11 @@ mod options;
 mod output;
 mod plugin;
 mod preload;
+mod processes;
 mod run;
 mod stats;
 mod traffic;
+mod why;
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -40,12 +42,17 @@ enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// List the processes that use the device, with their QPs, CM ids and counters
+    /// List the processes that use the device, with their objects and counters
     Stats {
         #[command(flatten)]
         network: NetworkOptions,
         #[command(flatten)]
         arguments: stats::Arguments,
+    },
+    /// Say why the processes on this host do not go on
+    Why {
+        #[command(flatten)]
+        network: NetworkOptions,
     },
     /// Check this machine, or the path to another, and say how to fix what is wrong
     Doctor(doctor::Arguments),
@@ -87,6 +94,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Manual { directory } => clap_mangen::generate_to(Arguments::command(), directory)?,
         Command::Env { options } => print_exports(&options)?,
         Command::Stats { network, arguments } => stats::show(&arguments, &network.settings()?)?,
+        Command::Why { network } => why::explain(&network.settings()?)?,
         Command::Discover { network, arguments } => print(
             &discover::walk(&arguments, &network.settings()?)?,
             arguments.json,

@@ -51,6 +51,15 @@ pub struct Options {
     /// Report what works here and may break on hardware, and then fail [env: RXE_RS_STRICT=1]
     #[arg(long)]
     strict: bool,
+    /// Take every liberty that a NIC may, as --seed chooses [env: RXE_RS_ADVERSARIAL=1]
+    #[arg(long)]
+    adversarial: bool,
+    /// Show the program's stack with each explanation and finding [env: RXE_RS_BACKTRACE=1]
+    #[arg(long)]
+    backtrace: bool,
+    /// Every QP waits 4.096 µs times 2 to this power for an ACK, or for ever with 0 [default: its own]
+    #[arg(long, env = "RXE_RS_ACK_TIMEOUT", value_name = "EXPONENT")]
+    ack_timeout: Option<String>,
     /// Lower a limit to that of a NIC: inline, sge, queue-depth, cq-depth, reads or memlock
     #[arg(long, env = "RXE_RS_LIMIT", value_name = "NAME=VALUE")]
     limit: Vec<String>,
@@ -63,7 +72,7 @@ pub struct Options {
     /// Inject the faults that a TOML file lists
     #[arg(long, value_name = "FILE")]
     faults: Option<PathBuf>,
-    /// The same seed makes the same decisions for the same packets [default: 0]
+    /// The same seed makes the same faults and adversarial choices [default: 0]
     #[arg(long, env = "RXE_RS_SEED", value_name = "N")]
     seed: Option<String>,
     /// Wait 4.096 µs times 2 to this power for a CM answer, 16 times over [default: 20]
@@ -139,6 +148,9 @@ impl Options {
             ("RXE_RS_SOCKET_BUFFER", self.socket_buffer.clone()),
             ("RXE_RS_DISCOVERABLE", switch(self.discoverable)),
             ("RXE_RS_STRICT", switch(self.strict)),
+            ("RXE_RS_ADVERSARIAL", switch(self.adversarial)),
+            ("RXE_RS_BACKTRACE", switch(self.backtrace)),
+            ("RXE_RS_ACK_TIMEOUT", self.ack_timeout.clone()),
             ("RXE_RS_LIMIT", list(&self.limit, ",")),
             ("RXE_RS_FAULT", list(&faults, ";")),
             ("RXE_RS_SEED", seed),

@@ -1,21 +1,20 @@
-//! `rxe-rs stats`: the processes on the port, with their QPs, CM ids and counters.
+//! `rxe-rs stats`: the processes on the port, with their objects and counters.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rxe_rs_control::{CmIdStatus, LaneStatus, QpStatus};
 use rxe_rs_provider::{Device, Settings};
 use serde::Serialize;
+
+use crate::processes::{Counters, Process};
 
 /// Rates are taken over this time, or over the time between two reports.
 const SAMPLE_TIME: Duration = Duration::from_millis(200);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const MOST_MRS: usize = 16;
 const TRAFFIC: [&str; 4] = ["sent_pkts", "sent_bytes", "rcvd_pkts", "rcvd_bytes"];
-
-type Counters = BTreeMap<String, u64>;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,19 +41,6 @@ struct Port {
     counters: Counters,
 }
 
-#[derive(Default, Serialize)]
-struct Process {
-    pid: u32,
-    command: String,
-    /// A stopped process does not.
-    answered: bool,
-    counters: Counters,
-    /// For each second, by the name of the counter.
-    rates: BTreeMap<&'static str, f64>,
-    qps: Vec<QpStatus>,
-    cm_ids: Vec<CmIdStatus>,
-}
-
 pub fn show(arguments: &Arguments, settings: &Settings) -> Result<()> {
     let (mut earlier, mut pause) = (Report::take(settings, None)?, SAMPLE_TIME);
     loop {
@@ -78,25 +64,11 @@ pub fn show(arguments: &Arguments, settings: &Settings) -> Result<()> {
 
 impl Report {
     fn take(settings: &Settings, earlier: Option<&Self>) -> Result<Self> {
-        let (taken, mut processes) = (Instant::now(), BTreeMap::<u32, Process>::new());
+        let (taken, mut processes) = (Instant::now(), Process::gather(settings.udp_port)?);
         let first_ports = Device::open_all(settings)?;
-        let mut netdevs: Vec<_> = first_ports
-            .iter()
-            .map(|device| device.port().netdev.clone())
-            .collect();
-        for (pid, lane) in LaneStatus::gather(settings.udp_port)? {
-            let process = processes.entry(pid).or_default();
-            let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
-            (process.pid, process.command) =
-                (pid, String::from_utf8_lossy(&name).trim_end().into());
-            let Some(lane) = lane else { continue };
-            process.answered = true;
-            netdevs.extend((!netdevs.contains(&lane.netdev)).then_some(lane.netdev));
-            process.qps.extend(lane.qps);
-            process.cm_ids.extend(lane.cm_ids);
-            for (name, count) in lane.counters {
-                *process.counters.entry(name).or_default() += count;
-            }
+        let mut netdevs = Vec::from_iter(first_ports.iter().map(|it| it.port().netdev.clone()));
+        for netdev in processes.iter().flat_map(|process| &process.netdevs) {
+            netdevs.extend((!netdevs.contains(netdev)).then(|| netdev.clone()));
         }
         for (before, since) in earlier.iter().flat_map(|report| {
             report
@@ -104,7 +76,7 @@ impl Report {
                 .iter()
                 .map(|process| (process, report.taken))
         }) {
-            if let Some(process) = processes.get_mut(&before.pid) {
+            if let Some(process) = processes.iter_mut().find(|it| it.pid == before.pid) {
                 let rate = |name| {
                     let gain = process
                         .counters
@@ -126,7 +98,7 @@ impl Report {
         };
         Ok(Self {
             ports: netdevs.into_iter().filter_map(port).collect(),
-            processes: processes.into_values().collect(),
+            processes,
             taken,
         })
     }
@@ -145,6 +117,40 @@ fn write_counters(f: &mut fmt::Formatter, counters: &Counters) -> fmt::Result {
     others.try_for_each(|(name, count)| writeln!(f, "  {name} {count}"))
 }
 
+fn write_queues(f: &mut fmt::Formatter, process: &Process) -> fmt::Result {
+    for cq in &process.cqs {
+        write!(
+            f,
+            "  CQ {}, depth {}, {} unpolled",
+            cq.id, cq.depth, cq.unpolled
+        )?;
+        let armed = match cq.armed.as_deref() {
+            Some("any") => "armed",
+            Some(_) => "armed for solicited completions",
+            None => "not armed",
+        };
+        (cq.channel.iter()).try_for_each(|channel| write!(f, ", on channel {channel}, {armed}"))?;
+        writeln!(f)?;
+    }
+    for channel in &process.channels {
+        let (id, unread, unacknowledged) = (channel.id, channel.unread, channel.unacknowledged);
+        write!(
+            f,
+            "  channel {id}, {unread} unread and {unacknowledged} unacknowledged events"
+        )?;
+        (channel.sleepers.iter()).try_for_each(|thread| write!(f, ", thread {thread} asleep"))?;
+        writeln!(f)?;
+    }
+    for srq in &process.srqs {
+        writeln!(
+            f,
+            "  SRQ {}, depth {}, {} receives pending, limit {}",
+            srq.id, srq.depth, srq.receives, srq.limit
+        )?;
+    }
+    Ok(())
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for port in &self.ports {
@@ -161,7 +167,7 @@ impl fmt::Display for Report {
 
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "process {} {}", self.pid, self.command.escape_debug())?;
+        f.write_str(&self.name())?;
         if !self.answered {
             return writeln!(f, ": does not answer, as when it is stopped");
         }
@@ -179,11 +185,28 @@ impl fmt::Display for Process {
             if let Some((peer, qpn)) = qp.peer.zip(qp.peer_qpn) {
                 write!(f, ", peer QP {qpn:#x} at {peer}")?;
             }
-            writeln!(
+            write!(
                 f,
                 ", MTU {}, {} sends and {} receives pending",
                 qp.mtu, qp.sends, qp.receives
             )?;
+            (qp.waits_for.iter()).try_for_each(|what| write!(f, ", waits for {what}"))?;
+            writeln!(f)?;
+        }
+        write_queues(f, self)?;
+        for mr in self.mrs.iter().take(MOST_MRS) {
+            write!(
+                f,
+                "  MR {:#x}, {} bytes at {:#x}",
+                mr.key, mr.length, mr.address
+            )?;
+            mr.access
+                .iter()
+                .try_for_each(|right| write!(f, ", {right}"))?;
+            writeln!(f)?;
+        }
+        if let Some(more @ 1..) = self.mrs.len().checked_sub(MOST_MRS) {
+            writeln!(f, "  and {more} more MRs, which --json lists")?;
         }
         for id in &self.cm_ids {
             write!(f, "  CM id {} {}", id.id, id.state)?;

@@ -13,8 +13,10 @@ mod joining;
 mod mad;
 mod management;
 mod plane;
+mod reporting;
 mod sharing;
 mod status;
+mod stock;
 mod xrc;
 
 pub use cm::event::{CmEvent, CmEventKind};
@@ -27,5 +29,6 @@ pub use mad::performance::PortCounters;
 pub use plane::Plane;
 pub use sharing::member::Member;
 pub use sharing::port_space::PortSpace;
-pub use status::{CmIdStatus, LaneStatus, QpStatus};
+pub use status::{ChannelStatus, CmIdStatus, CqStatus, LaneStatus, MrStatus, QpStatus, SrqStatus};
+pub use stock::{Stock, StockedCq};
 pub use xrc::loans::FileId;

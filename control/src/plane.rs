@@ -19,6 +19,7 @@ use crate::mad::address::MadAddress;
 use crate::mad::agents::Agents;
 use crate::mad::node::Node;
 use crate::sharing::member::Member;
+use crate::stock::Stock;
 use crate::xrc::loans::Xrc;
 
 /// How soon to try again when the first lane has no room for a MAD.
@@ -42,8 +43,7 @@ pub struct Plane {
     pub(crate) capture: Option<Capture>,
     /// What the first lane has yet to be told of.
     pub(crate) uncounted: Vec<(Counter, u64)>,
-    /// How many PDs, CQs and MRs the device has, by name.
-    pub(crate) count_objects: Box<dyn Fn() -> [(&'static str, usize); 3] + Send>,
+    pub(crate) take_stock: Box<dyn Fn() -> Stock + Send>,
 }
 
 fn build(to: MadAddress, mad: &Mad, packet: &mut [u8]) {
@@ -60,7 +60,7 @@ impl Plane {
         settings: &Settings,
         (own, all): (&Arc<KnownPort>, &KnownPorts),
         lanes: Arc<Lanes>,
-        count_objects: impl Fn() -> [(&'static str, usize); 3] + Send + 'static,
+        take_stock: impl Fn() -> Stock + Send + 'static,
     ) -> Self {
         Self {
             now: Instant::now(),
@@ -78,7 +78,7 @@ impl Plane {
             prober: None,
             capture: None,
             uncounted: Vec::new(),
-            count_objects: Box::new(count_objects),
+            take_stock: Box::new(take_stock),
         }
     }
 

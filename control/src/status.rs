@@ -1,4 +1,4 @@
-//! What running devices say of themselves, for `rxe-rs stats`.
+//! What running devices say of themselves, for `rxe-rs stats` and `rxe-rs why`.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -6,14 +6,10 @@ use std::io::{self, BufReader, BufWriter, Seek};
 use std::net::{IpAddr, SocketAddr};
 
 use rustix::fs::MemfdFlags;
-use rxe_rs_lane::SERVED_COUNTERS;
-use rxe_rs_packet::Gid;
-use rxe_rs_progress::Engine;
+use rxe_rs_link::Slot;
 use rxe_rs_settings::Error;
-use rxe_rs_transport::Counter;
 use serde::{Deserialize, Serialize};
 
-use crate::plane::Plane;
 use crate::sharing::inquiry::ask_for_status;
 
 /// Of one lane. Other releases read it too, so a field may be added but never changed.
@@ -26,6 +22,10 @@ pub struct LaneStatus {
     pub objects: BTreeMap<String, u64>,
     pub qps: Vec<QpStatus>,
     pub cm_ids: Vec<CmIdStatus>,
+    pub cqs: Vec<CqStatus>,
+    pub channels: Vec<ChannelStatus>,
+    pub srqs: Vec<SrqStatus>,
+    pub mrs: Vec<MrStatus>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,6 +43,65 @@ pub struct QpStatus {
     /// The requests that have not completed.
     pub sends: usize,
     pub receives: usize,
+    pub send_cq: Option<usize>,
+    pub receive_cq: Option<usize>,
+    pub srq: Option<usize>,
+    pub waits_for: Option<String>,
+    /// For how long the peer has answered RNR.
+    pub rnr_seconds: Option<f64>,
+    /// The packets that a UC or UD QP has dropped, and why it dropped the first.
+    pub dropped: u64,
+    pub drop_reason: Option<String>,
+    pub uc: Option<UcStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UcStatus {
+    pub next_psn: u32,
+    pub expected_psn: u32,
+    /// How often packets were missing.
+    pub gaps: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CqStatus {
+    pub id: usize,
+    pub depth: u32,
+    pub unpolled: usize,
+    /// `any` or `solicited`.
+    pub armed: Option<String>,
+    pub ever_armed: bool,
+    pub channel: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ChannelStatus {
+    pub id: usize,
+    pub unread: usize,
+    pub unacknowledged: u32,
+    /// The threads that are asleep on it.
+    pub sleepers: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SrqStatus {
+    pub id: usize,
+    pub depth: u32,
+    pub receives: usize,
+    pub limit: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MrStatus {
+    pub key: u32,
+    pub address: u64,
+    pub length: u64,
+    pub access: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -54,6 +113,8 @@ pub struct CmIdStatus {
     pub state: String,
     pub local: Option<SocketAddr>,
     pub peer: Option<SocketAddr>,
+    /// It is a connection request whose event the program has not read.
+    pub unread: bool,
 }
 
 impl LaneStatus {
@@ -69,77 +130,11 @@ impl LaneStatus {
     }
 
     /// Each lane on the port, with its process ID. One that is stopped has no status.
-    pub fn gather(udp_port: u16) -> Result<Vec<(u32, Option<Self>)>, Error> {
+    pub fn gather(udp_port: u16) -> Result<Vec<(u32, Slot, Option<Self>)>, Error> {
         let read = |file| serde_json::from_reader(BufReader::new(file)).ok();
         let answers = ask_for_status(udp_port)?.into_iter();
         Ok(answers
-            .map(|(process, file)| (process, file.and_then(read)))
+            .map(|(process, slot, file)| (process, slot, file.and_then(read)))
             .collect())
-    }
-}
-
-impl Plane {
-    /// The lane's lock is held only to copy numbers.
-    pub(crate) fn status(&self, lane: usize) -> Option<LaneStatus> {
-        let copy = |Engine { lane, .. }: &mut Engine| {
-            let own = lane.qps.iter().filter(|(_, _, owners)| !owners.is_empty());
-            let qps = own.map(|(qp, peer, _)| (*qp.spec(), *qp.attributes(), qp.pending(), peer));
-            (
-                Vec::from_iter(qps),
-                lane.resources.ledger.counts,
-                lane.resources.srqs.len(),
-            )
-        };
-        let (qps, mut counts, srqs) = self.lanes.drivers[lane].with(copy).ok()?;
-        let served = self.exposure.iter().flat_map(|it| it.served(lane));
-        for (counter, count) in SERVED_COUNTERS.into_iter().zip(served) {
-            counts[counter as usize] += count;
-        }
-        let qps = qps
-            .into_iter()
-            .map(|(spec, attributes, (sends, receives), peer)| QpStatus {
-                qpn: spec.qpn.get(),
-                service: spec.service.to_string(),
-                state: attributes.state.to_string(),
-                peer: peer.map(Gid::ip),
-                peer_qpn: peer.map(|_| attributes.dest_qp.get()),
-                mtu: attributes.mtu.bytes(),
-                sq_psn: attributes.send_psn.get(),
-                rq_psn: attributes.receive_psn.get(),
-                sends,
-                receives,
-            });
-        let mut status = LaneStatus {
-            netdev: self.agents.port().netdev.clone(),
-            counters: Counter::NAMES
-                .map(String::from)
-                .into_iter()
-                .zip(counts)
-                .collect(),
-            qps: qps.collect(),
-            ..LaneStatus::default()
-        };
-        if lane == 0 {
-            let objects = (self.count_objects)().into_iter().chain([("srq", srqs)]);
-            status
-                .objects
-                .extend(objects.map(|(name, count)| (name.into(), count as u64)));
-            status
-                .cm_ids
-                .extend(
-                    self.cm
-                        .describe_ids()
-                        .map(|(id, space, state, route)| CmIdStatus {
-                            id,
-                            port_space: space as u32,
-                            state,
-                            local: route.local,
-                            peer: route.peer,
-                        }),
-                );
-        }
-        status.qps.sort_by_key(|qp| qp.qpn);
-        status.cm_ids.sort_by_key(|id| id.id);
-        Some(status)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
 use rxe_rs_link::AsyncEventKind;
@@ -23,6 +23,13 @@ pub enum Notify {
     Any,
 }
 
+pub struct CqState {
+    pub capacity: u32,
+    pub unpolled: usize,
+    pub armed: Option<Notify>,
+    pub was_ever_armed: bool,
+}
+
 #[derive(Debug, Default)]
 struct Contents {
     /// Each with its ticket.
@@ -30,6 +37,9 @@ struct Contents {
     capacity: u32,
     next_ticket: u64,
     armed: Option<Notify>,
+    was_ever_armed: bool,
+    /// The first ticket that the adversary keeps from the program.
+    withheld_from: Option<u64>,
     has_overrun: bool,
     /// Gives timestamps.
     clock: Option<fn() -> u64>,
@@ -139,16 +149,50 @@ impl Completions {
             completion.timestamp = clock();
         }
         contents.entries.push_back((ticket, completion));
-        let is_urgent = completion.solicited || completion.status != Status::Success;
-        let notifies = contents
-            .armed
-            .take_if(|armed| *armed == Notify::Any || is_urgent)
-            .is_some();
-        drop(contents);
-        if let Some(channel) = self.channel.as_ref().filter(|_| notifies) {
-            channel.push(self.owner.tag);
+        if contents.withheld_from.is_none() {
+            self.announce(contents, ticket);
         }
         Some(ticket)
+    }
+
+    /// Raises an event, if the CQ is armed for one of its entries from this ticket on.
+    #[inline]
+    fn announce(&self, mut contents: MutexGuard<Contents>, first: u64) {
+        let Some(armed) = contents.armed else { return };
+        let mut news = (contents.entries.iter().rev()).take_while(|(ticket, _)| *ticket >= first);
+        if news.any(|(_, it)| armed == Notify::Any || it.solicited || it.status != Status::Success)
+        {
+            contents.armed = None;
+            drop(contents);
+            (self.channel.as_ref()).inspect(|channel| channel.push(self.owner.tag));
+        }
+    }
+
+    /// Later completions neither show nor raise an event until [`Self::release`].
+    pub(crate) fn withhold_next(&self) {
+        let contents = &mut *lock(&self.contents);
+        contents.withheld_from.get_or_insert(contents.next_ticket);
+    }
+
+    pub(crate) fn release(&self) {
+        let mut contents = lock(&self.contents);
+        if let Some(first) = contents.withheld_from.take() {
+            self.announce(contents, first);
+        }
+    }
+
+    pub(crate) fn announce_contents(&self) {
+        self.announce(lock(&self.contents), 0);
+    }
+
+    pub fn state(&self) -> CqState {
+        let mut contents = lock(&self.contents);
+        CqState {
+            capacity: contents.capacity,
+            unpolled: contents.remove_forgotten(),
+            armed: contents.armed,
+            was_ever_armed: contents.was_ever_armed,
+        }
     }
 
     #[inline]
@@ -162,7 +206,8 @@ impl Completions {
         }
         let mut count = 0;
         while count < most
-            && let Some((_, completion)) = contents.entries.front()
+            && let Some((ticket, completion)) = contents.entries.front()
+            && contents.withheld_from.is_none_or(|first| *ticket < first)
         {
             take(completion);
             contents.entries.pop_front();
@@ -192,6 +237,7 @@ impl Completions {
     pub fn arm(&self, notify: Notify) {
         let mut contents = lock(&self.contents);
         contents.armed = contents.armed.max(Some(notify));
+        contents.was_ever_armed = true;
     }
 
     /// A NIC's driver removes the completions of a QP that is reset or destroyed.

@@ -2,12 +2,13 @@
 
 use rxe_rs_link::{AsyncEventKind, Link};
 use rxe_rs_memory::{Connection, Listing};
-use rxe_rs_os::log::defer_slow;
+use rxe_rs_os::log::{Kind, Weight, defer_finding, defer_slow, is_strict};
 use rxe_rs_packet::{Envelope, Gid, Packet};
 use rxe_rs_transport::{Access, Incident, QpEvent, QpSpec, QueuePair, Route, State};
 
 use crate::incidents::describe;
 use crate::owner::Owner;
+use crate::postings::Queue;
 use crate::resources::{Raised, Resources};
 use crate::schedule::Listed;
 
@@ -23,6 +24,15 @@ pub struct Entry {
     listing: Option<Listing>,
     /// What put it into the error state, unless the program did.
     pub cause: Option<Box<str>>,
+    pub losses: Option<Box<Losses>>,
+}
+
+/// The packets that a UC or UD QP has dropped.
+#[derive(Clone)]
+pub struct Losses {
+    pub count: u64,
+    /// Why it dropped the first.
+    pub reason: String,
 }
 
 impl Entry {
@@ -33,6 +43,7 @@ impl Entry {
             route: None,
             peer: None,
             cause: None,
+            losses: None,
             listing: None,
             listed: Listed::default(),
         }
@@ -124,6 +135,7 @@ impl Entry {
                         continue;
                     }
                 };
+                resources.release_all();
                 if event == QpEvent::Fatal {
                     if self.qp.attributes().state == State::Error {
                         continue;
@@ -140,23 +152,48 @@ impl Entry {
 
     fn explain(&mut self, incident: &Incident, resources: &mut Resources<impl Link>) {
         let description = describe(incident, &self.qp, self.cause.as_deref());
+        let (qpn, postings) = (self.qp.spec().qpn, resources.postings.as_mut());
+        let stack = postings.and_then(|postings| match incident {
+            Incident::SendFailed { .. } | Incident::ReceiveFailed { .. } => postings.failed.take(),
+            Incident::Stalled { .. } => {
+                postings.stack_of_send(qpn, self.qp.pending().0.checked_sub(1)?)
+            }
+            _ => None,
+        });
         let text = || description.text(&resources.regions.table.lock());
+        if is_strict() && description.meets_unmapped_memory(&resources.regions.table.lock()) {
+            defer_finding(Kind::new("unmapped", ()), stack.clone(), || {
+                format!("QP {qpn}: a buffer was unmapped while work used it")
+            });
+        }
         defer_slow(description.weight(), description.kind(), || {
             let (start, silence) = (text(), description.silence());
             let reach = resources
                 .link
                 .reach(&self.qp.attributes().path, resources.ledger.now);
-            move || {
-                start
-                    + &silence
-                        .map(|silence| silence.text(reach))
-                        .unwrap_or_default()
-            }
+            let end = move || {
+                silence
+                    .map(|silence| silence.text(reach))
+                    .unwrap_or_default()
+            };
+            (move || start + &end(), stack)
         });
         let is_of_packet = matches!(
             incident,
             Incident::Dropped { .. } | Incident::Refused { .. } | Incident::ReceiveFailed { .. }
         );
+        if is_of_packet
+            && !self.qp.spec().service.is_reliable()
+            && description.weight() != Weight::Routine
+        {
+            let first = || {
+                Box::new(Losses {
+                    count: 0,
+                    reason: text(),
+                })
+            };
+            self.losses.get_or_insert_with(first).count += 1;
+        }
         if is_of_packet && resources.ledger.remark.is_some() {
             resources.ledger.remark = Some(text());
         }
@@ -178,7 +215,9 @@ impl Entry {
             .take()
             .into_iter()
             .for_each(|peer| resources.count_connection(peer, -1));
-        self.listed.waiting = false;
+        (self.listed.waiting, self.losses) = (false, None);
+        resources.stop_following(Queue::Sends(spec.qpn));
+        resources.stop_following(Queue::Receives(spec.qpn));
         for cq in [spec.send_cq, spec.receive_cq].into_iter().flatten() {
             resources.cq(cq).forget(spec.qpn);
         }

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use rxe_rs_memory::{Regions, UNMAPPED, access_fault, local_fault, missing_qp_flag};
-use rxe_rs_os::log::{Kind, Weight, defer_finding};
+use rxe_rs_os::log::{Kind, Weight};
 use rxe_rs_packet::{Operation, Service};
 use rxe_rs_transport::{
     Access, Action, Domain, Flaw, Incident, Mismatch, QueuePair, Refusal, Remote, Sge, State,
@@ -64,6 +64,7 @@ impl Description<'_> {
                 refusal, operation, ..
             } => Kind::new("refusal", (discriminant(refusal), *operation as u8)),
             Incident::Dropped { cause, .. } => Kind::new("drop", discriminant(cause)),
+            Incident::Stalled { lacks_receive, .. } => Kind::new("stall", lacks_receive),
             Incident::Flushed(_) => Kind::new("flush", ()),
         }
     }
@@ -184,6 +185,22 @@ impl Description<'_> {
                     self.mismatch(cause)
                 )
             }
+            Incident::Stalled {
+                id,
+                action,
+                lacks_receive,
+                ..
+            } => {
+                let why = lacks_receive.then(|| {
+                    let peer = peer_of(self.qp.attributes());
+                    format!("{peer} has no receive request, and rnr_retry is 7: post one there")
+                });
+                format!(
+                    "{} (wr_id {id}) has waited for seconds, and will wait for ever: {}",
+                    name(action),
+                    why.unwrap_or_default()
+                )
+            }
             Incident::Flushed(count) => format!(
                 "flushes {count} work requests with IBV_WC_WR_FLUSH_ERR, because {}",
                 self.cause.unwrap_or("the program moved it to ERR")
@@ -200,23 +217,23 @@ impl Description<'_> {
         access: Access,
     ) -> String {
         local_fault(regions, domain, sges, access)
-            .unwrap_or_else(|| format!("its buffer {}", self.unmapped()))
+            .unwrap_or_else(|| format!("its buffer {UNMAPPED}"))
     }
 
-    fn unmapped(&self) -> &'static str {
-        defer_finding(Kind::new("unmapped", ()), || {
-            format!(
-                "QP {}: a buffer was unmapped while work used it",
-                self.qp.spec().qpn
-            )
-        });
-        UNMAPPED
+    /// Whether the table allowed the access that failed, so that its pages must have gone.
+    pub fn meets_unmapped_memory(&self, regions: &Regions) -> bool {
+        self.text(regions).contains(UNMAPPED)
     }
 
     pub fn silence(&self) -> Option<Silence> {
         match *self.incident {
             Incident::SendFailed {
                 status: Status::RetryExceeded,
+                answers,
+                ..
+            }
+            | Incident::Stalled {
+                lacks_receive: false,
                 answers,
                 ..
             } => Some(Silence {
@@ -330,7 +347,7 @@ impl Description<'_> {
             Some(None) if operation == Operation::Flush => {
                 "asks for a placement other than global visibility".into()
             }
-            Some(None) => self.unmapped().into(),
+            Some(None) => UNMAPPED.into(),
             None => "lost its MR halfway: it was deregistered or unmapped".into(),
         }
     }

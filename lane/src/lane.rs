@@ -11,13 +11,15 @@ use rxe_rs_packet::{
     Credit, Deth, Envelope, Gid, ImmDt, MULTICAST_QP, Operation, Packet, Qpn, hint,
 };
 use rxe_rs_transport::{
-    AttributeMask, Attributes, Counter, Host, ModifyError, PostError, QpEvent, QueuePair, Sge,
-    SrqId, State,
+    AttributeMask, Attributes, Counter, Host, ModifyError, PostError, QpEvent, QueuePair,
+    SendRequest, Sge, SrqId, State,
 };
 
+use crate::adversary::{Adversary, Due};
 use crate::grants::Grants;
 use crate::groups::Groups;
 use crate::held::Held;
+use crate::postings::Queue;
 use crate::qps::Qps;
 use crate::resources::Resources;
 
@@ -60,6 +62,12 @@ impl<L: Link> Lane<L> {
         self.socket_buffer = socket_buffer;
     }
 
+    /// Call it before the first post. An adversary needs the lane to have all of its CQs to itself.
+    pub fn follow_requests(&mut self, adversary_seed: Option<u64>) {
+        self.resources.postings = Some(Box::default());
+        self.resources.adversary = adversary_seed.map(|seed| Adversary::new(seed).into());
+    }
+
     /// Gives a QP an input, if it exists.
     #[inline]
     pub fn with_qp<R>(
@@ -82,6 +90,7 @@ impl<L: Link> Lane<L> {
     pub fn remove_qp(&mut self, qpn: Qpn) {
         while self.held.pop(qpn).is_some() {}
         self.qps.remove(qpn, &mut self.resources);
+        (self.resources.adversary.iter_mut()).for_each(|adversary| adversary.forget(qpn));
     }
 
     /// As a NIC's fatal error on the QP does.
@@ -90,9 +99,28 @@ impl<L: Link> Lane<L> {
     }
 
     #[inline]
+    pub fn post_send(&mut self, qpn: Qpn, request: &SendRequest) -> Result<(), PostError> {
+        let post = |qp: &mut QueuePair, resources: &mut Resources<L>| {
+            qp.post_send(request, resources)?;
+            // A QP in error has flushed it already.
+            if resources.postings.is_some() && qp.pending().0 != 0 {
+                resources.follow_send(qp.spec(), request);
+            }
+            Ok(())
+        };
+        self.with_qp(qpn, post).unwrap_or(Ok(()))
+    }
+
+    #[inline]
     pub fn post_receive(&mut self, qpn: Qpn, id: u64, sges: &[Sge]) -> Result<(), PostError> {
-        self.with_qp(qpn, |qp, host| qp.post_receive(id, sges, host))
-            .transpose()?;
+        let post = |qp: &mut QueuePair, resources: &mut Resources<L>| {
+            qp.post_receive(id, sges, resources)?;
+            if resources.postings.is_some() && qp.pending().1 != 0 {
+                resources.follow(Queue::Receives(qpn), (id, true), qp.spec().domain(), sges);
+            }
+            Ok(())
+        };
+        self.with_qp(qpn, post).unwrap_or(Ok(()))?;
         if !self.held.is_empty() {
             self.release(qpn);
         }
@@ -102,6 +130,10 @@ impl<L: Link> Lane<L> {
     #[inline]
     pub fn post_srq_receive(&mut self, srq: SrqId, id: u64, sges: &[Sge]) -> Result<(), PostError> {
         self.resources.srqs[srq.0].queue.post(id, sges)?;
+        if self.resources.postings.is_some() {
+            let domain = self.resources.srqs[srq.0].queue.domain();
+            (self.resources).follow(Queue::Shared(srq.0), (id, true), domain, sges);
+        }
         self.release_all();
         Ok(())
     }
@@ -115,6 +147,7 @@ impl<L: Link> Lane<L> {
         {
             self.with_qp(qpn, |qp, resources| qp.abort(resources));
         }
+        self.resources.stop_following(Queue::Shared(id.0));
         let srq = self.resources.srqs.remove(id.0);
         srq.owner.withdraw(|kind| kind == AsyncEventKind::SrqLimit);
     }
@@ -131,6 +164,12 @@ impl<L: Link> Lane<L> {
             }
         } else if packet.opcode.service.is_reliable() {
             self.expects_more = !packet.bth.ack_request() && !packet.opcode.operation.is_response();
+            if packet.opcode.operation == Operation::ReadRequest
+                && self.resources.adversary.is_some()
+                && self.qps.get(qpn).is_some()
+            {
+                self.resources.delay_read_answer(qpn);
+            }
             self.deliver(qpn, packet, envelope);
         } else {
             self.deliver_or_hold(qpn, packet, bytes, envelope);
@@ -237,7 +276,21 @@ impl<L: Link> Lane<L> {
     #[inline]
     pub fn handle_timers(&mut self) -> bool {
         self.release_all();
-        self.qps.handle_timers(&mut self.resources) != 0
+        let was_due = self.resources.adversary.is_some() && self.end_adversarys_delays();
+        self.qps.handle_timers(&mut self.resources) != 0 || was_due
+    }
+
+    #[cold]
+    fn end_adversarys_delays(&mut self) -> bool {
+        let (now, mut was_due) = (self.resources.ledger.now, false);
+        while let Some(due) = (self.resources.adversary.as_mut()).and_then(|it| it.pop_due(now)) {
+            was_due = true;
+            match due {
+                Due::Qp(qpn) => self.qps.give_turn(qpn),
+                Due::Cq(cq) => self.resources.release(cq),
+            }
+        }
+        was_due
     }
 
     /// Fills the link from the QPs that are ready.
@@ -259,6 +312,12 @@ impl<L: Link> Lane<L> {
             .deadline()
             .into_iter()
             .chain(self.held.deadline())
+            .chain(
+                self.resources
+                    .adversary
+                    .as_ref()
+                    .and_then(|it| it.deadline()),
+            )
             .min()
     }
 }

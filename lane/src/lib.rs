@@ -6,8 +6,10 @@
 
 #![forbid(unsafe_code)]
 
+mod adversary;
 mod completions;
 mod entry;
+mod following;
 mod grants;
 mod groups;
 mod held;
@@ -16,6 +18,7 @@ mod lane;
 mod neighbours;
 mod numbers;
 mod owner;
+mod postings;
 mod qps;
 mod quirks;
 mod resources;
@@ -23,7 +26,8 @@ mod schedule;
 mod silence;
 mod srq;
 
-pub use completions::{Completions, Notify};
+pub use completions::{Completions, CqState, Notify};
+pub use entry::Losses;
 pub use lane::{Lane, explain_stray};
 pub use neighbours::SERVED_COUNTERS;
 pub use owner::Owner;

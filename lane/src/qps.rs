@@ -10,7 +10,7 @@ use rxe_rs_transport::{
     AttributeMask, Attributes, Backlog, Host, ModifyError, QpSpec, QueuePair, Route, State,
 };
 
-use crate::entry::Entry;
+use crate::entry::{Entry, Losses};
 use crate::numbers::Numbers;
 use crate::owner::Owner;
 use crate::resources::Resources;
@@ -165,6 +165,18 @@ impl Qps {
         true
     }
 
+    pub(crate) fn give_turn(&mut self, qpn: Qpn) {
+        if let Some(entry) = self.entries.get_mut(&qpn)
+            && !std::mem::replace(&mut entry.listed.ready, true)
+        {
+            self.schedule.ready.push_back(qpn);
+        }
+    }
+
+    pub fn losses(&self, qpn: Qpn) -> Option<&Losses> {
+        self.entries.get(&qpn)?.losses.as_deref()
+    }
+
     pub fn get(&self, qpn: Qpn) -> Option<&QueuePair> {
         Some(&self.entries.get(&qpn)?.qp)
     }
@@ -273,6 +285,9 @@ impl Qps {
                 continue;
             };
             entry.listed.ready = false;
+            if (resources.adversary.as_mut()).is_some_and(|it| !it.lets_send(qpn)) {
+                continue;
+            }
             let backlog = entry.run(resources, |qp, resources| qp.transmit(resources));
             match (backlog, entry.route) {
                 (Backlog::Ready, _) => {

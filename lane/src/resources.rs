@@ -12,13 +12,15 @@ use rxe_rs_os::Lock;
 use rxe_rs_packet::icrc::PayloadSum;
 use rxe_rs_packet::{Credit, Envelope, Gid, Headers, Psn, Qpn, cnp};
 use rxe_rs_transport::{
-    Attributes, Completion, CompletionKind, Counter, CqId, Declined, DirectRequest, Fault, Host,
-    Incident, Path, QpEvent, ReceiveQueue, Route, SrqId, Window, XrcQueue,
+    Attributes, Completion, Counter, CqId, Declined, DirectRequest, Fault, Host, Incident, Path,
+    QpEvent, ReceiveQueue, Route, SrqId, Window, XrcQueue,
 };
 use slab::Slab;
 
+use crate::adversary::Adversary;
 use crate::completions::Completions;
 use crate::neighbours::{Neighbours, count_as_packets};
+use crate::postings::Postings;
 use crate::srq::{Srq, XrcBinding};
 
 /// One receiving socket, as far as we can tell from its address and QP numbers.
@@ -47,6 +49,9 @@ pub struct Resources<L> {
     pub completed: u64,
     pub messages: u64,
     pub allows_late_acks: bool,
+    /// With `--backtrace` or an adversary.
+    pub(crate) postings: Option<Box<Postings>>,
+    pub adversary: Option<Box<Adversary>>,
     /// How many QPs there are to each host.
     connections: BTreeMap<Gid, usize>,
     connections_changed: bool,
@@ -69,6 +74,8 @@ impl<L: Link> Resources<L> {
             completed: 0,
             messages: 0,
             allows_late_acks: false,
+            postings: None,
+            adversary: None,
             connections: BTreeMap::new(),
             connections_changed: false,
             peers: Slab::new(),
@@ -269,7 +276,10 @@ impl<L: Link> Host for Resources<L> {
 
     fn complete(&mut self, cq: CqId, completion: &Completion) -> u64 {
         self.completed += 1;
-        self.messages += u64::from(completion.kind as u32 >= CompletionKind::Receive as u32);
+        self.messages += u64::from(completion.is_of_receive());
+        if self.postings.is_some() {
+            self.follow_completion(cq, completion);
+        }
         self.cq(cq).push(completion).unwrap_or_else(|| {
             self.raise(QpEvent::Fatal);
             u64::MAX
@@ -281,6 +291,9 @@ impl<L: Link> Host for Resources<L> {
     }
 
     fn shared_queue(&mut self, srq: SrqId) -> &mut ReceiveQueue {
+        if let Some(postings) = &mut self.postings {
+            postings.note_source(self.running, srq.0);
+        }
         &mut self.srqs[srq.0].queue
     }
 
@@ -304,6 +317,11 @@ impl<L: Link> Host for Resources<L> {
     }
 
     fn report(&mut self, incident: Incident) {
+        if let (Incident::SendFailed { later, .. }, Some(postings)) =
+            (&incident, &mut self.postings)
+        {
+            postings.failed = postings.stack_of_send(self.running, *later);
+        }
         self.raised.push(Raised::Incident(incident));
     }
 

@@ -30,10 +30,14 @@ impl Silence {
         let suspects = |lead: &str, reach: Option<Reach>| {
             reach.map_or(String::new(), |reach| format!("{lead}{}", reach.suspects()))
         };
+        let patience = match attributes.timeout {
+            0 => "",
+            _ => "; to wait for a peer at a breakpoint, give --ack-timeout 0",
+        };
         match self.answers {
             Answers::Never => format!(
                 "{peer} never answered ({tries}): check dest_qp_num and the GIDs, and that the \
-                 peer is in RTR{}",
+                 peer is in RTR{}{patience}",
                 suspects("; ", reach)
             ),
             Answers::Stray(psn) => format!(
@@ -42,7 +46,7 @@ impl Silence {
             ),
             Answers::Some => format!(
                 "{peer} answered earlier, but no longer does ({tries}): it has exited, is stopped, \
-                 or its QP is in ERR or destroyed{}",
+                 or its QP is in ERR or destroyed{}{patience}",
                 suspects(
                     "; or ",
                     reach.filter(|it| !it.port.is_on_this_host(it.path.destination))

@@ -239,7 +239,10 @@ impl Egress {
                 Kind::new("send error", error.errno),
                 || {
                     let reach = self.reach(&error.path, ledger.now);
-                    move || reach.and_then(|reach| reach.obstacle()).unwrap_or_default()
+                    (
+                        move || reach.and_then(|reach| reach.obstacle()).unwrap_or_default(),
+                        None,
+                    )
                 },
             );
         }

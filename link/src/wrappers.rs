@@ -26,6 +26,7 @@ impl Wrappers {
         faults: Option<&Arc<Faults>>,
         direction: Direction,
     ) -> Option<Box<Self>> {
+        let faults = faults.filter(|faults| faults.may_affect(direction));
         let injector = faults.map(|faults| Injector::new(faults.clone(), direction));
         let capture = settings.capture.as_deref().and_then(Capture::open);
         (injector.is_some() || capture.is_some()).then(|| {

@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use rxe_rs_os::Lock;
+use rxe_rs_os::checkers::valgrind;
 use rxe_rs_packet::Key;
 use rxe_rs_packet::icrc::PayloadSum;
 use rxe_rs_transport::{
@@ -16,10 +17,19 @@ use crate::direct::{Exposure, Neighbour};
 use crate::guard;
 use crate::region::Region;
 use crate::regions::Regions;
+use crate::watch::POISON;
 
 const PLACES: usize = 128;
 
 type Place = Cell<Option<(Key, Region)>>;
+
+/// What is done with the bytes that are reached.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    None,
+    Read,
+    Write,
+}
 
 pub struct RegionCache {
     pub table: Arc<Lock<Regions>>,
@@ -27,6 +37,8 @@ pub struct RegionCache {
     pub exposure: Option<Arc<Exposure>>,
     /// No window is kept, as any lane may close one at any time.
     known: Box<[Place; PLACES]>,
+    /// Every access then takes the slow way, as no region is remembered.
+    is_watched: bool,
     /// The length of the payload whose sum is wanted, and then that sum.
     summed_len: Cell<Option<u32>>,
     sum: Cell<Option<PayloadSum>>,
@@ -34,7 +46,9 @@ pub struct RegionCache {
 
 impl RegionCache {
     pub fn new(table: Arc<Lock<Regions>>) -> Self {
+        let is_watched = table.lock().watch.is_some();
         Self {
+            is_watched,
             table,
             exposure: None,
             known: Box::new([const { Cell::new(None) }; PLACES]),
@@ -66,19 +80,25 @@ impl RegionCache {
         sum: Option<&mut Option<PayloadSum>>,
         fill: impl FnOnce(&Self, &mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let sum = sum.filter(|_| payload.len() >= PayloadSum::BLOCK);
+        let sum = sum.filter(|_| payload.len() >= PayloadSum::BLOCK && !self.is_watched);
         (self.summed_len).set(sum.is_some().then_some(payload.len() as u32));
         let filled = fill(self, payload);
         if let Some(sum) = sum {
             self.summed_len.set(None);
             *sum = self.sum.take();
         }
+        if self.is_watched {
+            valgrind::take_as_defined(payload);
+        }
         filled
     }
 
     /// Returns what an atomic has found.
     pub fn carry_out(&self, at: &mut Neighbour, request: &DirectRequest) -> Result<u64, Declined> {
-        let locate = |range, access| self.reach(request.domain, range, access, Ok).ok();
+        let locate = |range, access| {
+            self.reach(request.domain, range, access, Use::None, Ok)
+                .ok()
+        };
         // SAFETY: a local key is a region's, which lasts until this lane has forgotten it.
         unsafe { at.carry_out(request, locate) }
     }
@@ -89,13 +109,14 @@ impl RegionCache {
         domain: Domain,
         range: Sge,
         access: Access,
+        purpose: Use,
         touch: impl FnOnce(*mut u8) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         match self.place(range.key).get() {
             Some((key, region)) if key == range.key && region.pd == domain.pd => {
                 touch(region.locate(range, access)?)
             }
-            _ => self.reach_by_table(domain, range, access, touch),
+            _ => self.reach_by_table(domain, range, access, purpose, touch),
         }
     }
 
@@ -105,10 +126,25 @@ impl RegionCache {
         domain: Domain,
         range: Sge,
         access: Access,
+        purpose: Use,
         touch: impl FnOnce(*mut u8) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let table = self.table.lock();
+        let mut table = self.table.lock();
         let (region, is_window) = table.open(domain, range.key, access)?;
+        let user = (domain.qpn, table.region_under(range.key));
+        if let Some(watch) = &mut table.watch {
+            let (start, len) = (region.locate(range, access)?, range.len as usize);
+            let bytes = start.addr()..start.addr() + len;
+            if purpose == Use::None
+                || len == 0
+                || watch.admits(user, bytes, purpose == Use::Write)?
+            {
+                return touch(start);
+            }
+            // These stand for the old pages, which the program can no longer see.
+            let mut old_pages = vec![u64::from_ne_bytes([POISON; 8]); len.div_ceil(8)];
+            return touch(old_pages.as_mut_ptr().cast());
+        }
         if !is_window {
             self.place(range.key).set(Some((range.key, region)));
         }
@@ -120,13 +156,13 @@ impl RegionCache {
 impl Memory for RegionCache {
     #[inline(always)]
     fn check(&self, domain: Domain, range: Sge, access: Access) -> Result<(), Fault> {
-        self.reach(domain, range, access, |_| Ok(()))
+        self.reach(domain, range, access, Use::None, |_| Ok(()))
     }
 
     #[inline(always)]
     fn read(&self, domain: Domain, from: Sge, access: Access, to: &mut [u8]) -> Result<(), Fault> {
         // SAFETY: `from.len` bytes lie in a region.
-        self.reach(domain, from, access, |source| unsafe {
+        self.reach(domain, from, access, Use::Read, |source| unsafe {
             let to = &mut to[..from.len as usize];
             match self.summed_len.get() == Some(from.len) {
                 true => guard::read_summing(source, to, &self.sum),
@@ -138,7 +174,7 @@ impl Memory for RegionCache {
     #[inline(always)]
     fn write(&self, domain: Domain, to: Sge, access: Access, from: &[u8]) -> Result<(), Fault> {
         // SAFETY: `to.len` bytes lie in a region that grants the write.
-        self.reach(domain, to, access, |target| unsafe {
+        self.reach(domain, to, access, Use::Write, |target| unsafe {
             guard::write(target, &from[..to.len as usize])
         })
     }
@@ -149,7 +185,7 @@ impl Memory for RegionCache {
             ..target
         };
         let run = || {
-            self.reach(domain, target, Access::REMOTE_ATOMIC, |word| {
+            self.reach(domain, target, Access::REMOTE_ATOMIC, Use::Write, |word| {
                 let word = Some(word.cast::<u64>()).filter(|word| word.is_aligned());
                 // SAFETY: the word is aligned, and lies in a region that grants atomics.
                 unsafe { guard::atomic(word.ok_or(Fault::Forbidden)?, atomic) }

@@ -42,6 +42,14 @@ pub unsafe fn probe(start: usize, len: usize, writable: bool) -> Result<(), Faul
     Ok(())
 }
 
+/// Fails if the range has a hole, as far as the kernel can tell that without a signal.
+pub(super) fn fault_in(start: usize, len: usize, writable: bool) -> Result<(), Fault> {
+    match populate(start, len, writable).map_err(|error| error.raw_os_error()) {
+        Err(Some(libc::ENOMEM | libc::EFAULT)) => Err(Fault::Unmapped),
+        _ => Ok(()),
+    }
+}
+
 fn populate(start: usize, len: usize, writable: bool) -> io::Result<()> {
     let advice = match writable {
         true => libc::MADV_POPULATE_WRITE,

@@ -9,6 +9,7 @@ mod explain;
 mod guard;
 mod region;
 mod regions;
+mod watch;
 
 pub use cache::RegionCache;
 pub use direct::{

@@ -6,16 +6,18 @@
 #![allow(unsafe_code)]
 
 use std::collections::hash_map;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use rxe_rs_os as os;
 use rxe_rs_packet::{Key, Qpn};
-use rxe_rs_settings::{Error, limits};
+use rxe_rs_settings::{Error, Settings, limits};
 use rxe_rs_transport::{Access, Binding, Domain, Fault, Sge};
 
 use crate::direct::Exposure;
 use crate::region::Region;
+use crate::watch::{Registrations, Watch};
 
 const REMOTE: Access = Access::all().difference(Access::LOCAL_WRITE.union(Access::BIND_WINDOW));
 
@@ -53,6 +55,7 @@ pub struct Regions {
     windows: usize,
     /// It shows regions only. A packet may close a window, and could not wait for a neighbour.
     exposure: Option<Arc<Exposure>>,
+    pub(crate) watch: Option<Watch>,
 }
 
 fn index(key: Key) -> u32 {
@@ -60,6 +63,69 @@ fn index(key: Key) -> u32 {
 }
 
 impl Regions {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            watch: settings.watch_memory().then(|| Watch {
+                registrations: settings.strict.then(Registrations::default),
+                ..Watch::default()
+            }),
+            ..Self::default()
+        }
+    }
+
+    /// In order of their keys.
+    pub fn list(&self) -> Vec<(Key, Region)> {
+        let regions = (self.entries.values()).filter(|it| matches!(it.role, Role::Region { .. }));
+        let mut all = Vec::from_iter(regions.map(|entry| (entry.key, entry.region)));
+        all.sort_by_key(|(key, _)| key.0);
+        all
+    }
+
+    /// The region that a window is bound to. A region's key is its own.
+    pub(crate) fn region_under(&self, key: Key) -> Key {
+        match self.entries.get(&index(key)).map(|entry| entry.role) {
+            Some(Role::Window {
+                bound: Some((region, _)),
+                ..
+            }) => region,
+            _ => key,
+        }
+    }
+
+    /// Tells the watch that the key is about to open another range, or none.
+    fn rewatch(&mut self, key: Key, new: Option<&Region>) {
+        let old = self.look_up(key).filter(|(_, is_window)| !is_window);
+        let Some(watch) = &mut self.watch else { return };
+        if let Some((old, _)) = old {
+            watch.veils.lift(old.start..old.start + old.len as usize);
+        }
+        match (&mut watch.registrations, new) {
+            (Some(registrations), Some(new)) => registrations.insert(key, new),
+            (Some(registrations), None) => registrations.remove(key),
+            (None, _) => {}
+        }
+    }
+
+    /// Covers a buffer with poison, if the device may write there.
+    pub fn draw_veil(&mut self, domain: Domain, sge: Sge) {
+        if let Some((range, watch)) = self.writable(domain, sge).zip(self.watch.as_mut()) {
+            // SAFETY: the region is writable, and `rewatch` lifts its veils.
+            unsafe { watch.veils.draw(range) };
+        }
+    }
+
+    pub fn lift_veil(&mut self, domain: Domain, sge: Sge) {
+        if let Some((range, watch)) = self.writable(domain, sge).zip(self.watch.as_mut()) {
+            watch.veils.lift(range);
+        }
+    }
+
+    fn writable(&self, domain: Domain, sge: Sge) -> Option<Range<usize>> {
+        let (region, _) = self.open(domain, sge.key, Access::LOCAL_WRITE).ok()?;
+        let start = region.locate(sge, Access::LOCAL_WRITE).ok()?.addr();
+        (sge.len != 0).then_some(start..start + sge.len as usize)
+    }
+
     pub fn exposure(&self) -> Option<&Arc<Exposure>> {
         self.exposure.as_ref()
     }
@@ -95,6 +161,7 @@ impl Regions {
     pub unsafe fn insert(&mut self, region: Region) -> Result<Key, Error> {
         limits::check_room("MRs", self.region_count(), limits::MRS)?;
         let key = self.add(region, Role::Region { windows: 0 });
+        self.rewatch(key, Some(&region));
         self.show(key, &region);
         Ok(key)
     }
@@ -102,11 +169,11 @@ impl Regions {
     /// # Safety
     /// As for [`Self::insert`].
     pub unsafe fn replace(&mut self, key: Key, region: Region) -> Result<(), Error> {
-        let entry = self
-            .entries
-            .get_mut(&index(key))
-            .filter(|entry| matches!(entry.role, Role::Region { windows: 0 }));
-        entry.ok_or(Error::WindowsBound)?.region = region;
+        if self.has_windows(key) {
+            return Err(Error::WindowsBound);
+        }
+        self.rewatch(key, Some(&region));
+        (self.entries.entry(index(key))).and_modify(|entry| entry.region = region);
         self.hide(key);
         self.show(key, &region);
         Ok(())
@@ -155,6 +222,7 @@ impl Regions {
             windows.into_iter().for_each(|window| self.unbind(window));
         }
         self.unbind(key);
+        self.rewatch(key, None);
         self.hide(key);
         if let Some(Entry {
             role: Role::Window { .. },

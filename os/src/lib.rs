@@ -3,6 +3,7 @@
 //!
 //! It knows nothing of RDMA. The modules that call libc allow `unsafe`.
 
+pub mod checkers;
 mod descriptor;
 mod directory;
 mod doorbell;
@@ -12,12 +13,14 @@ mod file_lock;
 mod fork;
 mod lock;
 pub mod log;
+mod mappings;
 mod milestones;
 pub mod network;
 mod process;
 mod quirks;
 mod random;
 mod shared;
+mod sleepers;
 mod socket;
 mod startup;
 mod thread;
@@ -31,11 +34,13 @@ pub use events::EventQueue;
 pub use file_lock::{find_lock, set_lock};
 pub use fork::{NoFork, generation, in_each_child, this_thread};
 pub use lock::{Guard, Lock, lock, try_lock};
+pub use mappings::{Mapping, page_faults};
 pub use milestones::Milestone;
 pub use process::{ThreadState, pid_namespace, thread_id};
 pub use quirks::await_start;
 pub use random::random;
 pub use shared::SharedMemory;
+pub use sleepers::Sleepers;
 pub use socket::{attach_steering, enable_option, peer_credentials, set_option};
 pub use thread::{Uncancellable, spawn};
 pub use time::{clock, pause, wait_for, wait_until};

@@ -9,6 +9,8 @@ use std::{io, mem, ptr};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use crate::checkers::sanitizers::Overlooked;
+
 /// Holds off `pthread_cancel`, which would unwind through Rust at the next libc call.
 pub struct Uncancellable(c_int);
 
@@ -44,6 +46,7 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>>
         libc::sigdelset(&mut blocked, libc::SIGBUS);
         libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, &mut before);
         let thread = thread::Builder::new().name("rxe-rs".into()).spawn(|| {
+            let _overlooked = Overlooked::begin();
             reset_scheduling();
             work();
         });

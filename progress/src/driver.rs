@@ -197,7 +197,8 @@ impl Driver {
     pub fn post_receives<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> Result<R, Error> {
         self.locked(|state| {
             let result = call(&mut state.engine);
-            if state.engine.egress().has_unsent() {
+            let resources = &state.engine.lane.resources;
+            if resources.link.has_unsent() || resources.adversary.is_some() {
                 state.engine.read_clock();
                 state.send();
             }

@@ -1,19 +1,29 @@
-//! How many objects a device has, across its lanes.
+//! The objects that a device has, across its lanes.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
+use rxe_rs_control::{Stock, StockedCq};
+use rxe_rs_lane::Completions;
 use rxe_rs_link::join_group;
+use rxe_rs_memory::Region;
 use rxe_rs_os::Private;
-use rxe_rs_packet::Gid;
+use rxe_rs_packet::{Gid, Key};
 use rxe_rs_settings::{Error, limits};
 use slab::Slab;
 use socket2::Socket;
 
+pub(crate) struct KnownCq {
+    pub completions: Arc<Completions>,
+    /// Counts the events that the program has read and not acknowledged.
+    pub unacknowledged: Option<Box<dyn Fn() -> u32 + Send>>,
+}
+
 #[derive(Default)]
 pub(crate) struct Census {
     pub domains: Slab<()>,
-    pub cqs: Slab<()>,
+    pub cqs: Slab<KnownCq>,
     pub qps: usize,
     pub address_handles: usize,
     /// The bytes that are given out.
@@ -25,6 +35,20 @@ pub(crate) struct Census {
 }
 
 impl Census {
+    pub fn take_stock(&self, regions: Vec<(Key, Region)>) -> Stock {
+        let cq = |(id, known): (usize, &KnownCq)| StockedCq {
+            id,
+            state: known.completions.state(),
+            channel: known.completions.channel.clone(),
+            unacknowledged: known.unacknowledged.as_ref().map_or(0, |count| count()),
+        };
+        Stock {
+            domains: self.domains.len(),
+            cqs: self.cqs.iter().map(cq).collect(),
+            regions,
+        }
+    }
+
     pub fn join(&mut self, group: Gid, ifindex: u32) -> Result<(), Error> {
         let groups = self.groups.len();
         let (members, _) = match self.groups.entry(group) {

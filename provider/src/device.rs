@@ -46,25 +46,24 @@ impl Shared {
     ) -> Self {
         let (known, regions, census) = (
             &ports.0[index],
-            Arc::<Lock<Regions>>::default(),
+            Arc::new(Lock::new(Regions::new(settings))),
             Arc::<Lock<Census>>::default(),
         );
         let lanes = Arc::new(Lanes::new(|_| {
             let egress = Egress::new(settings, Addresses::new(ports, known));
-            let lane = Lane::new(egress, regions.clone(), Instant::now());
+            let mut lane = Lane::new(egress, regions.clone(), Instant::now());
+            if settings.backtrace || settings.adversarial {
+                lane.follow_requests(settings.adversarial.then_some(settings.seed));
+            }
             Arc::new(Driver::new(Engine {
                 lane,
                 attachment: None,
             }))
         }));
         let (its_regions, its_census) = (regions.clone(), census.clone());
-        let count_objects = move || {
-            let (mrs, census) = ({ its_regions.lock().region_count() }, its_census.lock());
-            [
-                ("pd", census.domains.len()),
-                ("cq", census.cqs.len()),
-                ("mr", mrs),
-            ]
+        let take_stock = move || {
+            let regions = its_regions.lock().list();
+            its_census.lock().take_stock(regions)
         };
         Self {
             name: settings.device_name(index),
@@ -75,7 +74,7 @@ impl Shared {
                 settings,
                 (known, ports),
                 lanes.clone(),
-                count_objects,
+                take_stock,
             )),
             lanes,
             regions,
@@ -119,6 +118,9 @@ impl Device {
         log::set_level(settings.log);
         if settings.strict {
             log::be_strict(settings.findings.clone());
+        }
+        if settings.backtrace {
+            log::Stack::keep_from_now_on();
         }
         if let Some(file) = &settings.milestones {
             Milestone::record_in(file);

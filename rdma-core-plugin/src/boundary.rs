@@ -9,6 +9,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 
 use rxe_rs_os::Uncancellable;
+use rxe_rs_os::checkers::sanitizers::Overlooked;
 use rxe_rs_os::log::{Kind, Weight, explain};
 use rxe_rs_provider::Error;
 
@@ -134,6 +135,7 @@ pub fn require(condition: bool, otherwise: Errno) -> Result<()> {
 /// For the fast path, whose work reaches no cancellation point.
 #[inline]
 pub fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _overlooked = Overlooked::begin();
     catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(Errno::new(libc::EIO)))
 }
 

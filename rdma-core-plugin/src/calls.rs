@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
+use rxe_rs_os::checkers::sanitizers::Baton;
 use rxe_rs_os::log::note_success;
 pub use rxe_rs_settings::Call;
 
@@ -20,6 +21,7 @@ pub fn serve<T>(call: Call, work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// As [`serve`], for a call that is not on the fast path.
 pub fn serve_slowly<T>(call: Call, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    Baton::Events.give();
     enter(|| serve(call, work).inspect(|_| note_success(call.name())))
 }
 

@@ -7,6 +7,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use rxe_rs_os::checkers;
 use rxe_rs_os::log::LogLevel;
 
 use crate::error::Error;
@@ -70,6 +71,12 @@ pub struct Settings {
     pub log: LogLevel,
     /// Reports what works here and may break on hardware.
     pub strict: bool,
+    /// Takes the liberties that a NIC may, as `seed` chooses.
+    pub adversarial: bool,
+    /// Explanations and findings show the program's stack. It is for the whole process.
+    pub backtrace: bool,
+    /// Takes the place of every QP's own. 0 waits for ever.
+    pub ack_timeout: Option<u8>,
     #[doc(hidden)]
     pub findings: Option<PathBuf>,
     #[doc(hidden)]
@@ -99,6 +106,9 @@ impl Default for Settings {
             socket_buffer: 4 << 20,
             log: LogLevel::Warn,
             strict: false,
+            adversarial: false,
+            backtrace: false,
+            ack_timeout: None,
             findings: None,
             limits: Limits::default(),
             capture: None,
@@ -123,7 +133,13 @@ impl Settings {
     /// Captures, faults and strict mode must see every packet, and each when a NIC would send it.
     #[doc(hidden)]
     pub fn examine_packets(&self) -> bool {
-        self.capture.is_some() || !self.faults.is_empty() || self.strict
+        self.capture.is_some() || !self.faults.is_empty() || self.watch_memory()
+    }
+
+    /// Whether each access to a region must be made by this process, and be looked at first.
+    #[doc(hidden)]
+    pub fn watch_memory(&self) -> bool {
+        self.strict || self.adversarial || checkers::are_present()
     }
 
     /// Reads the `RXE_RS_*` variables. An empty one counts as unset.
@@ -200,6 +216,17 @@ impl Settings {
             strict: variables
                 .read("RXE_RS_STRICT", "1 or 0", switch)?
                 .unwrap_or_default(),
+            adversarial: variables
+                .read("RXE_RS_ADVERSARIAL", "1 or 0", switch)?
+                .unwrap_or_default(),
+            backtrace: variables
+                .read("RXE_RS_BACKTRACE", "1 or 0", switch)?
+                .unwrap_or_default(),
+            ack_timeout: variables.read(
+                "RXE_RS_ACK_TIMEOUT",
+                "an exponent from 0 to 31",
+                |text| number(text).filter(|&exponent| exponent <= 31),
+            )?,
             findings: variables.raw("RXE_RS_FINDINGS").map(PathBuf::from),
             limits: variables
                 .read("RXE_RS_LIMIT", Limits::SYNTAX, Limits::parse)?

@@ -1,13 +1,17 @@
 # Builds the C programs into $(OUT)/bin. They use only stock libraries, not rxe-rs.
 OUT ?= ../../target/c-programs
+COMPILERS ?= gcc
 FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -I. -Isupport -Icases \
 	$(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
 PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse \
-	cm-behaviour cm-peer mistakes rpma-session collectives soak squatter paths libfabric-stand-in.so)
+	cm-behaviour cm-peer mistakes rpma-session collectives soak squatter paths libfabric-stand-in.so \
+	hazards hangs checked)
+SANITIZED = $(foreach compiler,$(COMPILERS),$(OUT)/bin/checked-$(compiler)-address $(OUT)/bin/checked-$(compiler)-thread)
+CHECKED = checked.c behaviour/pair.c cm/ids.c cases/main.c $(wildcard support/*.c)
 
-all: $(PROGRAMS)
+all: $(PROGRAMS) $(SANITIZED)
 
 $(OUT)/bin/verify: $(call objects,verify/*.c support/*.c)
 $(OUT)/bin/behaviour: $(call objects,behaviour/*.c cases/*.c support/*.c)
@@ -22,9 +26,12 @@ $(OUT)/bin/refuse: $(call objects,refuse.c support/check.c)
 $(OUT)/bin/cm-behaviour: $(call objects,cm/*.c cases/*.c support/*.c)
 $(OUT)/bin/cm-peer: $(call objects,cm_peer.c cm/ids.c support/check.c)
 $(OUT)/bin/mistakes: $(call objects,mistakes/*.c behaviour/pair.c cm/ids.c cases/*.c support/*.c)
+$(OUT)/bin/hazards: $(call objects,hazards/*.c behaviour/pair.c cases/*.c support/*.c)
+$(OUT)/bin/hangs: $(call objects,hangs.c behaviour/pair.c behaviour/neighbour.c cm/ids.c cases/*.c support/*.c)
+$(OUT)/bin/checked: $(call objects,$(CHECKED))
 $(OUT)/bin/soak: $(call objects,soak/*.c cm/ids.c support/check.c support/pattern.c)
 $(OUT)/bin/squatter: $(call objects,squatter.c support/check.c)
-$(addprefix $(OUT)/bin/,cm-behaviour cm-peer mistakes soak): LIBS = -lrdmacm -libumad -libverbs -pthread
+$(addprefix $(OUT)/bin/,cm-behaviour cm-peer mistakes hazards hangs checked soak): LIBS = -lrdmacm -libumad -libverbs -pthread
 $(OUT)/bin/rpma-session: $(call objects,rpma_session.c support/check.c support/pattern.c)
 $(OUT)/bin/rpma-session: LIBS = -lrpma
 $(OUT)/bin/collectives: $(call objects,collectives.c support/check.c)
@@ -33,6 +40,11 @@ $(OUT)/bin/collectives: LIBS = $(shell mpicc --showme:link)
 $(PROGRAMS):
 	@mkdir -p $(@D)
 	$(CC) -o $@ $^ $(LIBS)
+
+# The stem is a compiler and a sanitizer.
+$(OUT)/bin/checked-%: $(CHECKED) $(wildcard */*.h) Makefile
+	@mkdir -p $(@D)
+	$(subst -, -fsanitize=,$*) $(FLAGS) -O1 -o $@ $(CHECKED) -lrdmacm -libverbs -pthread
 
 $(OUT)/%.o: %.c $(wildcard */*.h) Makefile
 	@mkdir -p $(@D)

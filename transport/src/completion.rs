@@ -82,6 +82,12 @@ pub struct Completion {
 }
 
 impl Completion {
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_of_receive(&self) -> bool {
+        self.kind as u32 >= CompletionKind::Receive as u32
+    }
+
     pub(crate) fn new(id: u64, qpn: Qpn, kind: CompletionKind, status: Status) -> Self {
         Self {
             id,

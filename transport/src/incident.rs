@@ -13,6 +13,15 @@ pub enum Incident {
         sges: Vec<Sge>,
         status: Status,
         answers: Answers,
+        /// How many requests were posted after it.
+        later: usize,
+    },
+    /// The oldest request has got nowhere for seconds, and has no limit on its retries.
+    Stalled {
+        id: u64,
+        action: Action,
+        lacks_receive: bool,
+        answers: Answers,
     },
     ReceiveFailed {
         id: u64,

@@ -24,6 +24,7 @@ mod receive_queue;
 mod send_queue;
 mod spec;
 mod unreliable;
+mod wait;
 mod work;
 
 pub use attributes::{AttributeMask, Attributes, ModifyError, Path, State};
@@ -38,4 +39,5 @@ pub use pacer::{Mark, Pacer, next_look};
 pub use qp::QueuePair;
 pub use receive_queue::ReceiveQueue;
 pub use spec::{Capacity, QpSpec};
+pub use wait::Wait;
 pub use work::{Action, Destination, Payload, PostError, Remote, SendFlags, SendRequest};

@@ -7,11 +7,11 @@ use rxe_rs_packet::{Envelope, Gid, Key, Operation, Packet, Psn, Service};
 use crate::flow::Congestion;
 use crate::inbound::{Inbound, report_drop};
 use crate::rc::{Requester, Responder};
-use crate::send_queue::SendQueue;
+use crate::send_queue::{SendQueue, psn};
 use crate::unreliable::Unreliable;
 use crate::{
     AttributeMask, Attributes, Backlog, Counter, Host, Incident, Mismatch, ModifyError, PostError,
-    QpEvent, QpSpec, Refusal, Route, SendRequest, Sge, SrqId, State, Status,
+    QpEvent, QpSpec, Refusal, Route, SendRequest, Sge, SrqId, State, Status, Wait,
 };
 
 /// The least time between two CNPs of one QP.
@@ -59,6 +59,34 @@ impl QueuePair {
     /// The sends and the receives of its own that have not completed.
     pub fn pending(&self) -> (usize, usize) {
         (self.send_queue.unfinished().len(), self.inbound.queue.len())
+    }
+
+    pub fn waits_for(&self) -> Option<Wait> {
+        let (sends, receives) = self.pending();
+        if sends == 0 {
+            let is_open = !matches!(
+                self.attributes.state,
+                State::Reset | State::Init | State::Error
+            );
+            return (is_open && (receives != 0 || self.spec.srq.is_some()))
+                .then_some(Wait::Message);
+        }
+        Some(
+            self.requester
+                .waits_for()
+                .unwrap_or(match self.attributes.state {
+                    State::SendDrain => Wait::Resumption,
+                    _ if self.unreliable.paused_until.is_some() => Wait::Credit,
+                    _ => Wait::Window,
+                }),
+        )
+    }
+
+    /// For UC: the PSNs of the next packet to leave and to come, and how often some were missing.
+    pub fn unreliable_place(&self) -> (Psn, Psn, u64) {
+        let oldest = self.send_queue.get(0);
+        let next = oldest.map_or(self.send_queue.next_sequence, |wqe| wqe.first);
+        (psn(next), self.unreliable.expected, self.unreliable.gaps)
     }
 
     /// Whether one of those has a buffer with this key.
@@ -408,6 +436,18 @@ impl QueuePair {
         {
             self.fail_send(status, host);
         }
+        if let Some(wqe) = self.send_queue.get(0)
+            && self
+                .requester
+                .has_just_stalled(&self.attributes, host.now())
+        {
+            host.report(Incident::Stalled {
+                id: wqe.id,
+                action: wqe.action,
+                lacks_receive: matches!(self.waits_for(), Some(Wait::Receive(_))),
+                answers: self.requester.answers,
+            });
+        }
         self.check_drained(host);
     }
 
@@ -433,6 +473,7 @@ impl QueuePair {
                 sges: self.send_queue.buffers(wqe).sges.into(),
                 status,
                 answers: self.requester.answers,
+                later: self.pending().0 - 1,
             });
         }
         self.send_queue.finish(status, host);

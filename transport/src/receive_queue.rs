@@ -45,6 +45,10 @@ impl ReceiveQueue {
         }
     }
 
+    pub fn domain(&self) -> Domain {
+        self.domain
+    }
+
     pub fn depth(&self) -> u32 {
         self.depth
     }

@@ -16,6 +16,9 @@ pub(crate) struct Unreliable {
     progress: Sequence,
     pub paused_until: Option<Instant>,
     pub expected: Psn,
+    has_received: bool,
+    /// How often packets were missing after the first.
+    pub gaps: u64,
 }
 
 impl Unreliable {
@@ -122,7 +125,9 @@ impl Unreliable {
         host: &mut impl Host,
     ) -> Result<(), Refusal> {
         let (psn, starts) = (packet.bth.psn(), packet.opcode.position.starts());
+        let has_received = std::mem::replace(&mut self.has_received, true);
         if psn != self.expected {
+            self.gaps += u64::from(has_received);
             let cause = Mismatch::Psn {
                 expected: self.expected,
                 found: psn,

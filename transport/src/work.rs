@@ -73,7 +73,8 @@ impl Action {
     }
 
     /// Whether it has an answer of its own, for which no ACK can stand in.
-    pub(crate) fn fetches(&self) -> bool {
+    #[doc(hidden)]
+    pub fn fetches(&self) -> bool {
         self.fills_buffers() || matches!(self, Self::AtomicWrite { .. } | Self::Flush { .. })
     }
 

@@ -80,7 +80,7 @@ impl Cm {
     }
 
     /// Each id's key, port space, state and addresses.
-    pub fn describe_ids(&self) -> impl Iterator<Item = (u64, PortSpace, String, CmRoute)> {
+    pub fn describe_ids(&self) -> impl Iterator<Item = (u64, PortSpace, String, CmRoute, bool)> {
         self.ids.iter().map(|(&key, id)| {
             let state = match (id.stage, id.comm.and_then(|comm| self.manager.get(comm))) {
                 (_, Some(connection)) => format!("{:?}", connection.phase),
@@ -88,7 +88,8 @@ impl Cm {
                 (Stage::Resolving(..), _) => "Resolving".into(),
                 (stage, _) => format!("{stage:?}"),
             };
-            (key, id.space, state, id.route)
+            let is_unread = matches!(id.stage, Stage::Offered { .. });
+            (key, id.space, state, id.route, is_unread)
         })
     }
 

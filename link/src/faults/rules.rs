@@ -10,6 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
 use rxe_rs_os as os;
+use rxe_rs_os::log::{Kind, Weight};
 use rxe_rs_os::{Lock, log};
 use rxe_rs_packet::mad::cm::Message;
 use rxe_rs_packet::mad::{Mad, QP1};
@@ -21,6 +22,8 @@ use crate::port::known::KnownPorts;
 
 struct Rule {
     spec: FaultSpec,
+    /// Among the rules.
+    place: usize,
     random: Rng,
     matches: u64,
 }
@@ -60,25 +63,22 @@ impl Rule {
     }
 
     fn log(&self, victim: impl Display) {
-        if !log::is_off() {
-            log::defer_line(format!(
-                "fault {} at match {}: {victim}",
-                self.spec, self.matches
-            ));
-        }
+        let text = || format!("fault {} at match {}: {victim}", self.spec, self.matches);
+        log::defer(Weight::Mistake, Kind::new("fault", self.place), text);
     }
 }
 
 impl Faults {
     pub fn new(settings: &Settings, ports: &KnownPorts) -> Option<Arc<Self>> {
         let mut seeds = Rng::with_seed(settings.seed);
-        let rule = |spec: &FaultSpec| Rule {
+        let rule = |(place, spec): (usize, &FaultSpec)| Rule {
+            place,
             spec: spec.clone(),
             random: seeds.fork(),
             matches: 0,
         };
         let faults = Self {
-            rules: Lock::new(settings.faults.iter().map(rule).collect()),
+            rules: Lock::new(settings.faults.iter().enumerate().map(rule).collect()),
             qps: Lock::default(),
             ports: ports.clone(),
             on_fatal: OnceLock::new(),
@@ -86,6 +86,14 @@ impl Faults {
             has_failed: AtomicBool::new(false),
         };
         (!settings.faults.is_empty()).then(|| faults.into())
+    }
+
+    /// If not, packets that go this way need not pass [`Self::decide`].
+    pub fn may_affect(&self, direction: Direction) -> bool {
+        self.rules.lock().iter().any(|Rule { spec, .. }| {
+            matches!(spec.effect, Effect::PortDown | Effect::Fatal)
+                || spec.directions.contains(&direction)
+        })
     }
 
     pub fn note_new_qp(&self, qpn: Qpn) {

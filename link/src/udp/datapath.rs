@@ -4,6 +4,7 @@ use std::io;
 use std::time::Instant;
 
 use memmap2::MmapMut;
+use rxe_rs_os::checkers::valgrind;
 use rxe_rs_settings::{Datapath, Error, Settings};
 
 use super::arrivals::Arrivals;
@@ -28,6 +29,8 @@ impl UdpPath {
         let mut buffers = MmapMut::map_anon(BUFFERS * BUFFER_LEN)?;
         let rings = match settings.datapath {
             Datapath::Uring => Rings::new(&mut buffers).map_err(Error::UringRefused)?,
+            // valgrind does not see what a ring writes, and some releases abort on one.
+            Datapath::Auto if valgrind::is_present() => Rings::none(),
             Datapath::Auto => Rings::new(&mut buffers).unwrap_or_else(|_| Rings::none()),
             _ => Rings::none(),
         };

@@ -1,6 +1,7 @@
 //! Lines that wait until their thread has let go of its lock, and until stderr has room.
 
 use std::collections::VecDeque;
+use std::io::IoSlice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
@@ -23,9 +24,16 @@ static HAS_LINES: AtomicBool = AtomicBool::new(false);
 /// The process one of whose threads is writing them. A forked child takes this lock as free.
 static WRITER: AtomicU32 = AtomicU32::new(0);
 
-/// One call keeps the line whole among other threads' output.
 pub(super) fn write_line(message: impl std::fmt::Display) {
-    let _ = rustix::io::write(stderr(), format!("rxe-rs: {message}\n").as_bytes());
+    write_parts(message.to_string().as_bytes(), b"");
+}
+
+/// One call keeps the line whole among other threads' output.
+pub(super) fn write_parts(first: &[u8], second: &[u8]) {
+    let _ = rustix::io::writev(
+        stderr(),
+        &[b"rxe-rs: ", first, second, b"\n"].map(IoSlice::new),
+    );
 }
 
 pub(super) fn enqueue(line: impl FnOnce() -> String + Send + 'static) {

@@ -4,6 +4,8 @@
 //! functions, and calls [`flush`] once it has let go.
 
 mod backlog;
+mod stack;
+mod tally;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -11,8 +13,8 @@ use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use rustc_hash::FxBuildHasher;
 
@@ -20,6 +22,8 @@ use crate::fork::NoFork;
 use crate::thread::Uncancellable;
 
 pub use backlog::{catch_up, flush, flush_before_sleep};
+pub use stack::Stack;
+pub use tally::{note_success, sum_up};
 
 /// Which explanations are printed to stderr.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,21 +62,7 @@ impl Kind {
     }
 }
 
-/// A count from here up is of probes.
-const EXCUSED: u64 = 1 << 63;
-
-struct Record {
-    kind: Kind,
-    /// A forked child starts afresh.
-    process: u32,
-    text: OnceLock<String>,
-    is_withheld: bool,
-    count: AtomicU64,
-}
-
 static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Warn as u8);
-static RECORDS: [OnceLock<Record>; 256] = [const { OnceLock::new() }; _];
-static HAS_WITHHELD: AtomicBool = AtomicBool::new(false);
 /// Set in strict mode, with the file that shows `rxe-rs run` that there were findings.
 static STRICT: OnceLock<Option<PathBuf>> = OnceLock::new();
 
@@ -103,117 +93,56 @@ pub fn defer_line(line: String) {
     backlog::enqueue(|| line);
 }
 
-pub fn is_off() -> bool {
-    is_level(LogLevel::Off)
-}
-
-fn records() -> impl Iterator<Item = &'static Record> {
-    let (all, process) = (RECORDS.iter().map_while(OnceLock::get), std::process::id());
-    all.filter(move |record| record.process == process)
-}
-
-/// Counts one of a kind, and returns its record if it is the first.
-fn count(kind: Kind, is_withheld: bool) -> Option<&'static Record> {
-    let (process, _no_fork) = (std::process::id(), NoFork::begin());
-    let new = || Record {
-        kind,
-        process,
-        text: OnceLock::new(),
-        is_withheld,
-        count: AtomicU64::new(0),
-    };
-    let mut all = RECORDS.iter().map(|place| place.get_or_init(new));
-    let record = all.find(|record| (record.kind, record.process) == (kind, process))?;
-    (record.count.fetch_add(1, Relaxed) == 0).then_some(record)
-}
-
-impl Record {
-    fn keep(&self, text: String) -> String {
-        self.text.get_or_init(|| text).clone()
-    }
-}
-
+/// For the thread whose call has caused it.
 pub fn explain(weight: Weight, kind: Kind, text: impl FnOnce() -> String) {
-    defer(weight, kind, text);
+    defer_slow(weight, kind, || {
+        let text = text();
+        (|| text, Stack::here())
+    });
     backlog::write_all();
 }
 
 pub fn defer(weight: Weight, kind: Kind, text: impl FnOnce() -> String) {
     defer_slow(weight, kind, || {
         let text = text();
-        || text
+        (|| text, None)
     });
 }
 
 /// For a text that takes system calls to make. `prepare` runs now, and what it returns runs later.
-pub fn defer_slow<F>(weight: Weight, kind: Kind, prepare: impl FnOnce() -> F)
+pub fn defer_slow<F>(weight: Weight, kind: Kind, prepare: impl FnOnce() -> (F, Option<Stack>))
 where
     F: FnOnce() -> String + Send + 'static,
 {
     if is_level(LogLevel::Debug) {
-        return backlog::enqueue(prepare());
+        let (text, stack) = prepare();
+        return backlog::enqueue(|| text() + &Stack::lines(stack));
     }
-    let is_counted = is_level(LogLevel::Warn) && weight != Weight::Routine;
-    let Some(Some(record)) = is_counted.then(|| count(kind, weight == Weight::UnlessRetried))
-    else {
+    if is_level(LogLevel::Off) || weight == Weight::Routine || !tally::is_first(kind) {
         return;
-    };
-    let text = prepare();
-    if record.is_withheld {
-        record.keep(text());
-        HAS_WITHHELD.store(true, Relaxed);
-    } else {
-        backlog::enqueue(|| record.keep(text()));
+    }
+    let (text, stack) = prepare();
+    match weight {
+        Weight::UnlessRetried => tally::withhold(kind, text(), stack),
+        _ => backlog::enqueue(move || tally::keep(kind, text()) + &Stack::lines(stack)),
     }
 }
 
-/// What was withheld about this subject was only a probe.
-#[inline]
-pub fn note_success(subject: &'static str) {
-    if HAS_WITHHELD.load(Relaxed) {
-        let probes =
-            records().filter(|record| record.is_withheld && record.kind.subject == subject);
-        probes.for_each(|record| record.count.store(EXCUSED, Relaxed));
-    }
-}
-
-/// In strict mode, reports what works here and may break on hardware.
+/// In strict mode, reports what this thread has done that works here and may break on hardware.
 pub fn report_finding(kind: Kind, text: impl FnOnce() -> String) {
-    defer_finding(kind, text);
+    defer_finding(kind, Stack::here(), text);
     backlog::write_all();
 }
 
-pub fn defer_finding(kind: Kind, text: impl FnOnce() -> String) {
+/// It counts whatever the log level is, and whether or not stderr takes it.
+pub fn defer_finding(kind: Kind, stack: Option<Stack>, text: impl FnOnce() -> String) {
     let Some(file) = STRICT.get() else { return };
-    if let Some(record) = count(kind, false) {
-        defer_line(record.keep(format!("strict: {}", text())));
+    let kind = Kind::new("finding", kind);
+    if tally::is_first(kind) {
         let _writes_a_file = Uncancellable::begin();
-        let marks = file
-            .as_ref()
-            .map(|file| File::options().append(true).open(file));
+        let marks = (file.as_ref()).map(|file| File::options().append(true).open(file));
         let _ = marks.map(|marks| marks?.write_all(b"\n"));
-    }
-}
-
-/// Call it at exit. It prints what was withheld, and how often each kind came again.
-pub fn sum_up() {
-    backlog::write_all();
-    for Record {
-        text,
-        is_withheld,
-        count,
-        ..
-    } in records()
-    {
-        let count = count.load(Relaxed);
-        let Some(text) = text.get().filter(|_| count < EXCUSED) else {
-            continue;
-        };
-        if *is_withheld {
-            tell_user(text);
-        }
-        if count > 1 {
-            tell_user(format_args!("{} more like: {text}", count - 1));
-        }
+        let text = tally::keep(kind, format!("strict: {}", text()));
+        backlog::enqueue(|| text + &Stack::lines(stack));
     }
 }

@@ -7,12 +7,14 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use rxe_rs_lane::{Completions, Notify};
 use rxe_rs_link::AsyncEventKind;
 use rxe_rs_os as os;
+use rxe_rs_os::checkers::sanitizers::{self, Baton};
 use rxe_rs_os::{EventQueue, NoFork};
 use rxe_rs_progress::{Engine, LaneSet};
 use rxe_rs_settings::{Error, limits};
 use rxe_rs_transport::{Completion, CqId, Status};
 
 use super::context::Context;
+use crate::census::KnownCq;
 
 /// Its events are the tags of the CQs that have a completion.
 pub struct CompletionChannel(Arc<EventQueue<u64>>);
@@ -56,7 +58,10 @@ impl Context {
         completions.resize(entries, self.device().settings().limits.cq_entries)?;
         let cqs = &mut self.device().census()?.cqs;
         limits::check_room("CQs", cqs.len(), limits::CQS)?;
-        let id = CqId(cqs.insert(()));
+        let id = CqId(cqs.insert(KnownCq {
+            completions: completions.clone(),
+            unacknowledged: None,
+        }));
         Ok(CompletionQueue(Arc::new(Cq {
             context: self.clone(),
             id,
@@ -124,15 +129,19 @@ impl CompletionQueue {
         if self.0.lanes.iter().next().is_none() {
             return Ok(0);
         }
-        let Some(strict) = device.strict() else {
+        if device.strict().is_none() && !sanitizers::seek_races() {
             return self.0.completions.pop(most, take);
-        };
+        }
         let mut taken = Vec::new();
         self.0
             .completions
             .pop(most, |completion| taken.push(*completion))?;
         for completion in &taken {
-            strict.note_polled(device.lanes(), completion);
+            (device.strict()).inspect(|strict| strict.note_polled(device.lanes(), completion));
+            Baton::Qp(completion.qpn.get()).take();
+            if completion.is_of_receive() {
+                Baton::SharedQueues.take();
+            }
             take(completion);
         }
         Ok(taken.len())
@@ -148,10 +157,27 @@ impl CompletionQueue {
 
     /// Asks for one event on the channel.
     pub fn arm(&self, notify: Notify) {
+        Baton::Events.give();
         let _ = self
             .0
             .with_completions(|completions| completions.arm(notify));
-        self.0.context.device().lanes().note_arming(&self.0.lanes);
+        let device = self.0.context.device();
+        if device.settings().adversarial && self.0.lanes.iter().next().is_some() {
+            let _ = (device.driver()).with(|engine| engine.lane.resources.follow_arming(self.0.id));
+        }
+        device.lanes().note_arming(&self.0.lanes);
+    }
+
+    /// For `rxe-rs stats`. `count` is not called once this handle has been dropped.
+    #[doc(hidden)]
+    pub fn count_unacknowledged_by(&self, count: impl Fn() -> u32 + Send + 'static) {
+        self.set_counter(Some(Box::new(count)));
+    }
+
+    fn set_counter(&self, count: Option<Box<dyn Fn() -> u32 + Send>>) {
+        if let Ok(mut census) = self.0.context.device().census() {
+            census.cqs[self.0.id.0].unacknowledged = count;
+        }
     }
 
     /// At least what was asked for.
@@ -172,6 +198,12 @@ impl CompletionQueue {
     #[doc(hidden)]
     pub fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        self.set_counter(None);
     }
 }
 

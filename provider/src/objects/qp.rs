@@ -7,13 +7,16 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use rxe_rs_lane::Lane;
 use rxe_rs_link::{Egress, Slot};
 use rxe_rs_memory::Subject;
+use rxe_rs_os::checkers::sanitizers::{self, Baton};
 use rxe_rs_os::{Milestone, log};
 use rxe_rs_packet::{Gid, Qpn, Service};
 use rxe_rs_progress::{Driver, Engine};
 use rxe_rs_settings::limits::Limits;
 use rxe_rs_settings::{Error, INLINE_NAME, limits};
 use rxe_rs_transport::cm::Terms;
-use rxe_rs_transport::{AttributeMask, Attributes, Capacity, QpSpec, SendRequest, Sge, State};
+use rxe_rs_transport::{
+    Action, AttributeMask, Attributes, Capacity, QpSpec, SendRequest, Sge, State,
+};
 
 use super::cq::{CompletionQueue, Cq};
 use super::pd::{Pd, ProtectionDomain};
@@ -152,7 +155,7 @@ impl XrcDomain {
 
 /// A QP joins the lane of its CQs, if they have one.
 fn choose_lane(device: &Device, queues: &Queues) -> Result<usize, Error> {
-    let (Some(cqs), None) = queues else {
+    let ((Some(cqs), None), false) = (queues, device.settings().adversarial) else {
         return Ok(0);
     };
     if let Some(lane) = cqs.iter().flat_map(|cq| cq.lanes.iter()).next() {
@@ -188,14 +191,25 @@ impl SendBatch<'_> {
 
     #[inline]
     pub fn post(&mut self, request: &SendRequest) -> Result<(), Error> {
-        (self.lane)
-            .with_qp(self.pair.qpn, |qp, host| qp.post_send(request, host))
-            .transpose()?;
+        if sanitizers::seek_races() {
+            self.give_batons(request);
+        }
+        self.lane.post_send(self.pair.qpn, request)?;
         if let Some(strict) = self.pair.pd.device().strict() {
             self.pair.note_use(0, self.pair.capacity.sends);
             strict.note_post(self.lane, self.pair.lane, self.pair.qpn, request);
         }
         Ok(())
+    }
+
+    /// What comes before a post comes before its completions, at both ends.
+    #[cold]
+    fn give_batons(&self, request: &SendRequest) {
+        let peer = match request.action {
+            Action::Datagram { to, .. } => Some(to.qpn),
+            _ => (self.lane.qps.get(self.pair.qpn)).map(|qp| qp.attributes().dest_qp),
+        };
+        (peer.into_iter().chain([self.pair.qpn])).for_each(|qpn| Baton::Qp(qpn.get()).give());
     }
 }
 
@@ -222,7 +236,9 @@ impl QueuePair {
                 .iter()
                 .flatten()
                 .for_each(|cq| cq.serve_from(lane, engine));
-            io::Result::Ok(engine.lane.qps.create(spec, pd.context.owner(tag)))
+            let qpn = engine.lane.qps.create(spec, pd.context.owner(tag));
+            (engine.lane.resources.adversary.iter_mut()).for_each(|it| it.meet(qpn));
+            io::Result::Ok(qpn)
         })?;
         device.census()?.qps -= usize::from(created.is_err());
         let qpn = created?;
@@ -310,6 +326,11 @@ impl QueuePair {
         for (_, name, given) in reads.into_iter().filter(|(bit, ..)| mask.contains(*bit)) {
             limits::check(name, given.into(), 0, device.settings().limits.reads.into())?;
         }
+        let mut attributes = *attributes;
+        if let Some(timeout) = device.settings().ack_timeout {
+            attributes.timeout = timeout;
+        }
+        Baton::Qp(self.qpn.get()).give();
         let state = mask
             .contains(AttributeMask::STATE)
             .then_some(attributes.state);
@@ -322,7 +343,7 @@ impl QueuePair {
             self.driver().run(Engine::catch_up)?;
         }
         (self.driver())
-            .run_drained(|engine| engine.lane.modify_qp(self.qpn, attributes, mask))??;
+            .run_drained(|engine| engine.lane.modify_qp(self.qpn, &attributes, mask))??;
         let is_closed = matches!(state, Some(State::Reset | State::Error));
         if is_closed || mask.contains(AttributeMask::ACCESS_FLAGS) {
             device.evict(Subject::Qp(self.qpn));
@@ -404,6 +425,7 @@ impl QueuePair {
     /// `id` comes back in the completion. A datagram's first 40 bytes are its GRH.
     #[inline]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
+        Baton::Qp(self.qpn.get()).give();
         (self.driver()).post_receives(|engine| engine.lane.post_receive(self.qpn, id, sges))??;
         if self.pd.device().strict().is_some() {
             self.note_use(1, self.capacity.receives);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rxe_rs_lane::XrcBinding;
+use rxe_rs_os::checkers::sanitizers::Baton;
 use rxe_rs_progress::Engine;
 use rxe_rs_settings::{Error, limits};
 use rxe_rs_transport::{ReceiveQueue, Sge, SrqId};
@@ -105,6 +106,7 @@ impl SharedReceiveQueue {
 
     /// `id` comes back in the completion, on the CQ of the QP that takes the request.
     pub fn post(&self, id: u64, sges: &[Sge]) -> Result<(), Error> {
+        Baton::SharedQueues.give();
         let driver = self.0.pd.device().driver();
         Ok(driver.post_receives(|engine| engine.lane.post_srq_receive(self.0.id, id, sges))??)
     }

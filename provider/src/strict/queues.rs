@@ -1,6 +1,6 @@
 //! Checks that regions and CQs are enough for the work that is posted.
 
-use rxe_rs_os::log::{Kind, defer_finding, report_finding};
+use rxe_rs_os::log::{Kind, Stack, defer_finding, report_finding};
 use rxe_rs_packet::Key;
 use rxe_rs_progress::{Engine, Lanes};
 use rxe_rs_transport::State;
@@ -46,7 +46,7 @@ impl Strict {
 /// `needed` is the sum of the depths of the queues that complete on the CQ.
 pub(crate) fn check_cq_size(asked: u32, needed: u64) {
     if needed > asked.into() {
-        defer_finding(Kind::new("small CQ", ()), || {
+        defer_finding(Kind::new("small CQ", ()), Stack::here(), || {
             format!(
                 "a CQ of {asked} entries serves queues that hold {needed} work requests, so a burst or \
              a flush can overrun it: ask for at least {needed}"

@@ -7,12 +7,11 @@ use rxe_rs_lane::Lane;
 use rxe_rs_link::Egress;
 use rxe_rs_memory::RegionCache;
 use rxe_rs_os::Lock;
-use rxe_rs_os::log::{Kind, defer_finding};
+use rxe_rs_os::log::{Kind, Stack, defer_finding};
 use rxe_rs_packet::{Key, Qpn};
 use rxe_rs_progress::Lanes;
 use rxe_rs_transport::{
-    Access, Completion, CompletionKind, Domain, Memory, Payload, SendFlags, SendRequest, Sge,
-    Status,
+    Access, Completion, Domain, Memory, Payload, SendFlags, SendRequest, Sge, Status,
 };
 
 struct Request {
@@ -25,6 +24,7 @@ struct Request {
     heard: u64,
     /// The program has polled a receive of the QP since.
     may_be_answered: bool,
+    stack: Option<Stack>,
 }
 
 struct Queue {
@@ -79,6 +79,7 @@ impl Strict {
             sges,
             heard: qp.requests_heard(),
             may_be_answered: false,
+            stack: Stack::here(),
         };
         let queues = &mut self.sends.lock();
         let new = || Queue {
@@ -91,7 +92,7 @@ impl Strict {
         let depth = spec.capacity.sends as usize;
         requests.drain(..requests.len().saturating_sub(depth));
         if requests.len() == depth && requests.iter().all(|request| !request.is_signalled) {
-            defer_finding(Kind::new("unsignalled", ()), || {
+            defer_finding(Kind::new("unsignalled", ()), Stack::here(), || {
                 format!(
                     "QP {qpn}: all {depth} slots of the send queue hold unsignalled requests, so none \
                  can ever be freed: set IBV_SEND_SIGNALED on at least one in every {depth}"
@@ -102,10 +103,7 @@ impl Strict {
 
     pub fn note_polled(&self, lanes: &Lanes, completion: &Completion) {
         let qpn = completion.qpn;
-        if matches!(
-            completion.kind,
-            CompletionKind::Receive | CompletionKind::ReceiveWriteImmediate
-        ) {
+        if completion.is_of_receive() {
             return self.note_receive(qpn);
         }
         if completion.status != Status::Success {
@@ -166,6 +164,7 @@ fn check_buffers(lane: &Lane<Egress>, qpn: Qpn, domain: Domain, requests: &[Requ
         id,
         sges,
         checksum: posted,
+        stack,
         ..
     } in unanswered
     {
@@ -174,7 +173,7 @@ fn check_buffers(lane: &Lane<Egress>, qpn: Qpn, domain: Domain, requests: &[Requ
             Some(_) => "changed",
             None => "was unmapped or deregistered",
         };
-        defer_finding(Kind::new("send buffer", change), || {
+        defer_finding(Kind::new("send buffer", change), stack.clone(), || {
             format!(
                 "QP {qpn}: the buffer of wr_id {id} at {:#x} {change} before its completion was \
                  polled, and a NIC may read it at any time until then: wait, or use IBV_SEND_INLINE",

@@ -45,7 +45,7 @@ pub unsafe fn create(
                 );
             }
         };
-        Cq::create(context, |state, tag| {
+        let cq: *mut ibv_cq_ex = Cq::create(context, |state, tag| {
             let queue = state.rust()?.create_cq(entries, channel.as_deref(), tag)?;
             let c = ibv_cq_ex {
                 context,
@@ -60,7 +60,12 @@ pub unsafe fn create(
                     current: Section::default(),
                 },
             ))
-        })
+        })?;
+        // The queue goes before the struct does, and counts no more then.
+        let address = cq.expose_provenance();
+        let count = move || Cq::unacknowledged(std::ptr::with_exposed_provenance_mut(address));
+        Cq::get(cq)?.queue.count_unacknowledged_by(count);
+        Ok(cq)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Events, as libibverbs reads them from the kernel.
 
+use rxe_rs_os::checkers::sanitizers::Baton;
 use rxe_rs_provider::{AsyncEventKind, CompletionChannel, Context, QpEvent};
 use rxe_rs_verbs_abi::uverbs::{ib_uverbs_async_event_desc, ib_uverbs_comp_event_desc};
 use rxe_rs_verbs_abi::verbs::*;
@@ -10,6 +11,7 @@ use super::srq::Srq;
 use crate::device;
 
 pub fn claim_completion_event(channel: &CompletionChannel) -> Option<ib_uverbs_comp_event_desc> {
+    Baton::Events.take();
     channel.events().claim(|tag| {
         // SAFETY: the tag is a CQ's address, and the CQ lives during a claim.
         unsafe { Cq::count_event(tag) };
@@ -18,6 +20,7 @@ pub fn claim_completion_event(channel: &CompletionChannel) -> Option<ib_uverbs_c
 }
 
 pub fn claim_async_event(context: &Context) -> Option<ib_uverbs_async_event_desc> {
+    Baton::Events.take();
     let claimed = context.async_events().claim(|event| {
         let of_port = |event_type| {
             Some(ib_uverbs_async_event_desc {

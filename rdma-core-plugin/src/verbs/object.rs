@@ -135,7 +135,7 @@ impl<C: Verbs, R: 'static> Object<C, R> {
     }
 
     /// It reads nothing of the Rust object.
-    unsafe fn unacknowledged(object: *mut Self) -> u32 {
+    pub unsafe fn unacknowledged(object: *mut Self) -> u32 {
         // SAFETY: the caller passes an object whose C struct is live.
         unsafe {
             let read = (*object).events_read.load(Ordering::Relaxed);

@@ -45,6 +45,14 @@ struct pair connect_pair_of(enum ibv_qp_type type)
     return connect_pair(settings);
 }
 
+void close_pair(struct pair *pair)
+{
+    CHECK_EQ(ibv_dereg_mr(pair->source), 0);
+    CHECK_EQ(ibv_dereg_mr(pair->target), 0);
+    close_endpoint(&pair->requester);
+    close_endpoint(&pair->responder);
+}
+
 static bool is_atomic(enum ibv_wr_opcode opcode)
 {
     return opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP;

@@ -29,6 +29,7 @@ bool is_untouched(const void *bytes, size_t length);
 struct pair connect_pair(struct settings settings);
 struct pair connect_unlike(struct settings requester, struct settings responder);
 struct pair connect_pair_of(enum ibv_qp_type type);
+void close_pair(struct pair *pair);
 
 /* Signaled, from the start of the source to the start of the target. Atomics take 8 bytes. */
 struct request request_for(const struct pair *pair, enum ibv_wr_opcode opcode, uint32_t length);

@@ -5,14 +5,6 @@
 
 #include "mistake.h"
 
-static void close_pair(struct pair *pair)
-{
-    CHECK_EQ(ibv_dereg_mr(pair->source), 0);
-    CHECK_EQ(ibv_dereg_mr(pair->target), 0);
-    close_endpoint(&pair->requester);
-    close_endpoint(&pair->responder);
-}
-
 /* Returns once the WRITE has landed, with its completion unpolled. */
 static struct pair pair_with_a_write_in_flight(void)
 {
@@ -78,6 +70,15 @@ CASE(strict_buffer_unmapped_before_its_completion)
     munmap(pair.source->addr, REGION_BYTES);
     EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_SUCCESS);
     EXPLAINS("strict|wr_id 5|unmapped");
+    close_pair(&pair);
+}
+
+CASE(strict_buffer_unmapped_before_its_post)
+{
+    struct pair pair = connect_pair(defaults);
+    munmap(pair.source->addr, REGION_BYTES);
+    fails_with(&pair, request_for(&pair, IBV_WR_RDMA_WRITE, 64), IBV_WC_LOC_PROT_ERR);
+    EXPLAINS("strict: QP %#x|unmapped while work used it", pair.requester.qp->qp_num);
     close_pair(&pair);
 }
 

@@ -6,10 +6,12 @@ use rxe_rs_tests::{Host, Machine, Network, Output, Pair, RENDEZVOUS_PORT, Suite,
 
 const ALL_FOUR: &str =
     "--fault drop,p=5% --fault duplicate,p=5% --fault reorder,p=5% --fault corrupt,p=5%";
+const PINGPONG: &str = "ibv_ud_pingpong -g 0 -n 200";
 
 pub fn register(suite: &mut Suite) {
     suite.add(rping_and_verify_pass_for_each_seed);
     suite.add(same_seed_makes_the_same_decisions);
+    suite.add(fault_that_repeats_is_logged_once_and_counted);
     suite.add(lost_cm_message_is_sent_again);
     suite.add(librpma_takes_its_error_paths);
     suite.add(fault_file_reads_the_same_however_it_was_saved);
@@ -49,12 +51,12 @@ fn same_seed_makes_the_same_decisions() {
     let network = Network::new(Topology::ETHERNET);
     // Marks change nothing for datagrams, so each run has the same packets.
     let decisions = |seed: u8| {
-        let line =
-            format!("rxe-rs run --fault ecn,p=0.2 --seed {seed} -- ibv_ud_pingpong -g 0 -n 200");
+        let line = format!("rxe-rs run --log debug --fault ecn,p=0.2 --seed {seed} -- {PINGPONG}");
         let client = finish(network.start_pair(&line, RENDEZVOUS_PORT));
         let matches = client
             .messages()
             .into_iter()
+            .filter(|line| line.contains("fault ecn"))
             .map(|line| line.split(": SEND").next().unwrap());
         Vec::from_iter(matches.map(String::from))
     };
@@ -62,6 +64,18 @@ fn same_seed_makes_the_same_decisions() {
     assert!((20..60).contains(&first.len()), "{first:?}");
     assert_eq!(decisions(1), first);
     assert_ne!(decisions(2), first);
+}
+
+fn fault_that_repeats_is_logged_once_and_counted() {
+    let line = format!("rxe-rs run --fault ecn -- {PINGPONG}");
+    let client = finish(Network::new(Topology::ETHERNET).start_pair(&line, RENDEZVOUS_PORT));
+    let [first, sum] = client.messages()[..] else {
+        panic!("{client}")
+    };
+    assert!(
+        first.contains("at match 1") && sum.contains("199 more like"),
+        "{client}"
+    );
 }
 
 fn lost_cm_message_is_sent_again() {

@@ -1,6 +1,8 @@
 //! Stock RDMA programs and our C programs, run through the release build by an ordinary user.
 
+mod adversary;
 mod behaviour;
+mod checkers;
 mod cli;
 mod cm_processes;
 mod cm_programs;
@@ -15,6 +17,7 @@ mod doctor;
 mod extended;
 mod fabric;
 mod faults;
+mod hangs;
 mod inspection;
 mod install;
 mod isolation;
@@ -47,7 +50,10 @@ const WIDE: &[&str] = &[
     "wide::",
     "install::",
     "robustness::",
+    "/clang",
+    "checkers::gdb_",
     // These are slow.
+    "adversary::corrected_twin_",
     "behaviour::limit_",
     "cm_behaviour::ten_thousand_cycles",
     "faults::rping_and_verify_pass_for_each_seed",
@@ -90,6 +96,9 @@ fn main() -> ExitCode {
     cm_trace::register(&mut suite);
     cm_wire::register(&mut suite);
     mistakes::register(&mut suite);
+    adversary::register(&mut suite);
+    checkers::register(&mut suite);
+    hangs::register(&mut suite);
     faults::register(&mut suite);
     inspection::register(&mut suite);
     doctor::register(&mut suite);

@@ -8,6 +8,13 @@ pub fn register(suite: &mut Suite) {
     suite.add_each(cases, is_explained);
     suite.add(log_level_silences_or_shows_everything);
     suite.add(strict_mode_passes_a_correct_program_and_sees_through_a_script);
+    suite.add(finding_counts_whatever_becomes_of_its_line);
+    let cases = [
+        "write_past_the_end_of_the_region",
+        "strict_buffer_reused_before_its_completion",
+        "too_much_private_data",
+    ];
+    suite.add_each(cases, backtrace_starts_in_the_program_and_reaches_the_case);
     let programs = [
         "ibv_rc_pingpong -g 0",
         "ibv_ud_pingpong -g 0",
@@ -37,6 +44,27 @@ fn is_explained(case: String) {
         let count = run.messages().into_iter().filter(has_all).count();
         assert!(count != 0, "no line has {facts:?}\n{run}");
     }
+}
+
+fn finding_counts_whatever_becomes_of_its_line() {
+    for script in ["RXE_RS_LOG=off mistakes CASE", "mistakes CASE 2>/dev/full"] {
+        let script = script.replace("CASE", "strict_buffer_unmapped_before_its_post");
+        let run = Host::offline().run(&format!("rxe-rs run --strict -- sh -c '{script}'"));
+        run.assert_exit_code(3);
+    }
+}
+
+fn backtrace_starts_in_the_program_and_reaches_the_case(case: &str) {
+    let option = if case.starts_with("strict_") {
+        "--strict"
+    } else {
+        ""
+    };
+    let run = Host::offline().run(&format!(
+        "rxe-rs run --backtrace {option} -- mistakes {case}"
+    ));
+    assert!(run.stderr.contains(&format!(" {case} at ")), "{run}");
+    assert!(!run.stderr.contains("rxe_rs_"), "{run}");
 }
 
 fn log_level_silences_or_shows_everything() {

@@ -14,8 +14,8 @@ use crate::flow;
 use crate::outbound::{Middles, Outbound};
 use crate::send_queue::{SendQueue, Sequence, Wqe};
 use crate::{
-    Action, Answers, Attributes, Backlog, Host, QpSpec, Route, SendFlags, State, Status, Window,
-    next_look,
+    Action, Answers, Attributes, Backlog, Host, QpSpec, Route, SendFlags, State, Status, Wait,
+    Window, next_look,
 };
 
 /// An ACK is asked for this many times in each window, so that the window keeps moving.
@@ -88,6 +88,19 @@ impl Requester {
     /// Whether a request has begun and not completed.
     pub fn is_busy(&self, queue: &SendQueue) -> bool {
         queue.get(0).is_some_and(|wqe| wqe.first < self.sent)
+    }
+
+    /// `None` if it waits for nothing of the peer's.
+    pub fn waits_for(&self) -> Option<Wait> {
+        match (self.retry.not_ready_since, self.full_peer) {
+            (Some(since), _) => Some(Wait::Receive(since)),
+            (_, Some(_)) => Some(Wait::Room),
+            _ => (self.sent != self.acked).then_some(Wait::Answer),
+        }
+    }
+
+    pub fn has_just_stalled(&mut self, attributes: &Attributes, now: Instant) -> bool {
+        self.retry.has_just_stalled(attributes, now)
     }
 
     pub fn deadline(&self) -> Option<Instant> {

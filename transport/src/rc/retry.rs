@@ -15,6 +15,8 @@ const ENDLESS_TIMEOUT_EXPONENT: u8 = 16;
 /// Each waits twice as long as the last.
 const MOST_PROBES: u8 = 6;
 const RNR_FOR_EVER: u8 = 7;
+/// A request that may be retried for ever is explained after this long, or after so many timeouts.
+const LONG_STALL: (Duration, u8) = (Duration::from_secs(3), 4);
 /// After this long with no answer, a QP gives its share of the window to others.
 const STALL: Duration = Duration::from_millis(50);
 
@@ -31,6 +33,9 @@ pub(super) enum Expiry {
 pub(super) struct Retry {
     timeouts: u8,
     rnr_naks: u8,
+    /// When the first of those came.
+    pub not_ready_since: Option<Instant>,
+    has_stalled: bool,
     /// The timeout does not count until the peer has read its link this far.
     unread_end: Option<u64>,
     /// When the timers were started, if none has expired since.
@@ -59,6 +64,14 @@ impl Retry {
         .into_iter()
         .flatten()
         .min();
+    }
+
+    /// True once, when a stall that may never end has gone on for long.
+    pub fn has_just_stalled(&mut self, attributes: &Attributes, now: Instant) -> bool {
+        let lacks_receive = attributes.rnr_retries == RNR_FOR_EVER
+            && (self.not_ready_since).is_some_and(|since| now >= since + LONG_STALL.0);
+        let is_unanswered = attributes.timeout == 0 && self.timeouts >= LONG_STALL.1;
+        (lacks_receive || is_unanswered) && !std::mem::replace(&mut self.has_stalled, true)
     }
 
     pub fn waits_for_receiver(&self) -> bool {
@@ -117,6 +130,8 @@ impl Retry {
         }
         *self = Self {
             rnr_naks: self.rnr_naks.saturating_add(1),
+            not_ready_since: self.not_ready_since.or(Some(now)),
+            has_stalled: self.has_stalled,
             rnr_until: Some(now + timer.delay()),
             ..Self::default()
         };

@@ -104,9 +104,13 @@ impl Intent {
 
 pub fn open_node(node: Node, flags: OFlags) -> Result<OwnedFd> {
     match node {
-        Node::Verbs => uverbs::open(flags),
-        Node::Cm => ucma::open(flags),
-        Node::Mad(device_index) => umad::open(device_index, flags),
+        Node::Verbs => uverbs::open(flags).inspect_err(|errno| errno.explain("ibv_open_device")),
+        Node::Cm => {
+            ucma::open(flags).inspect_err(|errno| errno.explain("rdma_create_event_channel"))
+        }
+        Node::Mad(index) => {
+            umad::open(index, flags).inspect_err(|errno| errno.explain("umad_open_port"))
+        }
     }
 }
 

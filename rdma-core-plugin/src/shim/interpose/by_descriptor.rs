@@ -156,7 +156,12 @@ pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len:
             event.flatten().map(|event| give(event.as_bytes()))
         } else {
             let port = object.downcast_ref::<umad::Port>().ok_or(INVALID)?;
-            require(len >= port.message_len(), INVALID)?;
+            ensure!(
+                len >= port.message_len(),
+                INVALID,
+                "the buffer is shorter than a MAD"
+            )
+            .inspect_err(|errno| errno.explain("umad_recv"))?;
             let message = has_count.then(|| port.claim());
             message.flatten().map(|message| give(&message))
         };
@@ -187,7 +192,8 @@ pub(super) unsafe extern "C-unwind" fn write(
             (port.write(command)).inspect_err(|errno| errno.explain("umad_send"))?;
         } else {
             require(object.is::<uverbs::Commands>(), INVALID)?;
-            uverbs::execute(command)?;
+            uverbs::execute(command)
+                .inspect_err(|errno| errno.explain("ibv_create_comp_channel"))?;
         }
         Ok(if is_done {
             Outcome::Done(len)
@@ -230,7 +236,8 @@ pub(super) unsafe extern "C-unwind" fn ioctl(
     unsafe {
         let served = descriptors::is_listed(fd).then(|| {
             boundary::enter(|| match descriptors::get::<umad::Port>(fd) {
-                Some(port) => port.control(request as u32, data),
+                Some(port) => (port.control(request as u32, data))
+                    .inspect_err(|errno| errno.explain("umad_register or umad_unregister")),
                 _ => Ok(false),
             })
         });

@@ -1,7 +1,9 @@
 //! What runs when the plugin is loaded, and when the program exits.
 
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int, c_uint};
 use std::ptr;
+
+use rxe_rs_os::checkers::valgrind;
 
 use super::by_descriptor::{close, ioctl, read, write};
 use super::real::real;
@@ -18,6 +20,9 @@ static AT_LOAD: extern "C" fn() = {
     extern "C" fn start() {
         fork::watch();
         walk::note_working_directory();
+        if valgrind::is_present() {
+            let _ = valgrind::excuse_our_blocks();
+        }
         // Signal handlers may call these, and must not be the first to look them up.
         // SAFETY: each call has no descriptor, signal or mask, and so touches nothing.
         unsafe {
@@ -59,6 +64,7 @@ extern "C" fn _exit(status: c_int) -> ! {
     if !fork::is_vfork_child() {
         let _ = boundary::enter(|| {
             device::prepare_for_exit();
+            rxe_rs_os::log::sum_up();
             Ok(())
         });
     }
@@ -74,4 +80,37 @@ fn real_exit() -> unsafe extern "C-unwind" fn(c_int) -> ! {
 #[unsafe(export_name = "_Exit")]
 extern "C" fn iso_exit(status: c_int) -> ! {
     _exit(status)
+}
+
+/// A program may give up over a refusal whose line has been held back.
+fn sum_up_early() {
+    if !fork::is_vfork_child() {
+        let _ = boundary::enter(|| {
+            rxe_rs_os::log::sum_up();
+            Ok(())
+        });
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn abort() -> ! {
+    sum_up_early();
+    // SAFETY: that is its signature.
+    unsafe { real!(abort: fn() -> !)() }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __assert_fail(
+    claim: *const c_char,
+    file: *const c_char,
+    line: c_uint,
+    function: *const c_char,
+) -> ! {
+    sum_up_early();
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        real!(__assert_fail: fn(*const c_char, *const c_char, c_uint, *const c_char) -> !)(
+            claim, file, line, function,
+        )
+    }
 }

@@ -26,7 +26,7 @@ pub struct Usage {
 impl Usage {
     pub fn gather(devices: &[Device], index: usize) -> Result<Self> {
         let (port, mut usage) = (devices[index].port(), Self::default());
-        for (process, lane) in LaneStatus::gather(devices[index].settings().udp_port)? {
+        for (process, _, lane) in LaneStatus::gather(devices[index].settings().udp_port)? {
             let Some(lane) = lane else { continue };
             let is_here = lane.netdev == port.netdev;
             // A process keeps all its ids on its first device, so their addresses decide.

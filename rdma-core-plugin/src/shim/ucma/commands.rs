@@ -18,12 +18,18 @@ use crate::verbs::{qp_attributes, qp_lifecycle};
 
 /// Returns false if the command asks for an event, and must wait for one.
 pub fn execute(channel: &Channel, request: &Request, has_count: bool) -> Result<bool> {
-    if channel.device().is_inherited() {
-        return Err(rxe_rs_provider::Error::Forked.into());
-    }
     match request.command {
-        RDMA_USER_CM_CMD_GET_EVENT => events::get(channel, request, has_count),
+        RDMA_USER_CM_CMD_GET_EVENT => check_owner(channel)
+            .and_then(|()| events::get(channel, request, has_count))
+            .inspect_err(|errno| errno.explain("rdma_get_cm_event")),
         _ => run(channel, request).map(|()| true),
+    }
+}
+
+fn check_owner(channel: &Channel) -> Result<()> {
+    match channel.device().is_inherited() {
+        true => Err(rxe_rs_provider::Error::Forked.into()),
+        false => Ok(()),
     }
 }
 
@@ -51,9 +57,16 @@ fn run(channel: &Channel, request: &Request) -> Result<()> {
         RDMA_USER_CM_CMD_MIGRATE_ID => Call::rdma_migrate_id,
         RDMA_USER_CM_CMD_ACCEPT if accepts() => Call::rdma_accept,
         RDMA_USER_CM_CMD_ACCEPT => Call::rdma_establish,
-        _ => return carry_out(channel, request),
+        command => {
+            let name = match command {
+                RDMA_USER_CM_CMD_WRITE_CM_EVENT => "rdma_write_cm_event",
+                _ => "a query of librdmacm",
+            };
+            let done = check_owner(channel).and_then(|()| carry_out(channel, request));
+            return done.inspect_err(|errno| errno.explain(name));
+        }
     };
-    serve_slowly(call, || match call {
+    serve_slowly(call, || match check_owner(channel).map(|()| call)? {
         // These two must not hold the table throughout.
         Call::rdma_destroy_id => destroy(channel, request),
         Call::rdma_migrate_id => migrate(channel, request),

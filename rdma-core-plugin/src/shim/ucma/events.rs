@@ -1,5 +1,6 @@
 //! CM events, as librdmacm reads them from the kernel.
 
+use rxe_rs_os::checkers::sanitizers::Baton;
 use rxe_rs_provider::{CmEvent, CmEventKind, Destination, Service, Terms};
 use rxe_rs_verbs_abi::ucma::events::*;
 use rxe_rs_verbs_abi::ucma::*;
@@ -27,6 +28,7 @@ pub fn get(channel: &Channel, request: &Request, has_count: bool) -> Result<bool
 
 /// `None` if the event was taken back.
 fn claim(channel: &Channel) -> Option<rdma_ucm_event_resp> {
+    Baton::Events.take();
     channel.reader.note_this_thread();
     let table = &mut *table::lock();
     let event = channel.events().claim(|event| event)?;

@@ -1,0 +1,91 @@
+//! The processes on the port, each with all of its lanes put together.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rxe_rs_control::{
+    ChannelStatus, CmIdStatus, CqStatus, LaneStatus, MrStatus, QpStatus, SrqStatus,
+};
+use rxe_rs_link::Slot;
+use serde::Serialize;
+
+pub type Counters = BTreeMap<String, u64>;
+
+#[derive(Default, Serialize)]
+pub struct Process {
+    pub pid: u32,
+    pub command: String,
+    /// A stopped process does not.
+    pub answered: bool,
+    pub counters: Counters,
+    /// For each second, by the name of the counter.
+    pub rates: BTreeMap<&'static str, f64>,
+    pub qps: Vec<QpStatus>,
+    pub cm_ids: Vec<CmIdStatus>,
+    pub cqs: Vec<CqStatus>,
+    pub channels: Vec<ChannelStatus>,
+    pub srqs: Vec<SrqStatus>,
+    pub mrs: Vec<MrStatus>,
+    #[serde(skip)]
+    pub netdevs: Vec<String>,
+    #[serde(skip)]
+    pub slots: Vec<Slot>,
+    /// By interface, what is added to the numbers of that device's CQs and SRQs.
+    #[serde(skip)]
+    offsets: BTreeMap<String, [usize; 2]>,
+}
+
+impl Process {
+    /// In order of their IDs.
+    pub fn gather(udp_port: u16) -> Result<Vec<Self>> {
+        let mut processes = BTreeMap::<u32, Self>::new();
+        let mut lanes = LaneStatus::gather(udp_port)?;
+        // A device's first lane has its CQs and SRQs, which its other lanes name.
+        lanes.sort_by_key(|(.., lane)| lane.as_ref().is_none_or(|lane| lane.objects.is_empty()));
+        for (pid, slot, lane) in lanes {
+            let process = processes.entry(pid).or_default();
+            let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+            (process.pid, process.command) =
+                (pid, String::from_utf8_lossy(&name).trim_end().into());
+            process.slots.push(slot);
+            lane.into_iter().for_each(|lane| process.add(lane));
+        }
+        Ok(processes.into_values().collect())
+    }
+
+    /// Each device numbers its objects from 0, so a later one's follow those of the earlier.
+    fn add(&mut self, mut lane: LaneStatus) {
+        let ends = [
+            self.cqs.last().map(|it| it.id),
+            self.srqs.last().map(|it| it.id),
+        ];
+        let offsets = self.offsets.entry(lane.netdev.clone());
+        let [cqs, srqs] = *offsets.or_insert(ends.map(|last| last.map_or(0, |id| id + 1)));
+        for qp in &mut lane.qps {
+            (qp.send_cq.iter_mut().chain(&mut qp.receive_cq)).for_each(|id| *id += cqs);
+            qp.srq.iter_mut().for_each(|id| *id += srqs);
+        }
+        for cq in &mut lane.cqs {
+            (cq.id, cq.channel) = (cq.id + cqs, cq.channel.map(|id| id + self.channels.len()));
+        }
+        lane.channels
+            .iter_mut()
+            .for_each(|it| it.id += self.channels.len());
+        lane.srqs.iter_mut().for_each(|it| it.id += srqs);
+        self.answered = true;
+        self.netdevs.push(lane.netdev);
+        self.qps.extend(lane.qps);
+        self.cm_ids.extend(lane.cm_ids);
+        self.cqs.extend(lane.cqs);
+        self.channels.extend(lane.channels);
+        self.srqs.extend(lane.srqs);
+        self.mrs.extend(lane.mrs);
+        for (name, count) in lane.counters {
+            *self.counters.entry(name).or_default() += count;
+        }
+    }
+
+    pub fn name(&self) -> String {
+        format!("process {} {}", self.pid, self.command.escape_debug())
+    }
+}

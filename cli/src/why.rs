@@ -1,0 +1,272 @@
+//! `rxe-rs why`: says in sentences what keeps this host's processes from going on.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use rxe_rs_control::{CqStatus, QpStatus};
+use rxe_rs_link::Slot;
+use rxe_rs_os::ThreadState;
+use rxe_rs_provider::{Device, Qpn, Settings};
+
+use crate::processes::Process;
+
+/// What holds at two looks this far apart is no passing state.
+const INTERVAL: Duration = Duration::from_millis(300);
+/// The counters of packets that were lost before they came to a QP.
+const LOSSES: [(&str, &str); 5] = [
+    ("injected_drops", "to injected faults"),
+    ("unknown_qp_pkts", "as they named a QP that does not exist"),
+    ("icrc_errors", "as they were damaged"),
+    ("local_link_drops", "as a peer on this host had no room"),
+    ("send_err", "as the kernel refused to send them"),
+];
+
+/// A sentence, after the words that stay the same while its cause lasts.
+type Reason = (String, String);
+
+struct Host {
+    processes: Vec<Process>,
+    /// By QP number: the places of its process and of itself.
+    qps: HashMap<u32, (usize, usize)>,
+}
+
+pub fn explain(settings: &Settings) -> Result<()> {
+    let before = Host::look(settings)?;
+    std::thread::sleep(INTERVAL);
+    let now = Host::look(settings)?;
+    let lasting = BTreeSet::from_iter(before.reasons(settings, &before).map(|(cause, _)| cause));
+    let reasons = now
+        .reasons(settings, &before)
+        .filter(|(cause, _)| lasting.contains(cause));
+    let mut sentences = Vec::from_iter(reasons.map(|(cause, rest)| cause + &rest));
+    if sentences.is_empty() {
+        sentences.push(now.summary(&before));
+    }
+    Ok(writeln!(io::stdout(), "{}", sentences.join("\n"))?)
+}
+
+fn packets(process: &Process) -> u64 {
+    let counts = ["sent_pkts", "rcvd_pkts"].map(|name| process.counters.get(name));
+    counts.into_iter().flatten().sum()
+}
+
+impl Host {
+    fn look(settings: &Settings) -> Result<Self> {
+        let processes = Process::gather(settings.udp_port)?;
+        let qps = processes.iter().enumerate().flat_map(|(place, process)| {
+            (process.qps.iter().enumerate()).map(move |(index, qp)| (qp.qpn, (place, index)))
+        });
+        Ok(Self {
+            qps: qps.collect(),
+            processes,
+        })
+    }
+
+    fn qp(&self, qpn: u32) -> Option<(&Process, &QpStatus)> {
+        let &(process, index) = self.qps.get(&qpn)?;
+        Some((
+            &self.processes[process],
+            &self.processes[process].qps[index],
+        ))
+    }
+
+    fn reasons<'a>(
+        &'a self,
+        settings: &Settings,
+        before: &'a Self,
+    ) -> impl Iterator<Item = Reason> + use<'a> {
+        let addresses = own_addresses(settings, &self.processes);
+        self.processes.iter().flat_map(move |process| {
+            let mut reasons = Vec::from_iter(silence(process));
+            for qp in &process.qps {
+                let is_local = qp
+                    .peer
+                    .is_some_and(|peer| addresses.contains(&peer) || peer.is_loopback());
+                reasons.extend(self.stalled_sends(qp, is_local, before.is_still(process)));
+                reasons.extend(self.lost_messages(qp, is_local));
+            }
+            reasons.extend(
+                process
+                    .cqs
+                    .iter()
+                    .filter_map(|cq| sleep_in_vain(process, cq)),
+            );
+            reasons.extend(unread_requests(process).chain(lost_packets(process)));
+            let name = process.name();
+            (reasons.into_iter()).map(move |(cause, rest)| (format!("{name}: {cause}"), rest))
+        })
+    }
+
+    /// Whether the process has received nothing since this look.
+    fn is_still(&self, later: &Process) -> bool {
+        let received = |process: &Process| process.counters.get("rcvd_pkts").copied();
+        (self.processes.iter()).any(|it| it.pid == later.pid && received(it) == received(later))
+    }
+
+    fn stalled_sends(&self, qp: &QpStatus, is_local: bool, is_still: bool) -> Option<Reason> {
+        let (address, number) = qp.peer.zip(qp.peer_qpn).filter(|_| qp.sends != 0)?;
+        let (own, wait) = (format!("QP {:#x}", qp.qpn), qp.waits_for.as_ref()?);
+        let peer = self.qp(number).filter(|_| is_local);
+        let slot = Slot::of(Qpn::new(number));
+        let holder = (self.processes.iter()).find(|it| is_local && it.slots.contains(&slot));
+        let theirs = match holder {
+            Some(process) => format!("QP {number:#x} of {}", process.name()),
+            None => format!("QP {number:#x} at {address}"),
+        };
+        if let Some(seconds) = qp.rnr_seconds {
+            let srq = peer.and_then(|(_, peer)| peer.srq);
+            let place = srq.map_or("there".into(), |srq| format!("to its SRQ {srq}"));
+            let rest = format!(
+                " for {seconds:.1} s, because {theirs} has no receive request. Post one {place}."
+            );
+            let cause = format!("a SEND of {own} has met RNR");
+            return (seconds >= INTERVAL.as_secs_f64()).then_some((cause, rest));
+        }
+        let why = match (peer, holder) {
+            _ if qp.state == "SQD" => {
+                return Some((
+                    format!("{own} is in SQD, and sends nothing until it is moved back to RTS."),
+                    String::new(),
+                ));
+            }
+            (Some((_, peer)), _) if ["RESET", "INIT"].contains(&&*peer.state) => {
+                format!("is still in {}. Bring that to RTR.", peer.state)
+            }
+            (Some((_, peer)), _) if peer.state == "ERR" => "is in ERR.".into(),
+            (Some((_, peer)), _) if peer.peer_qpn != Some(qp.qpn) => {
+                "is connected to another QP. Check its dest_qp_num.".into()
+            }
+            (None, Some(process)) if !process.answered => "is stopped.".into(),
+            (None, _) if is_local => {
+                "does not exist. Check dest_qp_num, and that the peer runs.".into()
+            }
+            (None, _) if is_still => "is silent. Run `rxe-rs why` on that host.".into(),
+            _ => return None,
+        };
+        Some((
+            format!("{own} waits for {wait}, and {theirs} {why}"),
+            String::new(),
+        ))
+    }
+
+    fn lost_messages(&self, qp: &QpStatus, is_local: bool) -> Option<Reason> {
+        let own = format!("QP {:#x}", qp.qpn);
+        let again = format!("{} sends nothing again", qp.service);
+        if let Some(reason) = &qp.drop_reason {
+            let rest = format!(" {} packets, and {again}. The first: {reason}.", qp.dropped);
+            return Some((format!("{own} has dropped"), rest));
+        }
+        let place = qp.uc.as_ref()?;
+        if place.gaps != 0 {
+            let rest = format!(" on the way, {} times, and {again}.", place.gaps);
+            return Some((format!("packets for {own} were lost"), rest));
+        }
+        let (_, sender) = self.qp(qp.peer_qpn.filter(|_| is_local)?)?;
+        let next = sender.uc.as_ref()?.next_psn;
+        (next != place.expected_psn && next != sender.sq_psn && sender.sends == 0).then(|| {
+            let cause = format!(
+                "the last message that QP {:#x} sent, up to PSN {next:#x}, was lost on its way to {own}, and {again}.",
+                sender.qpn
+            );
+            (cause, String::new())
+        })
+    }
+
+    fn summary(&self, before: &Self) -> String {
+        let total = |host: &Self| host.processes.iter().map(packets).sum::<u64>();
+        let qps = || self.processes.iter().flat_map(|process| &process.qps);
+        let waiting = qps()
+            .filter(|qp| qp.sends == 0 && qp.waits_for.is_some())
+            .count();
+        match self.processes.len() {
+            0 => "No process of this user has a QP or a CM port on this host.".into(),
+            _ if total(self) != total(before) => "Nothing is stuck: packets are moving.".into(),
+            _ => format!(
+                "The device holds nothing up. {waiting} of {} QPs wait for a message that has not been \
+                 posted on this host, so look at the programs, or at their peers.",
+                qps().count()
+            ),
+        }
+    }
+}
+
+/// Those of the interfaces that devices are on.
+fn own_addresses(settings: &Settings, processes: &[Process]) -> BTreeSet<std::net::IpAddr> {
+    let netdevs = BTreeSet::from_iter(processes.iter().flat_map(|process| &process.netdevs));
+    let devices = netdevs.into_iter().filter_map(|netdev| {
+        let mut settings = settings.clone();
+        settings.netdevs = vec![netdev.clone()];
+        Device::open(settings).ok()
+    });
+    (devices
+        .flat_map(|device| device.port().gids.clone())
+        .map(|gid| gid.ip()))
+    .collect()
+}
+
+fn silence(process: &Process) -> Option<Reason> {
+    let cause = match ThreadState::of(process.pid) {
+        ThreadState::Stopped => {
+            "it is stopped, by a signal or a debugger, and takes no SEND until it goes on."
+        }
+        _ => "it does not answer.",
+    };
+    (!process.answered).then(|| (cause.into(), String::new()))
+}
+
+fn sleep_in_vain(process: &Process, cq: &CqStatus) -> Option<Reason> {
+    let channel = process
+        .channels
+        .get(cq.channel?)
+        .filter(|it| it.unread == 0)?;
+    let thread = channel.sleepers.first()?;
+    let (id, unpolled) = (cq.id, cq.unpolled);
+    // A channel may serve an armed CQ beside one that is only ever polled.
+    let is_hope = |other: &CqStatus| other.channel == cq.channel && other.armed.is_some();
+    let why = match cq.armed.as_deref() {
+        None if unpolled == 0 && process.cqs.iter().any(is_hope) => return None,
+        None if cq.ever_armed => {
+            "was not armed again after its last event. Call ibv_req_notify_cq after each."
+        }
+        None => "was never armed. Call ibv_req_notify_cq first.",
+        Some(_) if unpolled == 0 => return None,
+        Some("any") => {
+            "got them before it was armed, so they raise no event. Poll once more after ibv_req_notify_cq."
+        }
+        Some(_) => {
+            "is armed only for solicited ones. Send with IBV_SEND_SOLICITED, or arm for all."
+        }
+    };
+    let cause = format!(
+        "thread {thread} sleeps on the channel of CQ {id}, which holds {unpolled} completions and {why}"
+    );
+    Some((cause, String::new()))
+}
+
+fn unread_requests(process: &Process) -> impl Iterator<Item = Reason> {
+    process.cm_ids.iter().filter(|id| id.unread).filter_map(|id| {
+        let cause = format!(
+            "nobody has read the connection request from {} to {}. Call rdma_get_cm_event on the listener's channel.",
+            id.peer?, id.local?
+        );
+        Some((cause, String::new()))
+    })
+}
+
+/// RC makes up for these by itself.
+fn lost_packets(process: &Process) -> impl Iterator<Item = Reason> {
+    let is_unreliable = process
+        .qps
+        .iter()
+        .any(|qp| ["UC", "UD"].contains(&&*qp.service));
+    LOSSES.into_iter().filter_map(move |(name, how)| {
+        let count = process
+            .counters
+            .get(name)
+            .filter(|&&count| is_unreliable && count != 0)?;
+        let rest = format!(", {count} in all, and UC and UD send nothing again.");
+        Some((format!("packets were lost {how}"), rest))
+    })
+}

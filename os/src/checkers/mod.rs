@@ -1,0 +1,11 @@
+//! The tools that check a program's memory as it runs: the sanitizers, and valgrind.
+
+#![allow(unsafe_code)]
+
+pub mod sanitizers;
+pub mod valgrind;
+
+/// Whether one of them must see every access that the device makes.
+pub fn are_present() -> bool {
+    sanitizers::are_present() || valgrind::is_present()
+}

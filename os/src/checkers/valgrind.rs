@@ -1,0 +1,67 @@
+//! Requests to valgrind. On a real CPU their instructions do nothing.
+
+use std::arch::asm;
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+const IS_RUNNING: usize = 0x1001;
+const CHANGE_OPTION: usize = 0x1203;
+const MAKE_DEFINED: usize = u32::from_be_bytes([b'M', b'C', 0, 2]) as usize;
+
+/// Hash tables and running threads are held by pointers into their blocks, which memcheck doubts.
+/// A block of ours that is truly lost is still reported.
+const SUPPRESSION: &str = "{
+rxe-rs holds blocks by inner pointers
+Memcheck:Leak
+match-leak-kinds: possible
+...
+obj:*/librxe_rs_plugin.so
+}
+";
+
+fn request(code: usize, first: usize, second: usize) -> usize {
+    let (words, mut result) = ([code, first, second, 0, 0, 0], 0);
+    // SAFETY: the rotations add up to whole turns, and valgrind only reads the words.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!(
+            "rol rdi, 3; rol rdi, 13; rol rdi, 61; rol rdi, 51; xchg rbx, rbx",
+            in("rax") words.as_ptr(),
+            inout("rdx") result,
+        );
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            "ror x12, x12, #3; ror x12, x12, #13; ror x12, x12, #51; ror x12, x12, #61",
+            "orr x10, x10, x10",
+            in("x4") words.as_ptr(),
+            inout("x3") result,
+        );
+    }
+    result
+}
+
+pub fn is_present() -> bool {
+    request(IS_RUNNING, 0, 0) != 0
+}
+
+/// A NIC sends bytes that were never set, such as a struct's padding, without looking at them.
+pub fn take_as_defined(bytes: &[u8]) {
+    request(
+        MAKE_DEFINED,
+        bytes.as_ptr().expose_provenance(),
+        bytes.len(),
+    );
+}
+
+/// Keeps the leak check from blaming the program for a device that is open at exit.
+pub fn excuse_our_blocks() -> io::Result<()> {
+    let mut file = File::from(memfd_create("rxe-rs.supp", MemfdFlags::CLOEXEC)?);
+    file.write_all(SUPPRESSION.as_bytes())?;
+    let option = CString::new(format!("--suppressions=/proc/self/fd/{}", file.as_raw_fd()))?;
+    request(CHANGE_OPTION, option.as_ptr().expose_provenance(), 0);
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! The program's call stacks, for `--backtrace`.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_void};
+use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{mem, ptr};
+
+use crate::fork::NoFork;
+use crate::thread::Uncancellable;
+
+const MOST_FRAMES: usize = 48;
+
+static IS_WANTED: AtomicBool = AtomicBool::new(false);
+
+/// Return addresses, the innermost first. Their names are looked up only if they are printed.
+#[derive(Clone, Debug)]
+pub struct Stack(Arc<[usize]>);
+
+/// Where the object that holds an address is loaded, and its path.
+fn object_of(address: usize) -> Option<(usize, String)> {
+    // SAFETY: `info` is valid to write, and its name is a C string if the call succeeds.
+    unsafe {
+        let mut info: libc::Dl_info = mem::zeroed();
+        (libc::dladdr(ptr::without_provenance(address), &mut info) != 0).then(|| {
+            let path = CStr::from_ptr(info.dli_fname).to_string_lossy();
+            (info.dli_fbase.addr(), path.into())
+        })
+    }
+}
+
+impl Stack {
+    pub fn keep_from_now_on() {
+        IS_WANTED.store(true, Relaxed);
+    }
+
+    /// `None` unless stacks are kept.
+    #[inline]
+    pub fn here() -> Option<Self> {
+        IS_WANTED.load(Relaxed).then(Self::unwind)
+    }
+
+    #[cold]
+    fn unwind() -> Self {
+        let (_takes_a_lock, mut frames) = (NoFork::begin(), Vec::new());
+        backtrace::trace(|frame| {
+            frames.push(frame.ip().addr());
+            frames.len() < MOST_FRAMES
+        });
+        Self(frames.into())
+    }
+
+    /// A line for each frame outside this library, each after a line break.
+    pub(super) fn lines(stack: Option<Self>) -> String {
+        let Some(Self(frames)) = stack else {
+            return String::new();
+        };
+        let _opens_files = (NoFork::begin(), Uncancellable::begin());
+        let ours = object_of(Self::unwind as *const () as usize);
+        let is_ours = |at: &usize| object_of(*at) == ours;
+        // Through the Rust API, the program and this library are one object.
+        let first = match object_of(program_entry()) == ours {
+            true => 0,
+            false => frames.iter().take_while(|at| is_ours(at)).count(),
+        };
+        let mut places = Vec::new();
+        for &at in frames[first..].iter().filter(|&&at| at != 0) {
+            let (base, path) = object_of(at).unwrap_or_default();
+            let (bare, before) = (format!("({path}+{:#x})", at - base), places.len());
+            backtrace::resolve(ptr::without_provenance_mut::<c_void>(at), |symbol| {
+                let name = symbol.name().map_or("?".into(), |name| format!("{name:#}"));
+                places.push(match symbol.filename().zip(symbol.lineno()) {
+                    Some((file, line)) => format!("{name} at {}:{line}", file.display()),
+                    None => format!("{name} {bare}"),
+                });
+            });
+            places.extend((places.len() == before).then_some(bare));
+        }
+        (places.iter().zip(0..)).fold(String::new(), |mut lines, (place, depth)| {
+            let _ = write!(lines, "\n    #{depth} {}", place.escape_debug());
+            lines
+        })
+    }
+}
+
+fn program_entry() -> usize {
+    // SAFETY: it only reads what the kernel gave the process.
+    unsafe { libc::getauxval(libc::AT_ENTRY) as usize }
+}

@@ -1,0 +1,86 @@
+//! Which of this process's threads sleep on which eventfds, as `/proc` tells it.
+
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::fs::FileExt;
+
+use libc::c_long;
+
+const MOST_POLLED: usize = 1 << 16;
+/// The kernel lets epoll sets nest no deeper.
+const MOST_NESTED: u8 = 5;
+
+#[cfg(target_arch = "x86_64")]
+const POLLS: &[c_long] = &[libc::SYS_ppoll, libc::SYS_poll];
+#[cfg(not(target_arch = "x86_64"))]
+const POLLS: &[c_long] = &[libc::SYS_ppoll];
+#[cfg(target_arch = "x86_64")]
+const READS: &[c_long] = &[
+    libc::SYS_read,
+    libc::SYS_epoll_pwait,
+    libc::SYS_epoll_pwait2,
+    libc::SYS_epoll_wait,
+];
+#[cfg(not(target_arch = "x86_64"))]
+const READS: &[c_long] = &[
+    libc::SYS_read,
+    libc::SYS_epoll_pwait,
+    libc::SYS_epoll_pwait2,
+];
+
+/// Each thread with each eventfd that it sleeps on.
+pub struct Sleepers(Vec<(u32, u64)>);
+
+impl Sleepers {
+    pub fn find() -> Self {
+        let entries = fs::read_dir("/proc/self/task").into_iter().flatten();
+        let threads = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let mut all = Vec::new();
+        for thread in threads {
+            let descriptors = awaited_by(thread).unwrap_or_default().into_iter();
+            let ids = descriptors.flat_map(|fd| eventfds_in(fd, MOST_NESTED));
+            all.extend(ids.map(|id| (thread, id)));
+        }
+        Self(all)
+    }
+
+    /// The threads that sleep on this eventfd, or on a duplicate of it.
+    pub fn on(&self, eventfd: BorrowedFd) -> Vec<u32> {
+        let wanted = eventfds_in(eventfd.as_raw_fd(), 0);
+        let sleepers = self.0.iter().filter(|(_, id)| wanted.contains(id));
+        sleepers.map(|&(thread, _)| thread).collect()
+    }
+}
+
+fn awaited_by(thread: u32) -> Option<Vec<RawFd>> {
+    let line = fs::read_to_string(format!("/proc/self/task/{thread}/syscall")).ok()?;
+    let mut words = line.split(' ');
+    let call: c_long = words.next()?.parse().ok()?;
+    let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+    let (first, second) = (argument()?, argument()?);
+    if !POLLS.contains(&call) {
+        return READS.contains(&call).then(|| vec![first as RawFd]);
+    }
+    // The thread may wake and free its array, which this way of reading survives.
+    let mut polled = vec![0; (second as usize).min(MOST_POLLED) * size_of::<libc::pollfd>()];
+    let memory = File::open("/proc/self/mem").ok()?;
+    memory.read_exact_at(&mut polled, first).ok()?;
+    let entries = polled.chunks(size_of::<libc::pollfd>());
+    entries
+        .map(|entry| Some(RawFd::from_ne_bytes(*entry.first_chunk()?)))
+        .collect()
+}
+
+/// The kernel's number for an eventfd, or for each one in an epoll set.
+fn eventfds_in(fd: RawFd, depth: u8) -> Vec<u64> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap_or_default();
+    let of_line = |line: &str| {
+        let mut words = line.split_whitespace();
+        match (words.next()?, words.next()?) {
+            ("eventfd-id:", id) => Some(vec![id.parse().ok()?]),
+            ("tfd:", fd) => Some(eventfds_in(fd.parse().ok()?, depth.checked_sub(1)?)),
+            _ => None,
+        }
+    };
+    info.lines().filter_map(of_line).flatten().collect()
+}
