@@ -223,10 +223,11 @@ fn sleep_in_vain(process: &Process, cq: &CqStatus) -> Option<Reason> {
         .filter(|it| it.unread == 0)?;
     let thread = channel.sleepers.first()?;
     let (id, unpolled) = (cq.id, cq.unpolled);
-    // A channel may serve an armed CQ beside one that is only ever polled.
-    let is_hope = |other: &CqStatus| other.channel == cq.channel && other.armed.is_some();
+    // A channel may also serve CQs that are only ever polled.
+    let rank = |cq: &CqStatus| (cq.armed.is_some() || cq.unpolled != 0, cq.ever_armed);
+    let is_likelier = |other: &CqStatus| other.channel == cq.channel && rank(other) > rank(cq);
     let why = match cq.armed.as_deref() {
-        None if unpolled == 0 && process.cqs.iter().any(is_hope) => return None,
+        None if unpolled == 0 && process.cqs.iter().any(is_likelier) => return None,
         None if cq.ever_armed => {
             "was not armed again after its last event. Call ibv_req_notify_cq after each."
         }

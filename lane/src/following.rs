@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rxe_rs_link::Link;
 use rxe_rs_os::log::Stack;
-use rxe_rs_packet::Qpn;
+use rxe_rs_packet::{GRH_LEN, Qpn, Service};
 use rxe_rs_transport::{
     Completion, CqId, Domain, Payload, QpSpec, SendFlags, SendRequest, Sge, Status,
 };
@@ -32,6 +32,26 @@ impl<L: Link> Resources<L> {
         };
         let is_signalled = spec.signal_all || request.flags.contains(SendFlags::SIGNALED);
         self.follow(queue, (id, is_signalled), spec.domain(), filled);
+    }
+
+    #[cold]
+    pub(crate) fn follow_receive(&mut self, spec: &QpSpec, id: u64, sges: &[Sge]) {
+        // No NIC writes past the longest datagram, and programs post longer buffers than they own.
+        let mut room = match spec.service {
+            Service::Ud => (GRH_LEN + spec.port_mtu.bytes()) as u32,
+            _ => u32::MAX,
+        };
+        let filled = Vec::from_iter(sges.iter().copied().map(|mut sge| {
+            let part = sge.take(room);
+            room -= part.len;
+            part
+        }));
+        self.follow(
+            Queue::Receives(spec.qpn),
+            (id, true),
+            spec.domain(),
+            &filled,
+        );
     }
 
     #[cold]

@@ -116,7 +116,7 @@ impl<L: Link> Lane<L> {
         let post = |qp: &mut QueuePair, resources: &mut Resources<L>| {
             qp.post_receive(id, sges, resources)?;
             if resources.postings.is_some() && qp.pending().1 != 0 {
-                resources.follow(Queue::Receives(qpn), (id, true), qp.spec().domain(), sges);
+                resources.follow_receive(qp.spec(), id, sges);
             }
             Ok(())
         };

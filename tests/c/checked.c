@@ -86,12 +86,13 @@ CASE(device_is_open_at_exit)
 {
     static struct pair pair;
     static struct connection connection;
-    static void *unset;
+    void *unset = malloc(4096);
     connection = new_connection();
     CHECK(connection.client);
     pair = connect_pair(defaults);
-    post(&pair, write_from(&pair, unset = malloc(4096)));
+    post(&pair, write_from(&pair, unset));
     EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_SUCCESS);
+    free(unset);
     CHECK_EQ(munmap(pair.source->addr, REGION_BYTES), 0);
     post(&pair, request_for(&pair, IBV_WR_RDMA_WRITE, 8));
     EXPECT_COMPLETION(pair.requester.send_cq, IBV_WC_LOC_PROT_ERR);

@@ -21,6 +21,13 @@ match-leak-kinds: possible
 ...
 obj:*/librxe_rs_plugin.so
 }
+{
+libibverbs holds the record of our device by an inner pointer
+Memcheck:Leak
+match-leak-kinds: possible
+...
+fun:ibv_get_device_list*
+}
 ";
 
 fn request(code: usize, first: usize, second: usize) -> usize {

@@ -69,7 +69,8 @@ impl Strict {
             Payload::Registered(sges) if request.action.uses_buffers() => sges.to_vec(),
             _ => Vec::new(),
         };
-        let sends = request.action.sends_payload();
+        // A fenced request may send what an earlier READ is yet to bring.
+        let sends = request.action.sends_payload() && !request.flags.contains(SendFlags::FENCE);
         let request = Request {
             id: request.id,
             is_signalled: spec.signal_all || request.flags.contains(SendFlags::SIGNALED),

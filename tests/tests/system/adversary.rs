@@ -35,6 +35,7 @@ pub fn register(suite: &mut Suite) {
         ["tag_bw", "tag_lat", "ucp_put_bw", "ucp_get", "ucp_fadd"],
         ucx_passes,
     );
+    suite.add(mpi_collectives_pass);
     suite.add_each(["msg", "rdm", "dgram"], libfabric_passes);
 }
 
@@ -118,6 +119,15 @@ fn ucx_passes(test: &str) {
         .start_pair(&line, 13337)
         .succeed())
     .assert_prints("Final:");
+}
+
+fn mpi_collectives_pass() {
+    let line = format!(
+        "env UCX_TLS=rc_v,self {LAUNCHER} mpirun -n 2 --oversubscribe \
+         --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self collectives"
+    );
+    let run = Network::new(Topology::OneHost).server().run(&line);
+    run.assert_success().assert_prints("rank 1 is right");
 }
 
 fn libfabric_passes(endpoint: &str) {

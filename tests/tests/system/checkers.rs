@@ -1,7 +1,7 @@
 //! The sanitizers, valgrind and gdb.
 
 use rxe_rs_tests::{
-    Host, Machine, Network, Output, RENDEZVOUS_PORT, Signal, Suite, Topology, counters,
+    Host, Machine, Network, Output, Pair, RENDEZVOUS_PORT, Signal, Suite, Topology, counters,
 };
 
 /// Older runtimes cannot cope with the address randomisation of newer kernels.
@@ -84,12 +84,10 @@ fn users_asan_options_are_kept() {
 
 fn pingpong_is_clean_under_valgrind(topology: Topology) {
     let line = format!("rxe-rs run -- {VALGRIND} ibv_rc_pingpong -g 0 -c -e -n 20");
-    // The program's own leak, of its device list, is not at issue.
-    let line = line.replace("--quiet", "--quiet --errors-for-leak-kinds=possible");
     Network::new(topology).run_pair(&line);
 }
 
-fn stop_the_server(network: &Network, options: &str) -> rxe_rs_tests::Pair {
+fn stop_the_server(network: &Network, options: &str) -> Pair {
     let line = format!("rxe-rs run {options} -- ib_write_bw -x 0 -s 64 -D 600");
     let mut pair = network.start_pair(&line, RENDEZVOUS_PORT);
     (pair.client).wait_until("packets flow", |_| received(network) > 100);
