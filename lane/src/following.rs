@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use rxe_rs_link::Link;
 use rxe_rs_os::log::Stack;
-use rxe_rs_packet::{GRH_LEN, Qpn, Service};
+use rxe_rs_packet::Qpn;
 use rxe_rs_transport::{
     Completion, CqId, Domain, Payload, QpSpec, SendFlags, SendRequest, Sge, Status,
 };
 
 use crate::adversary::Subject;
 use crate::postings::{Posting, Queue};
+use crate::quirks;
 use crate::resources::Resources;
 
 impl<L: Link> Resources<L> {
@@ -35,27 +36,13 @@ impl<L: Link> Resources<L> {
     }
 
     #[cold]
-    pub(crate) fn follow_receive(&mut self, spec: &QpSpec, id: u64, sges: &[Sge]) {
-        // No NIC writes past the longest datagram, and programs post longer buffers than they own.
-        let mut room = match spec.service {
-            Service::Ud => (GRH_LEN + spec.port_mtu.bytes()) as u32,
-            _ => u32::MAX,
-        };
-        let filled = Vec::from_iter(sges.iter().copied().map(|mut sge| {
-            let part = sge.take(room);
-            room -= part.len;
-            part
-        }));
-        self.follow(
-            Queue::Receives(spec.qpn),
-            (id, true),
-            spec.domain(),
-            &filled,
-        );
+    pub(crate) fn follow_receive(&mut self, queue: Queue, id: u64, domain: Domain, sges: &[Sge]) {
+        let filled = Vec::from_iter(sges.iter().copied().map(quirks::surely_owned_part));
+        self.follow(queue, (id, true), domain, &filled);
     }
 
     #[cold]
-    pub(crate) fn follow(
+    fn follow(
         &mut self,
         queue: Queue,
         (id, is_signalled): (u64, bool),

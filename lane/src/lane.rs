@@ -116,7 +116,7 @@ impl<L: Link> Lane<L> {
         let post = |qp: &mut QueuePair, resources: &mut Resources<L>| {
             qp.post_receive(id, sges, resources)?;
             if resources.postings.is_some() && qp.pending().1 != 0 {
-                resources.follow_receive(qp.spec(), id, sges);
+                resources.follow_receive(Queue::Receives(qpn), id, qp.spec().domain(), sges);
             }
             Ok(())
         };
@@ -132,7 +132,7 @@ impl<L: Link> Lane<L> {
         self.resources.srqs[srq.0].queue.post(id, sges)?;
         if self.resources.postings.is_some() {
             let domain = self.resources.srqs[srq.0].queue.domain();
-            (self.resources).follow(Queue::Shared(srq.0), (id, true), domain, sges);
+            (self.resources).follow_receive(Queue::Shared(srq.0), id, domain, sges);
         }
         self.release_all();
         Ok(())

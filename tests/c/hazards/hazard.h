@@ -7,13 +7,17 @@
 #define ROUNDS 8
 
 /* Defines the case `name`, which makes the mistake, and `name_corrected`, which does not. */
-#define HAZARD(name) \
+#define HAZARD_RUN(run, name) \
     static void try_##name(struct pair *pair, bool is_careful); \
-    CASE(name) { run_hazard(try_##name, false); } \
-    CASE(name##_corrected) { run_hazard(try_##name, true); } \
+    CASE(name) { run(try_##name, false); } \
+    CASE(name##_corrected) { run(try_##name, true); } \
     static void try_##name(struct pair *pair, bool is_careful)
+#define HAZARD(name) HAZARD_RUN(in_one_process, name)
 
-void run_hazard(void (*attempt)(struct pair *, bool), bool is_careful);
+typedef void hazard(struct pair *pair, bool is_careful);
+void in_one_process(hazard *attempt, bool is_careful);
+/* By default a READ from a neighbour is done once it is posted, so passing takes no luck. */
+void with_a_neighbour(hazard *attempt, bool is_careful);
 
 static inline uint64_t *words_of(const struct ibv_mr *mr)
 {

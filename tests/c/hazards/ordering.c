@@ -8,7 +8,7 @@ static struct request from_second_word(const struct pair *pair, enum ibv_wr_opco
     return request;
 }
 
-HAZARD(write_follows_a_read_with_no_fence)
+HAZARD_RUN(with_a_neighbour, write_follows_a_read_with_no_fence)
 {
     struct request write = from_second_word(pair, IBV_WR_RDMA_WRITE);
     write.wr.send_flags |= is_careful ? IBV_SEND_FENCE : 0;
@@ -20,19 +20,17 @@ HAZARD(write_follows_a_read_with_no_fence)
     CHECK_EQ(words_of(pair->source)[0], 42);
 }
 
-HAZARD(result_of_a_read_is_sent_with_no_fence)
+HAZARD_RUN(with_a_neighbour, result_of_a_read_is_passed_on_with_no_fence)
 {
-    struct request read = request_for(pair, IBV_WR_RDMA_READ, 8), send = request_for(pair, IBV_WR_SEND, 8);
-    aim(&read, (uintptr_t)&words_of(pair->target)[1], pair->target->rkey);
-    send.wr.send_flags |= is_careful ? IBV_SEND_FENCE : 0;
-    words_of(pair->target)[1] = 42;
-    post_receive(&pair->responder, pair->target, 8, 0);
-    post(pair, read);
-    post(pair, send);
+    struct request write = request_for(pair, IBV_WR_RDMA_WRITE, 8);
+    aim(&write, (uintptr_t)&words_of(pair->target)[1], pair->target->rkey);
+    write.wr.send_flags |= is_careful ? IBV_SEND_FENCE : 0;
+    words_of(pair->target)[0] = 42;
+    post(pair, request_for(pair, IBV_WR_RDMA_READ, 8));
+    post(pair, write);
     await_send(pair);
     await_send(pair);
-    await_receive(pair);
-    CHECK_EQ(words_of(pair->target)[0], 42);
+    CHECK_EQ(words_of(pair->target)[1], 42);
 }
 
 HAZARD(message_on_one_qp_announces_a_write_on_another)

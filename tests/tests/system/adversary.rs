@@ -123,7 +123,7 @@ fn ucx_passes(test: &str) {
 
 fn mpi_collectives_pass() {
     let line = format!(
-        "env UCX_TLS=rc_v,self {LAUNCHER} mpirun -n 2 --oversubscribe \
+        "env UCX_TLS=rc_v,self {LAUNCHER} mpirun -n 4 --oversubscribe \
          --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self collectives"
     );
     let run = Network::new(Topology::OneHost).server().run(&line);
