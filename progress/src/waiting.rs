@@ -134,6 +134,15 @@ pub fn begin() -> bool {
     })
 }
 
+/// For a thread that looks for an event and will not wait. That is like polling a CQ.
+pub fn glance() {
+    with_armed(|armed| {
+        let drivers = armed.iter().filter_map(|lane| lane.driver.upgrade());
+        (drivers.filter(|driver| driver.armer.load(Relaxed) == this_thread()))
+            .for_each(|it| _ = it.poll());
+    });
+}
+
 /// Returns whether it has made a completion, or `None` if it is time to sleep.
 pub fn look() -> Option<bool> {
     let mut has_completed = false;

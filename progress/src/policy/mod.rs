@@ -319,8 +319,8 @@ impl Policy {
 
     /// The thread that armed a CQ starts to wait. Returns whether it is to drive the lane meanwhile.
     pub fn begin_wait(&mut self, now: Instant) -> bool {
-        (self.polls_in_a_row, self.posts.unanswered) = (0, 0);
-        self.posts.note_poll();
+        self.polls_in_a_row = 0;
+        self.posts.begin_round();
         if now < self.no_takeover_before.max(self.shared_until) {
             return false;
         }

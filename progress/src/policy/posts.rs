@@ -33,6 +33,9 @@ pub struct Posts {
     /// The messages that an event loop has been given and has not answered.
     pub unanswered: u64,
     deferred: u64,
+    /// An event loop's posts since its last wait, and those of the last round that had any.
+    in_this_round: u64,
+    in_last_round: u64,
 }
 
 impl Posts {
@@ -43,6 +46,14 @@ impl Posts {
             posts => self.come_in_bursts = posts >= BURST,
         }
         (self.deferred, self.batch_start) = (0, None);
+    }
+
+    pub fn begin_round(&mut self) {
+        if self.in_this_round != 0 {
+            self.in_last_round = std::mem::take(&mut self.in_this_round);
+        }
+        self.unanswered = 0;
+        self.note_poll();
     }
 
     #[inline]
@@ -74,8 +85,15 @@ impl Posts {
     pub fn plan_for_loop(&mut self) -> Post {
         self.unanswered = self.unanswered.saturating_sub(1);
         self.deferred += 1;
-        let most = (self.unanswered / 2).clamp(BATCHED_ANSWERS, 4 * BATCHED_ANSWERS);
-        if self.unanswered != 0 && self.deferred < most {
+        self.in_this_round += 1;
+        // Many loops answer only in their next round, or once they have read everything.
+        let to_come = match self.in_last_round {
+            BATCHED_ANSWERS.. => self.in_last_round.saturating_sub(self.in_this_round),
+            _ => 0,
+        };
+        let to_come = to_come.max(self.unanswered);
+        let most = (to_come / 2).clamp(BATCHED_ANSWERS, 4 * BATCHED_ANSWERS);
+        if to_come != 0 && self.deferred < most {
             return Post::Defer;
         }
         self.deferred = 0;

@@ -90,13 +90,18 @@ fn lacks_completion() -> bool {
 
 /// Drives this thread's lanes in place of blocking in `read`. Returns false if a signal ends that.
 fn await_completion(semaphore: c_int) -> bool {
+    if !lacks_completion() {
+        return true;
+    }
+    // SAFETY: the descriptor is open.
+    if unsafe { libc::fcntl(semaphore, libc::F_GETFL) } & libc::O_NONBLOCK != 0 {
+        sleeping::glance();
+        return true;
+    }
     // `ppoll` does not say whose handler has ended it, so all must be of one kind.
-    let is_plain = !lacks_completion()
-        || kinds_of_handlers() == SOME_RESTART | SOME_INTERRUPT
+    let is_plain = kinds_of_handlers() == SOME_RESTART | SOME_INTERRUPT
         || !sleeping::begin()
-        || !lacks_completion()
-        // SAFETY: the descriptor is open.
-        || unsafe { libc::fcntl(semaphore, libc::F_GETFL) } & libc::O_NONBLOCK != 0;
+        || !lacks_completion();
     if is_plain {
         return true;
     }

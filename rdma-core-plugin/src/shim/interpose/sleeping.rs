@@ -32,6 +32,12 @@ pub fn begin() -> bool {
     waiting::may_have_lanes() && !boundary::is_entered() && step(waiting::begin)
 }
 
+pub fn glance() {
+    if waiting::may_have_lanes() && !boundary::is_entered() {
+        step(waiting::glance);
+    }
+}
+
 pub fn readable(fd: c_int) -> pollfd {
     pollfd {
         fd,
