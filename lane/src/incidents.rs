@@ -196,7 +196,7 @@ impl Description<'_> {
                     format!("{peer} has no receive request, and rnr_retry is 7: post one there")
                 });
                 format!(
-                    "{} (wr_id {id}) has waited for seconds, and will wait for ever: {}",
+                    "{} (wr_id {id}) has waited for seconds, and will never time out: {}",
                     name(action),
                     why.unwrap_or_default()
                 )

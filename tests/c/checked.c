@@ -27,7 +27,9 @@ static void *receive_all(void *argument)
         CHECK_EQ(ibv_get_cq_event(pair->responder.channel, &cq, &context), 0);
         ibv_ack_cq_events(cq, 1);
         EXPECT_COMPLETION(cq, IBV_WC_SUCCESS);
-        uint64_t *note = *(uint64_t **)pair->target->addr;
+        uint64_t **inbox = pair->target->addr, *note = *inbox;
+        *inbox = NULL;
+        CHECK(note);
         CHECK_EQ(*note, i);
         free(note);
     }

@@ -7,5 +7,5 @@ pub mod valgrind;
 
 /// Whether one of them must see every access that the device makes.
 pub fn are_present() -> bool {
-    sanitizers::are_present() || valgrind::is_present()
+    sanitizers::are_present() || valgrind::checks_memory()
 }

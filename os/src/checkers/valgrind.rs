@@ -55,6 +55,11 @@ pub fn is_present() -> bool {
     request(IS_RUNNING, 0, 0) != 0
 }
 
+/// Its other tools, such as the profilers, leave this request unanswered.
+pub fn checks_memory() -> bool {
+    request(MAKE_DEFINED, 0, 0) != 0
+}
+
 /// A NIC sends bytes that were never set, such as a struct's padding, without looking at them.
 pub fn take_as_defined(bytes: &[u8]) {
     request(

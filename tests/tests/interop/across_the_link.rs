@@ -10,6 +10,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_matrix(families, Datapath::ALL, pingpong_passes);
     suite.add_matrix(families, Datapath::ALL, perftest_passes);
     suite.add_matrix(families, Datapath::ALL, every_byte_arrives);
+    suite.add(lost_packets_are_made_good_with_a_peer_that_goes_back);
 }
 
 fn run_both_ways(family: &str, datapath: Datapath, programs: &[&str], check: impl Fn(&Output)) {
@@ -57,4 +58,11 @@ fn every_byte_arrives(family: &str, datapath: Datapath) {
     run_both_ways(family, datapath, &programs, |client| {
         client.assert_prints("verified");
     });
+}
+
+fn lost_packets_are_made_good_with_a_peer_that_goes_back() {
+    let (ours, kernel) = (Side::ours_with_loss(), Side::kernel("ipv4"));
+    let program = "verify -c rc -m 1024 -u 14 -l 20001";
+    ours.serve(program, &kernel).assert_prints("verified");
+    kernel.serve(program, &ours).assert_prints("verified");
 }

@@ -28,6 +28,12 @@ impl Side {
         Self::new(&GUEST.host, Guest::HOST_ADDRESS, launcher, "rxe-rs", family)
     }
 
+    /// It loses some packets in each direction.
+    pub fn ours_with_loss() -> Self {
+        let launcher = "rxe-rs run --log off --fault drop,p=2%,dir=both --".into();
+        Self::new(&GUEST.host, Guest::HOST_ADDRESS, launcher, "rxe-rs", "ipv4")
+    }
+
     pub fn in_the_guest(launcher: &str, device: &'static str) -> Self {
         Self::new(&*GUEST, Guest::ADDRESS, launcher.to_owned(), device, "ipv4")
     }

@@ -112,7 +112,7 @@ fn connection_outlasts_a_stopped_host_with_no_ack_timeout() {
     let network = Network::new(Topology::ETHERNET);
     let mut pair = stop_the_server(&network, "--ack-timeout 0");
     (pair.client).wait_until("it has stalled", |it| {
-        it.stderr().contains("will wait for ever")
+        it.stderr().contains("will never time out")
     });
     let before = received(&network);
     pair.server.signal(Signal::CONT);

@@ -69,5 +69,5 @@ fn endless_rnr_gets_one_line_with_the_stack_of_its_post() {
     });
     host.run("rxe-rs stats")
         .assert_prints("waits for a receive at the peer");
-    (process.stop()).assert_message(&["SEND", "will wait for ever", "rnr_retry is 7"]);
+    (process.stop()).assert_message(&["SEND", "will never time out", "rnr_retry is 7"]);
 }

@@ -20,7 +20,7 @@ static AT_LOAD: extern "C" fn() = {
     extern "C" fn start() {
         fork::watch();
         walk::note_working_directory();
-        if valgrind::is_present() {
+        if valgrind::checks_memory() {
             let _ = valgrind::excuse_our_blocks();
         }
         // Signal handlers may call these, and must not be the first to look them up.
