@@ -7,9 +7,9 @@
 #define MESSAGE_BYTES 100
 
 struct connection {
-    int fd; /* It is readable when a message may have come. */
     struct rdma_cm_id *id;
     struct ibv_mr *mr;
+    int fd; /* It is readable when a message may have come. */
     unsigned sends;
     char incoming[MESSAGE_BYTES], outgoing[MESSAGE_BYTES];
 };

@@ -64,12 +64,12 @@ static pid_t start_server(int cpu, bool echoes)
         pin(cpu);
         touch_buffers();
         CHECK_EQ(write(ready[1], "", 1), 1);
-        for (unsigned char turn = 1; echoes; turn++) {
+        if (!echoes)
+            pause();
+        for (unsigned char turn = 1;; turn++) {
             await_turn(turn);
             write_turn(client, turn);
         }
-        pause();
-        _exit(0);
     }
     /* Yama lets a child write to its parent only by invitation. Without Yama, the call fails. */
     prctl(PR_SET_PTRACER, server);
