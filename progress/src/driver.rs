@@ -252,6 +252,7 @@ impl Driver {
             let plan = state.policy.handle_post(now);
             if plan == Post::DriveFirst {
                 state.drive();
+                state.policy.end_post(Instant::now);
             }
             let has_poller = state.policy.holder() == Holder::Poller;
             if plan == Post::Defer && !has_poller {
@@ -262,6 +263,7 @@ impl Driver {
             let result = call(&mut state.engine);
             if plan == Post::Send {
                 state.send();
+                state.policy.end_post(Instant::now);
             }
             result
         })

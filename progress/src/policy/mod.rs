@@ -252,11 +252,13 @@ impl Policy {
 
     #[inline]
     pub fn handle_post(&mut self, now: Instant) -> Post {
-        self.posts.note_post(now);
+        let is_in_row = self.posts.note_post(now);
         self.answers.note_post(now);
         (self.active_at, self.ack_left_at) = (now, None);
         // Between polls, a burst of posts shows a thread that is at work on the device.
-        let is_polling = self.polled_at.is_some_and(|at| now < at + LEASE);
+        self.polled_at
+            .take_if(|at| !is_in_row && now >= *at + LEASE);
+        let is_polling = self.polled_at.is_some();
         if self.posts.in_a_row >= posts::BURST && is_polling {
             self.count_poll(now);
         }
@@ -265,6 +267,12 @@ impl Policy {
             Holder::Loop => self.posts.plan_for_loop(),
             _ => Post::Send,
         }
+    }
+
+    /// What was posted has left.
+    #[inline]
+    pub fn end_post(&mut self, clock: impl FnOnce() -> Instant) {
+        self.posts.note_sent(clock);
     }
 
     /// Returns whether the ACKs should wait for the program's next call.

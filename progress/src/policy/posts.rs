@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 pub const BURST: u32 = 8;
 /// A post that comes later than this after the last is not in a row with it.
 const LONGEST_GAP: Duration = Duration::from_micros(50);
+/// A polling program may fill a queue of this depth before it polls again, however long that takes.
+const LONGEST_ROW: u32 = 256;
 /// The most posts that wait for a poll.
 pub const BATCHED_POSTS: u32 = 64;
 /// Slower posts fill no batch: they leave when its first has waited this long.
@@ -29,6 +31,8 @@ pub struct Posts {
     /// Since the last poll or pause.
     pub in_a_row: u32,
     come_in_bursts: bool,
+    /// Since the last poll, a post has come late or a batch has left. Either may be our own slowness.
+    has_paused: bool,
     batch_start: Option<Instant>,
     /// The messages that an event loop has been given and has not answered.
     pub unanswered: u64,
@@ -45,7 +49,7 @@ impl Posts {
             0 => {}
             posts => self.come_in_bursts = posts >= BURST,
         }
-        (self.deferred, self.batch_start) = (0, None);
+        (self.deferred, self.batch_start, self.has_paused) = (0, None, false);
     }
 
     pub fn begin_round(&mut self) {
@@ -56,16 +60,26 @@ impl Posts {
         self.note_poll();
     }
 
+    /// Returns whether the post goes on with a row that may yet end in a poll.
     #[inline]
-    pub fn note_post(&mut self, now: Instant) {
+    pub fn note_post(&mut self, now: Instant) -> bool {
         let is_late = self
             .last
             .replace(now)
             .is_some_and(|last| now > last + LONGEST_GAP);
         if is_late && self.in_a_row < BURST && self.in_a_row != 0 {
-            (self.in_a_row, self.come_in_bursts) = (0, false);
+            (self.in_a_row, self.come_in_bursts, self.has_paused) = (0, false, true);
         }
         self.in_a_row = self.in_a_row.saturating_add(1);
+        !is_late && self.in_a_row <= LONGEST_ROW
+    }
+
+    /// The time that sending took is no pause of the program's. Quick posts are spared the clock.
+    #[inline]
+    pub fn note_sent(&mut self, clock: impl FnOnce() -> Instant) {
+        if self.has_paused {
+            self.last = Some(clock());
+        }
     }
 
     #[inline]
@@ -75,7 +89,7 @@ impl Posts {
         }
         let is_full = self.in_a_row > 1 && self.in_a_row % BATCHED_POSTS == 1;
         if is_full || now > *self.batch_start.get_or_insert(now) + LONGEST_BATCH {
-            self.batch_start = Some(now);
+            (self.batch_start, self.has_paused) = (None, true);
             return Post::DriveFirst;
         }
         Post::Defer

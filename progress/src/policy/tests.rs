@@ -62,6 +62,26 @@ fn lone_posts_leave_at_once_and_a_burst_together() {
 }
 
 #[test]
+fn slow_sending_hides_no_burst_but_a_slow_program_makes_none() {
+    let is_batched = |sending, pause| {
+        let mut now = Instant::now();
+        let mut policy = taken_over(now);
+        let plans = (0..3 * posts::BURST).map(|_| {
+            let plan = policy.handle_post(now);
+            if plan != Post::Defer {
+                now += Duration::from_micros(sending);
+                policy.end_post(|| now);
+            }
+            now += Duration::from_micros(pause);
+            plan
+        });
+        Vec::from_iter(plans).ends_with(&[Post::Defer])
+    };
+    assert!(is_batched(400, 1));
+    assert!(!is_batched(1, 100));
+}
+
+#[test]
 fn posts_of_a_program_that_never_polls_all_leave_at_once() {
     let now = Instant::now();
     let mut policy = Policy::new(now);
