@@ -246,6 +246,9 @@ impl Driver {
     #[inline]
     pub fn post<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> Result<R, Error> {
         self.locked(|state| {
+            if self.has_deferred_posts() && state.policy.join_batch() {
+                return call(&mut state.engine);
+            }
             state.engine.read_clock();
             let now = state.engine.now();
             self.read_signs(&mut state.policy, now);

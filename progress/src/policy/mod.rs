@@ -250,6 +250,12 @@ impl Policy {
         self.polls_to_return = POLLS_TO_RETURN;
     }
 
+    /// Returns whether a post is deferred with those before it. If not, [`Self::handle_post`] decides.
+    #[inline]
+    pub fn join_batch(&mut self) -> bool {
+        self.holder == Holder::Poller && self.polled_at.is_some() && self.posts.join_batch()
+    }
+
     #[inline]
     pub fn handle_post(&mut self, now: Instant) -> Post {
         let is_in_row = self.posts.note_post(now);

@@ -10,6 +10,8 @@ const LONGEST_GAP: Duration = Duration::from_micros(50);
 const LONGEST_ROW: u32 = 256;
 /// The most posts that wait for a poll.
 pub const BATCHED_POSTS: u32 = 64;
+/// A clock read costs a quarter of a small post, so within a batch only one post in this many has one.
+const POSTS_PER_CLOCK_READ: u32 = 8;
 /// Slower posts fill no batch: they leave when its first has waited this long.
 const LONGEST_BATCH: Duration = Duration::from_micros(500);
 /// An event loop's answers leave in batches of at least this many, but early enough to keep its peers busy.
@@ -28,6 +30,8 @@ pub enum Post {
 #[derive(Debug, Default)]
 pub struct Posts {
     last: Option<Instant>,
+    /// The posts since `last` whose time is unknown.
+    untimed: u32,
     /// Since the last poll or pause.
     pub in_a_row: u32,
     come_in_bursts: bool,
@@ -60,13 +64,23 @@ impl Posts {
         self.note_poll();
     }
 
+    /// Returns whether the post has joined an open batch with no need to know the time.
+    #[inline]
+    pub fn join_batch(&mut self) -> bool {
+        let joins = self.batch_start.is_some()
+            && (BURST..u32::MAX).contains(&self.in_a_row)
+            && !self.in_a_row.is_multiple_of(POSTS_PER_CLOCK_READ);
+        if joins {
+            (self.in_a_row, self.untimed) = (self.in_a_row + 1, self.untimed + 1);
+        }
+        joins
+    }
+
     /// Returns whether the post goes on with a row that may yet end in a poll.
     #[inline]
     pub fn note_post(&mut self, now: Instant) -> bool {
-        let is_late = self
-            .last
-            .replace(now)
-            .is_some_and(|last| now > last + LONGEST_GAP);
+        let longest = LONGEST_GAP * (1 + std::mem::take(&mut self.untimed));
+        let is_late = (self.last.replace(now)).is_some_and(|last| now > last + longest);
         if is_late && self.in_a_row < BURST && self.in_a_row != 0 {
             (self.in_a_row, self.come_in_bursts, self.has_paused) = (0, false, true);
         }

@@ -55,6 +55,9 @@ impl Simulation {
 
     fn post(&mut self, timeout: Duration) {
         self.due.extend([self.now, self.now + timeout]);
+        if self.policy.join_batch() {
+            return;
+        }
         match self.policy.handle_post(self.now) {
             Post::Send => self.send(),
             Post::DriveFirst => _ = self.drive(),

@@ -62,6 +62,24 @@ fn lone_posts_leave_at_once_and_a_burst_together() {
 }
 
 #[test]
+fn most_posts_of_a_burst_need_no_clock_and_its_batches_stay_the_same() {
+    let now = Instant::now();
+    let mut policy = taken_over(now);
+    let plans = Vec::from_iter(
+        (0..=2 * posts::BATCHED_POSTS)
+            .map(|_| (!policy.join_batch()).then(|| policy.handle_post(now))),
+    );
+    assert!(plans.iter().flatten().count() < plans.len() / 4);
+    let drives = (0..)
+        .zip(&plans)
+        .filter(|(_, plan)| **plan == Some(Post::DriveFirst));
+    assert_eq!(
+        Vec::from_iter(drives.map(|(place, _)| place)),
+        [posts::BATCHED_POSTS, 2 * posts::BATCHED_POSTS]
+    );
+}
+
+#[test]
 fn slow_sending_hides_no_burst_but_a_slow_program_makes_none() {
     let is_batched = |sending, pause| {
         let mut now = Instant::now();
