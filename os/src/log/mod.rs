@@ -4,24 +4,23 @@
 //! functions, and calls [`flush`] once it has let go.
 
 mod backlog;
+mod kind;
 mod stack;
 mod tally;
 
 use std::fmt::Display;
 use std::fs::File;
-use std::hash::{BuildHasher, Hash};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxBuildHasher;
-
 use crate::fork::NoFork;
 use crate::thread::Uncancellable;
 
 pub use backlog::{catch_up, flush, flush_before_sleep};
+pub use kind::Kind;
 pub use stack::Stack;
 pub use tally::{note_success, sum_up};
 
@@ -44,22 +43,6 @@ pub enum Weight {
     /// A probe if the same call succeeds later, and a mistake if it never does.
     UnlessRetried,
     Mistake,
-}
-
-/// What makes two explanations repeats of each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Kind {
-    subject: &'static str,
-    variant: u64,
-}
-
-impl Kind {
-    pub fn new(subject: &'static str, variant: impl Hash) -> Self {
-        Self {
-            subject,
-            variant: FxBuildHasher.hash_one(variant),
-        }
-    }
 }
 
 static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Warn as u8);

@@ -5,7 +5,9 @@ use std::mem::take;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Kind, Stack, backlog};
+use super::backlog;
+use super::kind::Kind;
+use super::stack::Stack;
 use crate::fork::generation;
 use crate::lock::Lock;
 

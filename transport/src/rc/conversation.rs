@@ -3,24 +3,15 @@
 //! The packet still asks for an ACK, so any other device answers it at once. An rxe-rs responder
 //! sees the hint, and lets one ACK stand for many messages.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Requester;
-use crate::send_queue::{SendQueue, Sequence, Wqe};
+use crate::send_queue::{SendQueue, Wqe};
 use crate::{Action, Host, Status};
 
 /// Between messages that are further apart, a late ACK would cost both sides a wake-up.
 const QUICK: Duration = Duration::from_micros(500);
 const MOST_UNACKNOWLEDGED: usize = 32;
-
-#[derive(Debug, Default)]
-pub(super) struct Conversation {
-    /// What had been sent when the peer's last request came.
-    answered: Sequence,
-    spoke_at: Option<Instant>,
-    /// The end of the last packet with the hint.
-    hinted: Sequence,
-}
 
 impl Requester {
     #[inline]
@@ -39,7 +30,7 @@ impl Requester {
         let (now, conversation) = (host.now(), &mut self.conversation);
         let spoke_at = conversation.spoke_at.replace(now);
         let most = if self.shortcut.has_local_peer {
-            super::shortcut::FEW
+            super::one_sided::FEW
         } else {
             MOST_UNACKNOWLEDGED
         };

@@ -4,6 +4,7 @@ mod completer;
 mod conversation;
 mod fetches;
 mod kept;
+mod one_sided;
 mod replies;
 mod requester;
 mod resending;

@@ -6,9 +6,8 @@ use std::time::Instant;
 
 use rxe_rs_packet::{Mtu, hint};
 
-use super::conversation::Conversation;
+use super::one_sided::{Shortcut, Step, is_long_one_sided};
 use super::retry::Retry;
-use super::shortcut::{Shortcut, Step, is_long_one_sided};
 use crate::backlog::TURN_PACKETS;
 use crate::flow;
 use crate::outbound::{Middles, Outbound};
@@ -27,6 +26,16 @@ const PARTS_PER_WINDOW: u64 = 3;
 
 fn most_unasked(window: &Window) -> u64 {
     (window.size() / ACKS_PER_WINDOW).min(MOST_UNASKED)
+}
+
+/// What decides whether an ACK may come late.
+#[derive(Debug, Default)]
+pub(super) struct Conversation {
+    /// What had been sent when the peer's last request came.
+    pub answered: Sequence,
+    pub spoke_at: Option<Instant>,
+    /// The end of the last packet with the hint.
+    pub hinted: Sequence,
 }
 
 #[derive(Debug, Default)]

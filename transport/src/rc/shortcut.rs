@@ -1,63 +1,15 @@
 //! Chooses the one-sided requests that go straight to the memory of a peer on this host.
 
 use super::Requester;
+use super::one_sided::{FEW, LONG, Step, is_long_one_sided, one_sided};
 use crate::backlog::TURN_PACKETS;
-use crate::send_queue::{SendQueue, Sequence, Wqe, psn};
-use crate::{
-    Action, Answers, Attributes, Declined, DirectOperation, DirectRequest, Host, Sge, State, Status,
-};
+use crate::send_queue::{SendQueue, Wqe, psn};
+use crate::{Answers, Attributes, Declined, DirectOperation, DirectRequest, Host, State, Status};
 
-/// From this length one copy in a system call beats two through the ring.
-const LONG: u32 = 16 << 10;
 /// This gains more than it loses by waiting for the packets before it.
 const WORTH_A_WAIT: u32 = 256 << 10;
-/// Short requests go as packets if more than this many wait, as those cost no system call each.
-pub(super) const FEW: usize = 4;
 /// Of one turn.
 const MOST_BYTES: u32 = 1 << 20;
-
-#[derive(Debug, Default)]
-pub(super) struct Shortcut {
-    pub has_local_peer: bool,
-    /// The peer is late, and may be stopped. So we carry out what it has yet to start on.
-    pub is_overdue: bool,
-    /// A timer has run out since the last turn.
-    pub is_due: bool,
-    /// The request that goes as packets, by its start.
-    pub declined: Option<Sequence>,
-    /// The start of a long request, and how much of it has been copied.
-    copied: (Sequence, u32),
-}
-
-pub(super) enum Step {
-    /// With the share of a turn that it took.
-    Copied(usize),
-    /// For the answers to earlier requests.
-    Wait,
-    Packets,
-}
-
-fn one_sided(wqe: &Wqe) -> Option<(DirectOperation, Sge)> {
-    let (operation, remote) = match wqe.action {
-        Action::Write {
-            to,
-            immediate: None,
-        } => (DirectOperation::Write, to),
-        Action::Read { from } => (DirectOperation::Read, from),
-        Action::Atomic { target, atomic } => (DirectOperation::Atomic(atomic), target),
-        _ => return None,
-    };
-    let range = Sge {
-        address: remote.address,
-        len: wqe.len,
-        key: remote.key,
-    };
-    (wqe.len != 0).then_some((operation, range))
-}
-
-pub(super) fn is_long_one_sided(wqe: &Wqe) -> bool {
-    wqe.len >= LONG && one_sided(wqe).is_some()
-}
 
 impl Requester {
     /// Takes the responder's progress as an ACK, which it may not have sent yet.
