@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use rustix::stdio::stderr;
 
+use super::stack::Stack;
 use crate::lock::Lock;
 use crate::thread::Uncancellable;
 use crate::time::{wait_for, wait_until};
@@ -69,7 +70,9 @@ pub(super) fn write_all() {
 
 fn wait_for_writer(may_write: fn() -> bool) {
     if HAS_LINES.load(Relaxed) {
-        wait_until(Duration::from_millis(200), || {
+        // The writer may be reading debug information, which takes long in a large program.
+        let patience = if Stack::are_kept() { 20_000 } else { 200 };
+        wait_until(Duration::from_millis(patience), || {
             write_while(may_write) || !may_write()
         });
     }

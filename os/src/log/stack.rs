@@ -37,6 +37,10 @@ impl Stack {
         IS_WANTED.store(true, Relaxed);
     }
 
+    pub(super) fn are_kept() -> bool {
+        IS_WANTED.load(Relaxed)
+    }
+
     /// `None` unless stacks are kept.
     #[inline]
     pub fn here() -> Option<Self> {
