@@ -27,6 +27,9 @@ pub(crate) struct Responder {
     /// Counts finished messages.
     pub msn: u32,
     sequencing: Sequencing,
+    /// The start of the READs and atomics that have come since the last SEND or WRITE. No ACK may
+    /// name one of them, as the kernel's rxe would then complete it without its lost response.
+    fetches_from: Option<Psn>,
     kept: Kept,
     /// The requester has shown that it sends only what is missing.
     peer_fills_gaps: bool,
@@ -106,7 +109,7 @@ impl Responder {
                 .place(packet, attributes, host)
                 .map_err(|refusal| inbound.blame_receive(refusal, packet, host))?;
             self.msn = self.msn.wrapping_add(packet.opcode.position.ends().into());
-            self.expected = psn + 1;
+            (self.expected, self.fetches_from) = (psn + 1, None);
             // A NAK that has not left yet is out of date.
             let (is_asked, hint) = (packet.bth.ack_request(), packet.bth.hint());
             let may_wait = hint & hint::ACK_MAY_WAIT != 0;
@@ -148,6 +151,7 @@ impl Responder {
                 ..reply
             });
         }
+        self.fetches_from.get_or_insert(psn);
         self.expected = reply.end(attributes.mtu);
         self.replies.with_data.push_back(reply);
         (self.replies.acknowledgement, self.owes_late_ack) = (None, false);
@@ -184,7 +188,8 @@ impl Responder {
             }
             _ => {
                 if packet.bth.ack_request() && self.replies.acknowledgement.is_none() {
-                    self.answer(self.expected - 1, Syndrome::Ack);
+                    let end = self.fetches_from.unwrap_or(self.expected);
+                    self.answer(end - 1, Syndrome::Ack);
                 }
                 None
             }
@@ -254,7 +259,7 @@ impl Responder {
 
     pub fn skip_to(&mut self, next: Psn) {
         (self.expected, self.sequencing) = (next, Sequencing::InOrder);
-        self.replies.acknowledgement = None;
+        (self.replies.acknowledgement, self.fetches_from) = (None, None);
     }
 
     pub fn hasten_ack(&mut self) {
