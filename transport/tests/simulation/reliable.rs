@@ -264,6 +264,21 @@ fn duplicate_atomic_is_replayed_not_rerun() {
 }
 
 #[test]
+fn ack_of_a_duplicate_names_no_later_read() {
+    let [mut requester, mut responder] = pair(attributes(Mtu::M1024, Psn::new(0), 1), 1 << 20);
+    post(&mut requester, WRITE, 8, SendFlags::empty());
+    let write = requester.transmit().remove(0);
+    post(&mut requester, READ, 8, SendFlags::empty());
+    responder.receive(&write);
+    responder.receive(&requester.transmit().remove(0));
+    assert!(operations(&responder.transmit()).contains(&Operation::ReadResponse));
+    responder.receive(&write);
+    let answers = responder.transmit();
+    assert_eq!(operations(&answers), [Operation::Ack]);
+    assert_eq!(Packet::parse(&answers[0]).unwrap().bth.psn(), Psn::new(0));
+}
+
+#[test]
 fn read_depth_and_fence_hold_requests_back() {
     let [mut requester, mut responder] = pair(attributes(Mtu::M1024, Psn::new(0), 2), 1 << 20);
     (0..3).for_each(|_| post(&mut requester, READ, 8, SendFlags::empty()));
