@@ -22,9 +22,11 @@ struct Model {
     message: Option<Message>,
     /// The length in each receive completion.
     delivered: Vec<u32>,
-    /// What each atomic found, and each packet of the latest READ holds, by PSN.
+    /// What each atomic found, by PSN.
     atomics: BTreeMap<u32, u64>,
-    read: BTreeMap<u32, Vec<u8>>,
+    /// The memory that each packet of the latest READ holds, by PSN. It is read as the packet leaves,
+    /// and so shows the WRITEs that were kept behind the READ, which no fence has held back.
+    read: BTreeMap<u32, Range<usize>>,
     /// The first copy of each SEND and WRITE that has come early.
     kept: BTreeMap<u32, Vec<u8>>,
     /// Nothing is kept behind a packet that has found no receive.
@@ -80,9 +82,10 @@ impl Model {
             Operation::ReadRequest => {
                 let range = range_of(packet)?;
                 packets = MTU.packets(range.len() as u32);
-                let pieces = self.memory[range].chunks(MTU.bytes()).zip(0..);
-                self.read = pieces
-                    .map(|(piece, index)| ((psn + index).get(), piece.into()))
+                let piece = |start| start..range.end.min(start + MTU.bytes());
+                let starts = range.clone().step_by(MTU.bytes()).zip(0..);
+                self.read = starts
+                    .map(|(start, index)| ((psn + index).get(), piece(start)))
                     .collect();
             }
             Operation::AtomicWrite => {
@@ -167,7 +170,7 @@ impl Model {
             assert_eq!(Some(&eth.original.get()), self.atomics.get(&psn.get()));
         }
         if let Some(piece) = self.read.remove(&psn.get()) {
-            assert_eq!(answer.payload, piece);
+            assert_eq!(answer.payload, &self.memory[piece]);
         }
     }
 }
