@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use rxe_rs_link::start_capture;
 use rxe_rs_provider::Settings;
+use rxe_rs_settings::cluster::Host;
 
 use crate::options::{self, Options, Variables};
 use crate::plugin;
@@ -15,16 +16,28 @@ use crate::plugin;
 /// Checks the options first, so that a mistake shows before the program starts.
 pub fn prepare(options: &Options) -> Result<(Settings, Variables)> {
     let given = options.variables()?;
-    let (settings, loader) = (options::settings(&given)?, loader_variables()?);
+    let settings = options::settings(&given)?;
+    let variables = complete(options, &settings, given, &[])?;
+    Ok((settings, variables))
+}
+
+/// Starts the capture, and adds what brings the plugin to the options' own variables.
+pub fn complete(
+    options: &Options,
+    settings: &Settings,
+    given: Variables,
+    hosts: &[Host],
+) -> Result<Variables> {
+    let loader = loader_variables()?;
     // A nested command adds to the capture of the outer one.
     if let Some(path) = settings
         .capture
         .as_ref()
         .filter(|_| options.capture.is_some())
     {
-        start_capture(path).with_context(|| format!("cannot write the capture {path:?}"))?;
+        start_capture(path, hosts).with_context(|| format!("cannot write the capture {path:?}"))?;
     }
-    Ok((settings, [loader, vec![asan_options()], given].concat()))
+    Ok([loader, vec![asan_options()], given].concat())
 }
 
 /// gcc's AddressSanitizer refuses to start after a preloaded library, which might replace `malloc`.

@@ -1,19 +1,28 @@
 //! The `rxe-rs` command: it loads the device into a program, and looks at devices that run.
 
+mod cluster;
 mod discover;
 mod doctor;
 mod environment;
+mod fault;
 mod fault_file;
+mod hosts;
 mod options;
 mod output;
 mod plugin;
 mod preload;
 mod processes;
+mod profile;
 mod run;
+mod shared_file;
 mod stats;
+mod supervisor;
 mod traffic;
+mod user_file;
+mod verdict;
 mod why;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -37,6 +46,21 @@ struct Arguments {
 enum Command {
     /// Run a program with the rxe-rs device
     Run(run::Arguments),
+    /// Run a program, or a shell, on the first of several new hosts
+    Cluster(cluster::launch::Arguments),
+    /// The part of `cluster` that runs in its namespaces
+    #[command(hide = true)]
+    ClusterInit {
+        plan: String,
+        program: Vec<OsString>,
+    },
+    /// Run a program on another host of the cluster
+    On(cluster::on::Arguments),
+    /// Cut, shape and heal the cluster's links, and take its hosts down
+    #[command(subcommand)]
+    Fabric(cluster::fabric::Action),
+    /// Change the faults of programs while they run
+    Fault(fault::Arguments),
     /// Print the exports that give the device to every program of a shell
     Env {
         #[command(flatten)]
@@ -49,7 +73,7 @@ enum Command {
         #[command(flatten)]
         arguments: stats::Arguments,
     },
-    /// Say why the processes on this host do not go on
+    /// Say why the processes of this host or cluster do not go on
     Why {
         #[command(flatten)]
         network: NetworkOptions,
@@ -84,6 +108,11 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(arguments) => return run::run(&arguments),
+        Command::Cluster(arguments) => return cluster::launch::launch(&arguments),
+        Command::ClusterInit { plan, program } => return cluster::init::run(&plan, &program),
+        Command::On(arguments) => cluster::on::execute(&arguments)?,
+        Command::Fabric(action) => cluster::fabric::execute(&action)?,
+        Command::Fault(arguments) => fault::execute(&arguments)?,
         Command::Doctor(arguments) => return doctor::examine(&arguments),
         Command::ListDevices => doctor::list_devices()?,
         Command::Completions { shell } => {

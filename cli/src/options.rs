@@ -4,12 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use rxe_rs_provider::{Device, Settings};
+use rxe_rs_provider::{Device, Error, Settings};
 
-use crate::fault_file;
-use crate::output::Failure;
-
-const USAGE_ERROR: u8 = 2;
+use crate::output::usage;
+use crate::{fault_file, profile};
 
 pub type Variables = Vec<(&'static str, OsString)>;
 
@@ -18,6 +16,9 @@ pub struct NetworkOptions {
     /// The network interface; repeat it for more devices [default: that of the default route]
     #[arg(long, env = "RXE_RS_NETDEV", value_name = "IF")]
     netdev: Vec<String>,
+    /// Give the device this loopback address alone, such as 127.0.0.2
+    #[arg(long, env = "RXE_RS_ADDRESS", value_name = "ADDR")]
+    address: Option<String>,
     /// The UDP port, which all peers must share [default: 4791]
     #[arg(long, env = "RXE_RS_UDP_PORT", value_name = "N")]
     udp_port: Option<String>,
@@ -27,9 +28,15 @@ pub struct NetworkOptions {
 pub struct Options {
     #[command(flatten)]
     network: NetworkOptions,
-    /// The device's name, such as rxe0 or mlx5_0; one for each --netdev [default: rxe-rs]
-    #[arg(long, env = "RXE_RS_NAME", value_name = "NAME")]
+    /// Resemble a NIC: rxe, connectx-roce, connectx-ib, a TOML file, or the output of ibv_devinfo -v
+    #[arg(long, value_name = "PROFILE")]
+    like: Option<PathBuf>,
+    /// The device's name, such as rxe0; one for each --netdev [default: rxe-rs] [env: RXE_RS_NAME]
+    #[arg(long, value_name = "NAME")]
     name: Vec<String>,
+    /// The kind of port: ethernet or infiniband [default: ethernet] [env: RXE_RS_LINK_LAYER]
+    #[arg(long, value_name = "LAYER")]
+    link_layer: Option<String>,
     /// Send runs of packets as one: auto, or off for a NIC that numbers them wrongly [default: auto]
     #[arg(long, env = "RXE_RS_GSO", value_name = "WHEN")]
     gso: Option<String>,
@@ -60,8 +67,8 @@ pub struct Options {
     /// Every QP waits 4.096 µs times 2 to this power for an ACK, or for ever with 0 [default: its own]
     #[arg(long, env = "RXE_RS_ACK_TIMEOUT", value_name = "EXPONENT")]
     ack_timeout: Option<String>,
-    /// Lower a limit to that of a NIC: inline, sge, queue-depth, cq-depth, reads or memlock
-    #[arg(long, env = "RXE_RS_LIMIT", value_name = "NAME=VALUE")]
+    /// Lower a limit to that of a NIC: inline, sge, queue-depth, cq-depth, reads, qps, cqs, mrs, pds, mtu or memlock [env: RXE_RS_LIMIT]
+    #[arg(long, value_name = "NAME=VALUE")]
     limit: Vec<String>,
     /// Write every packet of every process to a pcapng file [env: RXE_RS_CAPTURE]
     #[arg(long, value_name = "FILE")]
@@ -97,6 +104,15 @@ fn switch(is_on: bool) -> Option<String> {
 
 /// What a program would get, with `given` on top of our own environment.
 pub fn settings(given: &Variables) -> Result<Settings> {
+    let settings = parse(given)?;
+    match Device::open_all(&settings) {
+        Err(error @ Error::UnknownPeer(..)) => Err(usage(error)),
+        opened => Ok(opened.map(|_| settings)?),
+    }
+}
+
+/// As [`settings`], for a device that is not to be on this host.
+pub fn parse(given: &Variables) -> Result<Settings> {
     let lookup = |wanted: &str| {
         let option = given.iter().find(|(name, _)| *name == wanted);
         option.map_or_else(
@@ -104,16 +120,14 @@ pub fn settings(given: &Variables) -> Result<Settings> {
             |(_, value)| Some(value.clone()),
         )
     };
-    let settings = Settings::from_variables(lookup)
-        .map_err(|error| Failure(error.to_string(), USAGE_ERROR))?;
-    Device::open_all(&settings)?;
-    Ok(settings)
+    Settings::from_variables(lookup).map_err(usage)
 }
 
 impl NetworkOptions {
     pub fn variables(&self) -> Variables {
         given([
             ("RXE_RS_NETDEV", list(&self.netdev, ",")),
+            ("RXE_RS_ADDRESS", self.address.clone()),
             ("RXE_RS_UDP_PORT", self.udp_port.clone()),
         ])
     }
@@ -127,7 +141,7 @@ impl NetworkOptions {
 impl Options {
     pub fn variables(&self) -> Result<Variables> {
         let plan = self.faults.as_deref().map(fault_file::read).transpose();
-        let plan = plan.map_err(|error| Failure(format!("{error:#}"), USAGE_ERROR))?;
+        let plan = plan.map_err(usage)?;
         let planned = plan
             .iter()
             .flat_map(|plan| &plan.faults)
@@ -141,7 +155,6 @@ impl Options {
         let capture = self.capture.as_ref().map(std::path::absolute).transpose()?;
         let capture = Vec::from_iter(capture.map(|path| ("RXE_RS_CAPTURE", path.into())));
         let own = given([
-            ("RXE_RS_NAME", list(&self.name, ",")),
             ("RXE_RS_GSO", self.gso.clone()),
             ("RXE_RS_DATAPATH", self.datapath.clone()),
             ("RXE_RS_LOCAL_LINK", self.local_link.clone()),
@@ -151,7 +164,6 @@ impl Options {
             ("RXE_RS_ADVERSARIAL", switch(self.adversarial)),
             ("RXE_RS_BACKTRACE", switch(self.backtrace)),
             ("RXE_RS_ACK_TIMEOUT", self.ack_timeout.clone()),
-            ("RXE_RS_LIMIT", list(&self.limit, ",")),
             ("RXE_RS_FAULT", list(&faults, ";")),
             ("RXE_RS_SEED", seed),
             ("RXE_RS_LOG", self.log.clone()),
@@ -160,6 +172,31 @@ impl Options {
                 self.cm_response_timeout.clone(),
             ),
         ]);
-        Ok([self.network.variables(), own, capture].concat())
+        Ok([self.network.variables(), self.likeness()?, own, capture].concat())
+    }
+
+    /// An option wins over the profile, and that over our own environment.
+    fn likeness(&self) -> Result<Variables> {
+        let profile = self.like.as_deref().map(profile::load).transpose();
+        let profile = profile.map_err(usage)?.unwrap_or_default();
+        let devices = self.network.netdev.join(",").split(',').count();
+        let chosen = [
+            (
+                "RXE_RS_NAME",
+                list(&self.name, ",").or(profile.names(devices)),
+            ),
+            (
+                "RXE_RS_LINK_LAYER",
+                self.link_layer.clone().or(profile.link_layer),
+            ),
+            ("RXE_RS_IPV4_GID_INDEX", profile.ipv4_gid_index),
+            (
+                "RXE_RS_LIMIT",
+                list(&[profile.limits, self.limit.clone()].concat(), ","),
+            ),
+        ];
+        Ok(given(chosen.map(|(name, value)| {
+            (name, value.or(std::env::var(name).ok()))
+        })))
     }
 }

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::StatVfsMountFlags;
-use rxe_rs_os::private_directories;
+use rxe_rs_os::lasting_directories;
 
 pub const NAME: &str = "librxe_rs_plugin.so";
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"));
@@ -33,7 +33,7 @@ pub fn locate() -> Result<PathBuf> {
         rustix::fs::statvfs(directory)
             .is_ok_and(|found| !found.f_flag.contains(StatVfsMountFlags::NOEXEC))
     };
-    private_directories()
+    lasting_directories()
         .filter(allows_code)
         .find_map(|directory| write_out(&directory).ok())
         .context(

@@ -9,10 +9,15 @@ use rxe_rs_control::{
 use rxe_rs_link::Slot;
 use serde::Serialize;
 
+use crate::hosts;
+
 pub type Counters = BTreeMap<String, u64>;
 
 #[derive(Default, Serialize)]
 pub struct Process {
+    /// Only a cluster's hosts have names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub pid: u32,
     pub command: String,
     /// A stopped process does not.
@@ -30,14 +35,20 @@ pub struct Process {
     pub netdevs: Vec<String>,
     #[serde(skip)]
     pub slots: Vec<Slot>,
+    #[serde(skip)]
+    pub own_faults: Option<Vec<String>>,
     /// By interface, what is added to the numbers of that device's CQs and SRQs.
     #[serde(skip)]
     offsets: BTreeMap<String, [usize; 2]>,
 }
 
 impl Process {
-    /// In order of their IDs.
+    /// Those of this host, or of its whole cluster, in order of their hosts and IDs.
     pub fn gather(udp_port: u16) -> Result<Vec<Self>> {
+        hosts::gather(|host| Self::gather_here(udp_port, host))
+    }
+
+    fn gather_here(udp_port: u16, host: Option<&str>) -> Result<Vec<Self>> {
         let mut processes = BTreeMap::<u32, Self>::new();
         let mut lanes = LaneStatus::gather(udp_port)?;
         // A device's first lane has its CQs and SRQs, which its other lanes name.
@@ -47,6 +58,7 @@ impl Process {
             let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
             (process.pid, process.command) =
                 (pid, String::from_utf8_lossy(&name).trim_end().into());
+            process.host = host.map(String::from);
             process.slots.push(slot);
             lane.into_iter().for_each(|lane| process.add(lane));
         }
@@ -72,7 +84,7 @@ impl Process {
             .iter_mut()
             .for_each(|it| it.id += self.channels.len());
         lane.srqs.iter_mut().for_each(|it| it.id += srqs);
-        self.answered = true;
+        (self.answered, self.own_faults) = (true, lane.own_faults);
         self.netdevs.push(lane.netdev);
         self.qps.extend(lane.qps);
         self.cm_ids.extend(lane.cm_ids);
@@ -86,6 +98,16 @@ impl Process {
     }
 
     pub fn name(&self) -> String {
-        format!("process {} {}", self.pid, self.command.escape_debug())
+        format!(
+            "process {} {}{}",
+            self.pid,
+            self.command.escape_debug(),
+            on(&self.host)
+        )
     }
+}
+
+/// The words that say where something is, if there is more than one place.
+pub fn on(host: &Option<String>) -> String {
+    (host.as_ref()).map_or(String::new(), |name| format!(" on {name}"))
 }

@@ -8,7 +8,8 @@ use anyhow::Result;
 use rxe_rs_provider::{Device, Settings};
 use serde::Serialize;
 
-use crate::processes::{Counters, Process};
+use crate::hosts;
+use crate::processes::{Counters, Process, on};
 
 /// Rates are taken over this time, or over the time between two reports.
 const SAMPLE_TIME: Duration = Duration::from_millis(200);
@@ -37,6 +38,8 @@ struct Report {
 
 #[derive(Serialize)]
 struct Port {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<String>,
     netdev: String,
     counters: Counters,
 }
@@ -65,11 +68,6 @@ pub fn show(arguments: &Arguments, settings: &Settings) -> Result<()> {
 impl Report {
     fn take(settings: &Settings, earlier: Option<&Self>) -> Result<Self> {
         let (taken, mut processes) = (Instant::now(), Process::gather(settings.udp_port)?);
-        let first_ports = Device::open_all(settings)?;
-        let mut netdevs = Vec::from_iter(first_ports.iter().map(|it| it.port().netdev.clone()));
-        for netdev in processes.iter().flat_map(|process| &process.netdevs) {
-            netdevs.extend((!netdevs.contains(netdev)).then(|| netdev.clone()));
-        }
         for (before, since) in earlier.iter().flat_map(|report| {
             report
                 .processes
@@ -87,20 +85,38 @@ impl Report {
                 process.rates = TRAFFIC.into_iter().filter_map(rate).collect();
             }
         }
+        Ok(Self {
+            ports: hosts::gather(|host| Port::all_here(settings, host, &processes))?,
+            processes,
+            taken,
+        })
+    }
+}
+
+impl Port {
+    /// Those of the settings, and any others that the host's processes use.
+    fn all_here(
+        settings: &Settings,
+        host: Option<&str>,
+        processes: &[Process],
+    ) -> Result<Vec<Self>> {
+        let first_ports = Device::open_all(settings)?;
+        let mut netdevs = Vec::from_iter(first_ports.iter().map(|it| it.port().netdev.clone()));
+        let here = processes.iter().filter(|it| it.host.as_deref() == host);
+        for netdev in here.flat_map(|process| &process.netdevs) {
+            netdevs.extend((!netdevs.contains(netdev)).then(|| netdev.clone()));
+        }
         let port = |netdev: String| {
             let mut settings = settings.clone();
-            settings.netdevs = vec![netdev.clone()];
+            (settings.netdevs, settings.address) = (vec![netdev.clone()], None);
             let names = Device::COUNTERS.iter().map(|&name| name.to_owned());
-            Some(Port {
+            Some(Self {
+                host: host.map(String::from),
                 netdev,
                 counters: names.zip(Device::open(settings).ok()?.counters()).collect(),
             })
         };
-        Ok(Self {
-            ports: netdevs.into_iter().filter_map(port).collect(),
-            processes,
-            taken,
-        })
+        Ok(netdevs.into_iter().filter_map(port).collect())
     }
 }
 
@@ -156,8 +172,9 @@ impl fmt::Display for Report {
         for port in &self.ports {
             writeln!(
                 f,
-                "port {}, all processes so far",
-                port.netdev.escape_debug()
+                "port {}{}, all processes so far",
+                port.netdev.escape_debug(),
+                on(&port.host)
             )?;
             write_counters(f, &port.counters)?;
         }

@@ -8,9 +8,8 @@ use anyhow::Result;
 use rxe_rs_os::Milestone;
 use tempfile::{Builder, TempDir};
 
-use crate::output::Failure;
+use crate::output::usage;
 
-const USAGE_ERROR: u8 = 2;
 const SWITCH: &str = "RXE_RS_REQUIRE_TRAFFIC";
 const FILE: &str = "RXE_RS_MILESTONES";
 
@@ -21,11 +20,9 @@ pub fn is_required(option: bool) -> Result<bool> {
         Some("") => Ok(option),
         Some("1" | "true") => Ok(true),
         Some("0" | "false") => Ok(false),
-        _ => Err(Failure(
-            format!("{SWITCH} is {value:?}, but must be 1 or 0"),
-            USAGE_ERROR,
-        )
-        .into()),
+        _ => Err(usage(format_args!(
+            "{SWITCH} is {value:?}, but must be 1 or 0"
+        ))),
     }
 }
 

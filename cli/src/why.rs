@@ -1,15 +1,18 @@
-//! `rxe-rs why`: says in sentences what keeps this host's processes from going on.
+//! `rxe-rs why`: says in sentences what keeps the processes of this host or cluster from going on.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
 use rxe_rs_control::{CqStatus, QpStatus};
-use rxe_rs_link::Slot;
+use rxe_rs_link::{Port, Slot};
 use rxe_rs_os::ThreadState;
-use rxe_rs_provider::{Device, Qpn, Settings};
+use rxe_rs_provider::{Qpn, Settings};
+use rxe_rs_settings::cluster::Cluster;
 
+use crate::hosts;
 use crate::processes::Process;
 
 /// What holds at two looks this far apart is no passing state.
@@ -26,19 +29,26 @@ const LOSSES: [(&str, &str); 5] = [
 /// A sentence, after the words that stay the same while its cause lasts.
 type Reason = (String, String);
 
-struct Host {
+/// A host's name. Outside a cluster there is one host, and it has none.
+type Place = Option<String>;
+
+/// All the processes at one time.
+struct Scene {
+    cluster: Cluster,
     processes: Vec<Process>,
-    /// By QP number: the places of its process and of itself.
-    qps: HashMap<u32, (usize, usize)>,
+    /// The host of each address.
+    owners: HashMap<IpAddr, Place>,
+    /// By host and QP number: the indices of its process and of itself.
+    qps: HashMap<(Place, u32), (usize, usize)>,
 }
 
 pub fn explain(settings: &Settings) -> Result<()> {
-    let before = Host::look(settings)?;
+    let before = Scene::look(settings)?;
     std::thread::sleep(INTERVAL);
-    let now = Host::look(settings)?;
-    let lasting = BTreeSet::from_iter(before.reasons(settings, &before).map(|(cause, _)| cause));
+    let now = Scene::look(settings)?;
+    let lasting = BTreeSet::from_iter(before.reasons(&before).map(|(cause, _)| cause));
     let reasons = now
-        .reasons(settings, &before)
+        .reasons(&before)
         .filter(|(cause, _)| lasting.contains(cause));
     let mut sentences = Vec::from_iter(reasons.map(|(cause, rest)| cause + &rest));
     if sentences.is_empty() {
@@ -52,40 +62,55 @@ fn packets(process: &Process) -> u64 {
     counts.into_iter().flatten().sum()
 }
 
-impl Host {
+impl Scene {
     fn look(settings: &Settings) -> Result<Self> {
         let processes = Process::gather(settings.udp_port)?;
         let qps = processes.iter().enumerate().flat_map(|(place, process)| {
-            (process.qps.iter().enumerate()).map(move |(index, qp)| (qp.qpn, (place, index)))
+            (process.qps.iter().enumerate())
+                .map(move |(index, qp)| ((process.host.clone(), qp.qpn), (place, index)))
         });
+        let owners = hosts::gather(|host| {
+            let gids = Port::all().flat_map(|port| port.gids);
+            Ok(gids.map(|gid| (gid.ip(), host.map(String::from))).collect())
+        })?;
         Ok(Self {
+            cluster: hosts::cluster()?,
+            owners: owners.into_iter().collect(),
             qps: qps.collect(),
             processes,
         })
     }
 
-    fn qp(&self, qpn: u32) -> Option<(&Process, &QpStatus)> {
-        let &(process, index) = self.qps.get(&qpn)?;
+    fn qp(&self, host: &Place, qpn: u32) -> Option<(&Process, &QpStatus)> {
+        let &(process, index) = self.qps.get(&(host.clone(), qpn))?;
         Some((
             &self.processes[process],
             &self.processes[process].qps[index],
         ))
     }
 
-    fn reasons<'a>(
-        &'a self,
-        settings: &Settings,
-        before: &'a Self,
-    ) -> impl Iterator<Item = Reason> + use<'a> {
-        let addresses = own_addresses(settings, &self.processes);
+    /// What the cluster has put between two of its hosts.
+    fn obstacle(&self, a: &Place, b: &Place) -> Option<String> {
+        let find = |host: &Place| self.cluster.find(host.as_ref()?).ok();
+        self.cluster.obstacle(find(a)?, find(b)?)
+    }
+
+    fn reasons<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = Reason> {
         self.processes.iter().flat_map(move |process| {
             let mut reasons = Vec::from_iter(silence(process));
             for qp in &process.qps {
-                let is_local = qp
-                    .peer
-                    .is_some_and(|peer| addresses.contains(&peer) || peer.is_loopback());
-                reasons.extend(self.stalled_sends(qp, is_local, before.is_still(process)));
-                reasons.extend(self.lost_messages(qp, is_local));
+                // `None` is a host that we cannot look at.
+                let peer_host = qp.peer.and_then(|peer| match peer.is_loopback() {
+                    true => Some(&process.host),
+                    false => self.owners.get(&peer),
+                });
+                reasons.extend(self.stalled_sends(
+                    process,
+                    qp,
+                    peer_host,
+                    before.is_still(process),
+                ));
+                reasons.extend(self.lost_messages(qp, peer_host));
             }
             reasons.extend(
                 process
@@ -105,12 +130,28 @@ impl Host {
         (self.processes.iter()).any(|it| it.pid == later.pid && received(it) == received(later))
     }
 
-    fn stalled_sends(&self, qp: &QpStatus, is_local: bool, is_still: bool) -> Option<Reason> {
+    fn stalled_sends(
+        &self,
+        process: &Process,
+        qp: &QpStatus,
+        peer_host: Option<&Place>,
+        is_still: bool,
+    ) -> Option<Reason> {
+        if let Some(obstacle) = peer_host.and_then(|peer| self.obstacle(&process.host, peer)) {
+            return Some((
+                format!(
+                    "QP {:#x} is out of touch with its peer, because {obstacle}.",
+                    qp.qpn
+                ),
+                String::new(),
+            ));
+        }
         let (address, number) = qp.peer.zip(qp.peer_qpn).filter(|_| qp.sends != 0)?;
         let (own, wait) = (format!("QP {:#x}", qp.qpn), qp.waits_for.as_ref()?);
-        let peer = self.qp(number).filter(|_| is_local);
+        let peer = peer_host.and_then(|host| self.qp(host, number));
         let slot = Slot::of(Qpn::new(number));
-        let holder = (self.processes.iter()).find(|it| is_local && it.slots.contains(&slot));
+        let holder = (self.processes.iter())
+            .find(|it| peer_host == Some(&it.host) && it.slots.contains(&slot));
         let theirs = match holder {
             Some(process) => format!("QP {number:#x} of {}", process.name()),
             None => format!("QP {number:#x} at {address}"),
@@ -139,7 +180,7 @@ impl Host {
                 "is connected to another QP. Check its dest_qp_num.".into()
             }
             (None, Some(process)) if !process.answered => "is stopped.".into(),
-            (None, _) if is_local => {
+            (None, _) if peer_host.is_some() => {
                 "does not exist. Check dest_qp_num, and that the peer runs.".into()
             }
             (None, _) if is_still => "is silent. Run `rxe-rs why` on that host.".into(),
@@ -151,7 +192,7 @@ impl Host {
         ))
     }
 
-    fn lost_messages(&self, qp: &QpStatus, is_local: bool) -> Option<Reason> {
+    fn lost_messages(&self, qp: &QpStatus, peer_host: Option<&Place>) -> Option<Reason> {
         let own = format!("QP {:#x}", qp.qpn);
         let again = format!("{} sends nothing again", qp.service);
         if let Some(reason) = &qp.drop_reason {
@@ -163,7 +204,7 @@ impl Host {
             let rest = format!(" on the way, {} times, and {again}.", place.gaps);
             return Some((format!("packets for {own} were lost"), rest));
         }
-        let (_, sender) = self.qp(qp.peer_qpn.filter(|_| is_local)?)?;
+        let (_, sender) = self.qp(peer_host?, qp.peer_qpn?)?;
         let next = sender.uc.as_ref()?.next_psn;
         (next != place.expected_psn && next != sender.sq_psn && sender.sends == 0).then(|| {
             let cause = format!(
@@ -175,35 +216,26 @@ impl Host {
     }
 
     fn summary(&self, before: &Self) -> String {
-        let total = |host: &Self| host.processes.iter().map(packets).sum::<u64>();
+        let total = |scene: &Self| scene.processes.iter().map(packets).sum::<u64>();
         let qps = || self.processes.iter().flat_map(|process| &process.qps);
         let waiting = qps()
             .filter(|qp| qp.sends == 0 && qp.waits_for.is_some())
             .count();
+        let here = if self.cluster.hosts.is_empty() {
+            "on this host"
+        } else {
+            "in this cluster"
+        };
         match self.processes.len() {
-            0 => "No process of this user has a QP or a CM port on this host.".into(),
+            0 => format!("No process of this user has a QP or a CM port {here}."),
             _ if total(self) != total(before) => "Nothing is stuck: packets are moving.".into(),
             _ => format!(
                 "The device holds nothing up. {waiting} of {} QPs wait for a message that has not been \
-                 posted on this host, so look at the programs, or at their peers.",
+                 posted {here}, so look at the programs, or at their peers.",
                 qps().count()
             ),
         }
     }
-}
-
-/// Those of the interfaces that devices are on.
-fn own_addresses(settings: &Settings, processes: &[Process]) -> BTreeSet<std::net::IpAddr> {
-    let netdevs = BTreeSet::from_iter(processes.iter().flat_map(|process| &process.netdevs));
-    let devices = netdevs.into_iter().filter_map(|netdev| {
-        let mut settings = settings.clone();
-        settings.netdevs = vec![netdev.clone()];
-        Device::open(settings).ok()
-    });
-    (devices
-        .flat_map(|device| device.port().gids.clone())
-        .map(|gid| gid.ip()))
-    .collect()
 }
 
 fn silence(process: &Process) -> Option<Reason> {

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
-use rxe_rs_link::{Faults, KnownPorts, PortWatch};
+use rxe_rs_link::{KnownPorts, PortWatch};
 use rxe_rs_os as os;
 use rxe_rs_os::{Guard, Lock, Private, log};
 use rxe_rs_progress::{Inbox, LANES, Lanes, ProgressThread};
@@ -119,19 +119,14 @@ impl Control {
     }
 
     /// Gives a lane its slot, its sockets and its thread, the first time.
-    pub fn join(
-        self: &Arc<Self>,
-        lane: usize,
-        settings: &Settings,
-        faults: Option<&Arc<Faults>>,
-    ) -> Result<(), Error> {
+    pub fn join(self: &Arc<Self>, lane: usize, settings: &Settings) -> Result<(), Error> {
         if self.lanes.has_joined(lane) {
             return Ok(());
         }
         let inbox = self.start()?;
         self.locked(|state| {
             if !self.lanes.has_joined(lane) {
-                let thread = state.plane.join(lane, settings, faults, &inbox)?;
+                let thread = state.plane.join(lane, settings, &inbox)?;
                 state.progress_threads.push(thread);
                 self.lanes.note_joined(lane);
                 // The thread has one more member to listen to.

@@ -118,6 +118,9 @@ impl Plane {
                 .with(|engine| engine.egress().outlets().close(peer))
                 .ok()?,
             MemberEvent::WantsStatus(peer) => {
+                // A command that has changed the faults asks so, and knows by the answer that they hold.
+                self.faults.catch_up();
+                driver.with(|engine| self.follow_faults(engine)).ok()?;
                 member.send_status(peer, self.status(lane)?.to_file().ok()?.as_fd())
             }
             MemberEvent::Left(peer, slot) => self.handle_departure(lane, peer, slot)?,

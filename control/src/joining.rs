@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
-use rxe_rs_link::{Board, Capture, Carrier, Faults, Outlets};
+use rxe_rs_link::{Board, Capture, Carrier, Outlets};
 use rxe_rs_memory::Exposure;
 use rxe_rs_os as os;
-use rxe_rs_progress::{Attachment, Dispatch, Inbox, LANES, ProgressThread};
+use rxe_rs_progress::{Attachment, Dispatch, Engine, Inbox, LANES, ProgressThread};
 use rxe_rs_settings::{Error, LocalLink, Settings};
 
 use crate::plane::Plane;
@@ -21,13 +21,9 @@ impl Plane {
         &mut self,
         lane: usize,
         settings: &Settings,
-        faults: Option<&Arc<Faults>>,
         inbox: &Arc<Inbox>,
     ) -> Result<ProgressThread, Error> {
-        if lane == 0
-            && settings.local_link == LocalLink::SharedMemory
-            && !settings.examine_packets()
-        {
+        if lane == 0 && settings.local_link == LocalLink::SharedMemory && !self.examines_packets {
             self.exposure = Exposure::new().ok().map(Arc::new);
         }
         self.addresses.refresh();
@@ -39,7 +35,9 @@ impl Plane {
         let thread = Member::greet(settings, lane == 0, invitation).and_then(|member| {
             self.members[lane] = Some(member);
             self.await_welcomes(lane);
-            self.attach(lane, settings, faults, inbox)
+            // A command that changes the faults after this finds us, and says so.
+            self.faults.catch_up();
+            self.attach(lane, settings, inbox)
         });
         // A forked child may use a device that has not joined, but would not have the directory.
         if thread.is_err() && lane == 0 {
@@ -81,18 +79,16 @@ impl Plane {
         &mut self,
         lane: usize,
         settings: &Settings,
-        faults: Option<&Arc<Faults>>,
         inbox: &Arc<Inbox>,
     ) -> Result<ProgressThread, Error> {
         let member = self.members[lane].as_mut().expect("the lane has greeted");
         let (receiver, slot) = (member.take_socket(settings)?, member.slot());
         let (socket_buffer, secret) =
             (receiver.recv_buffer_size()?, [(); 4].map(|()| os::random()));
-        let carrier = Carrier::new(settings, faults, receiver.clone(), self.addresses.clone())?;
-        let board = Board {
-            ifindex: self.addresses.own().ifindex,
-            udp_port: settings.udp_port,
-        };
+        let carrier = Carrier::new(settings, receiver.clone(), self.addresses.clone())?;
+        let board = Board::new(self.addresses.own().ifindex, settings.udp_port);
+        let open_capture = || Capture::open(settings, self.addresses.own());
+        let capture = open_capture();
         let link = (receiver, carrier.inlets.doorbells());
         let attachment = Attachment {
             carrier,
@@ -101,17 +97,24 @@ impl Plane {
         };
         let driver = &self.lanes.drivers[lane];
         driver.with(|engine| {
-            engine.egress().open(settings, faults, socket_buffer);
+            engine.egress().open(capture, socket_buffer);
             if settings.local_link != LocalLink::Udp {
                 engine.egress().outlets().allow(slot, None);
             }
-            engine.lane.resources.allows_late_acks = !settings.examine_packets();
             engine.lane.start(slot, secret, socket_buffer);
             engine.attachment = Some(attachment);
+            self.follow_faults(engine);
         })?;
         if lane == 0 {
-            self.capture = settings.capture.as_deref().and_then(Capture::open);
+            self.capture = open_capture();
         }
         Ok(ProgressThread::start(driver, link)?)
+    }
+
+    /// Makes a lane obey the faults as they now are.
+    pub(crate) fn follow_faults(&self, engine: &mut Engine) {
+        engine.egress().follow(&self.faults);
+        (engine.attachment.iter_mut()).for_each(|it| it.carrier.follow(&self.faults));
+        engine.lane.resources.allows_shortcuts = !self.examines_packets && !self.faults.has_rules();
     }
 }

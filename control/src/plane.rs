@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rxe_rs_lane::Resources;
-use rxe_rs_link::{Addresses, Capture, KnownPort, KnownPorts, Link, Outbound, Prober, Slot};
+use rxe_rs_link::{
+    Addresses, Capture, Faults, KnownPort, KnownPorts, Link, Outbound, Prober, Slot,
+};
 use rxe_rs_memory::Exposure;
 use rxe_rs_packet::mad::{Mad, QP1};
 use rxe_rs_packet::{Bth, Deth, Headers, Opcode, Operation, Position, Psn, Service, icrc};
@@ -33,6 +35,8 @@ pub struct Plane {
     pub xrc: Xrc,
     pub(crate) lanes: Arc<Lanes>,
     pub(crate) addresses: Addresses,
+    pub(crate) faults: Arc<Faults>,
+    pub(crate) examines_packets: bool,
     /// One for each lane that has joined. The first stands for the device.
     pub(crate) members: [Option<Member>; LANES],
     /// From when the first lane joins, if neighbours may reach our memory.
@@ -59,6 +63,7 @@ impl Plane {
     pub fn new(
         settings: &Settings,
         (own, all): (&Arc<KnownPort>, &KnownPorts),
+        faults: Arc<Faults>,
         lanes: Arc<Lanes>,
         take_stock: impl Fn() -> Stock + Send + 'static,
     ) -> Self {
@@ -69,10 +74,13 @@ impl Plane {
                 known: own.clone(),
                 udp_port: settings.udp_port,
                 is_discoverable: settings.discoverable,
+                cluster: settings.cluster.clone(),
             }),
             xrc: Xrc::default(),
             lanes,
             addresses: Addresses::new(all, own),
+            faults,
+            examines_packets: settings.examine_packets(),
             members: Default::default(),
             exposure: None,
             prober: None,

@@ -11,8 +11,12 @@ mod forge;
 #[path = "../../transport/tests/simulation/node.rs"]
 pub mod node;
 mod parsers;
+#[path = "../../cli/src/profile/mod.rs"]
+pub mod profile;
 mod requester;
 mod responder;
+#[path = "../../cli/src/user_file.rs"]
+pub mod user_file;
 
 use arbitrary::{Result, Unstructured};
 

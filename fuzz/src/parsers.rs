@@ -8,10 +8,11 @@ use arbitrary::{Result, Unstructured};
 use rxe_rs_packet::mad::cm::Message;
 use rxe_rs_packet::mad::{IpHeader, Mad};
 use rxe_rs_packet::*;
-use rxe_rs_provider::{FaultSpec, Settings};
+use rxe_rs_provider::{FaultSpec, Limits, Settings};
 use zerocopy::IntoBytes;
 
-use crate::{fault_file, forge};
+use crate::user_file::UserFile;
+use crate::{fault_file, forge, profile};
 
 pub fn packet(input: &mut Unstructured) -> Result<()> {
     let source = match input.arbitrary()? {
@@ -88,9 +89,9 @@ pub fn mad(input: &mut Unstructured) -> Result<()> {
 
 const WORDS: &str = "drop delay fail port-down qp-error ,p= ,nth= ,dir= ,opcode= ,cm= ,qp= ,call= \
     ,errno= ,time= ibv_reg_mr ENOMEM both ack sidr_req 0x 0. 1 999999999999 % ms years ; , = \" \
-    [[fault]] seed action p time inline= memlock= cm=debug İ";
+    [[fault]] seed action p time inline= memlock= cm=debug İ ,peer= [limits] name sge hca_id: port: GID[ ]: $";
 
-/// Fault specs and files, and the other settings.
+/// Fault specs and files, profiles, and the other settings.
 pub fn faults(input: &mut Unstructured) -> Result<()> {
     let words = Vec::from_iter(WORDS.split(' ').chain([" ", "\n"]));
     let (variable, mut bytes) = (input.arbitrary::<u8>()?, Vec::new());
@@ -102,7 +103,7 @@ pub fn faults(input: &mut Unstructured) -> Result<()> {
     }
     let asked = std::cell::Cell::new(0);
     let lookup = |_: &str| {
-        (asked.replace(asked.get() + 1) == variable % 16).then(|| OsString::from_vec(bytes.clone()))
+        (asked.replace(asked.get() + 1) == variable % 32).then(|| OsString::from_vec(bytes.clone()))
     };
     let mut specs = Settings::from_variables(lookup).map_or(Vec::new(), |it| it.faults);
     specs.extend(String::from_utf8_lossy(&bytes).parse::<FaultSpec>());
@@ -110,9 +111,12 @@ pub fn faults(input: &mut Unstructured) -> Result<()> {
         bytes.clone(),
         [b"[[fault]]\naction = 'delay'\n", &bytes[..]].concat(),
     ] {
-        let plan = fault_file::parse("faults.toml".as_ref(), &file);
+        let plan = fault_file::parse(UserFile::new("faults.toml".as_ref(), &file));
         specs.extend(plan.into_iter().flat_map(|plan| plan.faults));
     }
+    let limits =
+        profile::parse(UserFile::new("nic".as_ref(), &bytes)).map_or(Vec::new(), |it| it.limits);
+    assert!(limits.iter().all(|item| Limits::parse(item).is_some()));
     // The command hands specs to the plugin as text.
     for spec in specs {
         let text = |name: &str| (name == "RXE_RS_FAULT").then(|| spec.to_string().into());

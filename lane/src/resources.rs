@@ -48,7 +48,8 @@ pub struct Resources<L> {
     /// How many completions there have been, and how many of them were of receives.
     pub completed: u64,
     pub messages: u64,
-    pub allows_late_acks: bool,
+    /// Neither late ACKs nor direct access is allowed while something must see every packet.
+    pub allows_shortcuts: bool,
     /// With `--backtrace` or an adversary.
     pub(crate) postings: Option<Box<Postings>>,
     pub adversary: Option<Box<Adversary>>,
@@ -73,7 +74,7 @@ impl<L: Link> Resources<L> {
             srqs: Slab::new(),
             completed: 0,
             messages: 0,
-            allows_late_acks: false,
+            allows_shortcuts: false,
             postings: None,
             adversary: None,
             connections: BTreeMap::new(),
@@ -253,7 +254,7 @@ impl<L: Link> Host for Resources<L> {
     }
 
     fn allows_late_acks(&self) -> bool {
-        self.allows_late_acks
+        self.allows_shortcuts
     }
 
     fn unread(&mut self, path: &Path, dest_qp: Qpn) -> Option<Range<u64>> {
@@ -265,8 +266,8 @@ impl<L: Link> Host for Resources<L> {
     }
 
     fn carry_out(&mut self, request: &DirectRequest) -> Result<u64, Declined> {
-        let neighbour =
-            (self.neighbours.find(request.attributes.dest_qp)).ok_or(Declined::Refused)?;
+        let neighbour = self.neighbours.find(request.attributes.dest_qp);
+        let neighbour = (neighbour.filter(|_| self.allows_shortcuts)).ok_or(Declined::Refused)?;
         let original = self.regions.carry_out(neighbour, request)?;
         if request.part.end == request.remote.len && !request.is_repeat {
             count_as_packets(request, neighbour, &mut self.ledger);

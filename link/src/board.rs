@@ -37,12 +37,9 @@ fn place(slot: usize) -> u64 {
     (slot * size_of::<Row>()) as u64
 }
 
-/// The board of one interface and UDP port.
-#[derive(Clone, Copy)]
-pub struct Board {
-    pub ifindex: u32,
-    pub udp_port: u16,
-}
+/// The board of one interface and UDP port. It is known by its file's name.
+#[derive(Clone)]
+pub struct Board(String);
 
 /// The whole board at one time.
 pub struct Reading {
@@ -55,17 +52,28 @@ pub struct Reading {
 }
 
 impl Board {
-    fn open(self, creates: bool) -> io::Result<File> {
+    pub fn new(ifindex: u32, udp_port: u16) -> Self {
+        Self::in_namespace(&os::namespace_name(), ifindex, udp_port)
+    }
+
+    pub fn in_namespace(namespace: &str, ifindex: u32, udp_port: u16) -> Self {
+        Self(format!("port-{namespace}-{udp_port}-{ifindex}"))
+    }
+
+    /// One with no rows, which keeps what was cleared by a port that counts the same packets.
+    pub fn of_observer(&self, observer: &str) -> Self {
+        Self(format!("{}-{observer}", self.0))
+    }
+
+    fn open(&self, creates: bool) -> io::Result<File> {
         let directory = os::private_directories().next();
-        let Self { ifindex, udp_port } = self;
-        let name = format!("port-{}-{udp_port}-{ifindex}", os::namespace_name());
         let mut options = File::options();
         options.read(true).write(true).create(creates).mode(0o600);
-        options.open(directory.ok_or(io::ErrorKind::NotFound)?.join(name))
+        options.open(directory.ok_or(io::ErrorKind::NotFound)?.join(&self.0))
     }
 
     /// A board that is not there reads as empty.
-    pub fn read(self) -> Reading {
+    pub fn read(&self) -> Reading {
         let mut reading = Reading {
             totals: [0; _],
             cleared: [0; _],
@@ -97,15 +105,23 @@ impl Board {
         reading
     }
 
-    pub fn clear(self, counters: impl IntoIterator<Item = Counter>) -> io::Result<()> {
-        let (totals, file) = (self.read().totals, self.open(true)?);
+    pub fn clear(
+        &self,
+        counters: impl IntoIterator<Item = Counter>,
+        totals: &Counts,
+    ) -> io::Result<()> {
+        let file = self.open(true)?;
+        // Only a whole row is read.
+        if file.metadata()?.len() < place(1) {
+            file.write_all_at(&[0], place(1) - 1)?;
+        }
         counters.into_iter().try_for_each(|counter| {
             let total = &totals[counter as usize];
             file.write_all_at(total.as_bytes(), counter as u64 * size_of_val(total) as u64)
         })
     }
 
-    pub fn take_row(self, slot: Slot, is_discoverable: bool) -> io::Result<OwnRow> {
+    pub fn take_row(&self, slot: Slot, is_discoverable: bool) -> io::Result<OwnRow> {
         let (file, slot) = (Private::new(self.open(true)?), usize::from(slot.0));
         let mut row = Row::new_zeroed();
         file.read_at(row.counts.as_mut_bytes(), place(slot))?;

@@ -16,15 +16,18 @@ use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPa
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
+use pcap_file::pcapng::blocks::name_resolution::{Ipv4Record, NameResolutionBlock, Record};
 use pcap_file::pcapng::blocks::section_header::SectionHeaderBlock;
 use pcap_file::pcapng::{Block, PcapNgWriter};
 use pcap_file::{DataLink, Endianness};
 use rxe_rs_os::Private;
 use rxe_rs_os::log::defer_line;
 use rxe_rs_packet::{Envelope, icrc};
-use rxe_rs_settings::Direction;
+use rxe_rs_settings::cluster::{self, Cluster, Host};
+use rxe_rs_settings::{Direction, Settings};
 
 use crate::interface::{Origin, Transit};
+use crate::port::snapshot::Port;
 
 /// For the whole process, so that its lanes say so once.
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
@@ -32,12 +35,13 @@ static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 pub struct Capture {
     path: PathBuf,
     file: Private<File>,
+    interface: u32,
     /// Its bytes are those of the next write.
     encoder: PcapNgWriter<Vec<u8>>,
 }
 
-/// An encoder that has made the file's header.
-fn encoder() -> io::Result<PcapNgWriter<Vec<u8>>> {
+/// An encoder that has made the file's header. After the usual interface comes one for each host.
+fn encoder(hosts: &[Host]) -> io::Result<PcapNgWriter<Vec<u8>>> {
     const NANOSECONDS: u8 = 9;
     let section = SectionHeaderBlock {
         endianness: Endianness::Little,
@@ -45,27 +49,47 @@ fn encoder() -> io::Result<PcapNgWriter<Vec<u8>>> {
     };
     let mut encoder =
         PcapNgWriter::with_section_header(Vec::new(), section).map_err(io::Error::other)?;
-    let interface = InterfaceDescriptionBlock {
-        linktype: DataLink::RAW,
-        snaplen: 0,
-        options: vec![
-            InterfaceDescriptionOption::IfName("rxe-rs".into()),
-            InterfaceDescriptionOption::IfTsResol(NANOSECONDS),
-        ],
-    };
-    encoder
-        .write_pcapng_block(interface)
-        .map_err(io::Error::other)?;
+    for name in ["rxe-rs"]
+        .into_iter()
+        .chain(hosts.iter().map(|host| &*host.name))
+    {
+        let interface = InterfaceDescriptionBlock {
+            linktype: DataLink::RAW,
+            snaplen: 0,
+            options: vec![
+                InterfaceDescriptionOption::IfName(name.into()),
+                InterfaceDescriptionOption::IfTsResol(NANOSECONDS),
+            ],
+        };
+        (encoder.write_pcapng_block(interface)).map_err(io::Error::other)?;
+    }
+    if !hosts.is_empty() {
+        (encoder.write_pcapng_block(names_of(hosts))).map_err(io::Error::other)?;
+    }
     Ok(encoder)
 }
 
+/// With this, readers can show hosts' names for their addresses.
+fn names_of(hosts: &[Host]) -> NameResolutionBlock<'_> {
+    let record = |(place, host): (usize, &Host)| {
+        Record::Ipv4(Ipv4Record {
+            ip_addr: cluster::ipv4_address(place).octets().to_vec().into(),
+            names: vec![host.name.clone().into()],
+        })
+    };
+    NameResolutionBlock {
+        records: hosts.iter().enumerate().map(record).collect(),
+        options: Vec::new(),
+    }
+}
+
 /// Makes `path` a capture with no packets, which only its owner can read.
-pub fn start_capture(path: &Path) -> io::Result<()> {
+pub fn start_capture(path: &Path, hosts: &[Host]) -> io::Result<()> {
     let mut file = open_own(path)?;
     if file.metadata()?.is_file() {
         file.set_len(0)?;
     }
-    file.write_all(encoder()?.get_ref())
+    file.write_all(encoder(hosts)?.get_ref())
 }
 
 /// Packets hold keys and data, so a file that another user has put there is refused.
@@ -79,11 +103,18 @@ fn open_own(path: &Path) -> io::Result<File> {
 }
 
 impl Capture {
-    /// The program goes on with no capture if this fails.
-    pub fn open(path: &Path) -> Option<Self> {
+    /// The one that the settings ask for. The program goes on with none if this fails.
+    pub fn open(settings: &Settings, port: &Port) -> Option<Self> {
+        let path = settings.capture.as_deref()?;
+        // A capture that the cluster has not started has no interfaces for its hosts.
+        let cluster = (settings.cluster.as_deref())
+            .and_then(|directory| Cluster::read(directory).ok())
+            .filter(|cluster| cluster.capture == settings.capture)
+            .unwrap_or_default();
+        let host = port.place_in(&cluster);
         let open = || {
             let mut file = open_own(path)?;
-            let mut encoder = encoder()?;
+            let mut encoder = encoder(&cluster.hosts)?;
             // Should two processes both find it empty, the file has two sections, which is valid.
             if file.metadata()?.len() == 0 {
                 file.write_all(encoder.get_ref())?;
@@ -92,6 +123,7 @@ impl Capture {
             Ok(Self {
                 path: path.into(),
                 file: Private::new(file),
+                interface: host.map_or(0, |place| 1 + place as u32),
                 encoder,
             })
         };
@@ -135,7 +167,7 @@ impl Capture {
         let flags = EnhancedPacketOption::Flags(if direction == Direction::In { 1 } else { 2 });
         let comment = comment.map(|text| EnhancedPacketOption::Comment(text.into()));
         let block = Block::EnhancedPacket(EnhancedPacketBlock {
-            interface_id: 0,
+            interface_id: self.interface,
             timestamp: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             original_len: data.len() as u32,
             data: Cow::Owned(data),

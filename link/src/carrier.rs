@@ -9,6 +9,7 @@ use rxe_rs_packet::Envelope;
 use rxe_rs_settings::{Direction, Error, Settings};
 use rxe_rs_transport::Counter;
 
+use crate::capture::Capture;
 use crate::egress::{Egress, Queues};
 use crate::faults::rules::Faults;
 use crate::interface::{Ledger, Origin, Sink, Transit, management_mad};
@@ -34,18 +35,22 @@ pub struct Carrier {
 impl Carrier {
     pub fn new(
         settings: &Settings,
-        faults: Option<&Arc<Faults>>,
         receiver: Receiver,
         addresses: Addresses,
     ) -> Result<Self, Error> {
         Ok(Self {
             udp: UdpPath::new(settings, receiver)?,
             inlets: Inlets::new()?,
-            wrappers: Wrappers::new(settings, faults, Direction::In),
+            wrappers: Wrappers::new(Capture::open(settings, addresses.own()), Direction::In),
             addresses,
             is_local: false,
             socket_rest: 0,
         })
+    }
+
+    /// Call it whenever they have changed.
+    pub fn follow(&mut self, faults: &Arc<Faults>) {
+        Wrappers::follow(&mut self.wrappers, faults, Direction::In);
     }
 
     /// Whether the last packet came by the same-host link.

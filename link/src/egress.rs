@@ -13,6 +13,7 @@ use rxe_rs_packet::{Credit, Envelope, Gid, Packet, Qpn, cnp};
 use rxe_rs_settings::{Direction, Settings};
 use rxe_rs_transport::{Counter, Fault, Mark, Pacer, Path, next_look};
 
+use crate::capture::Capture;
 use crate::faults::rules::Faults;
 use crate::interface::{
     Build, Fate, Ledger, Link, Origin, Outbound, Sink, Transit, copy_of, envelope_of,
@@ -147,17 +148,17 @@ impl Egress {
         }
     }
 
-    pub fn open(
-        &mut self,
-        settings: &Settings,
-        faults: Option<&Arc<Faults>>,
-        socket_buffer: usize,
-    ) {
+    pub fn open(&mut self, capture: Option<Capture>, socket_buffer: usize) {
         self.refresh_addresses();
         self.queues.outbox.open();
         self.queues.outbox.senders.open_first();
-        self.wrappers = Wrappers::new(settings, faults, Direction::Out);
+        self.wrappers = Wrappers::new(capture, Direction::Out);
         self.socket_buffer = socket_buffer;
+    }
+
+    /// Call it whenever they have changed.
+    pub fn follow(&mut self, faults: &Arc<Faults>) {
+        Wrappers::follow(&mut self.wrappers, faults, Direction::Out);
     }
 
     #[inline]

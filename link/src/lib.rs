@@ -13,6 +13,7 @@ mod interface;
 mod local;
 mod port;
 mod reach;
+mod shaper;
 mod slot;
 mod udp;
 mod wrappers;
@@ -22,12 +23,15 @@ pub use capture::{Capture, start_capture};
 pub use carrier::Carrier;
 pub use egress::{Egress, destination_qp};
 pub use faults::rules::Faults;
-pub use interface::{Build, Fate, Ledger, Link, Origin, Outbound, Sink, Transit, envelope_of};
+pub use interface::{
+    Build, Counts, Fate, Ledger, Link, Origin, Outbound, Sink, Transit, envelope_of,
+};
 pub use local::outlets::{Outlets, RingReader};
 pub use local::records::{PACKET, PathBytes};
 pub use port::addresses::Addresses;
 pub use port::events::{AsyncEvent, AsyncEventKind};
 pub use port::known::{KnownPort, KnownPorts, PortWatch};
+pub use port::programs_view::{AddressVector, GlobalRoute};
 pub use port::routing::HOP_LIMIT;
 pub use port::snapshot::{Port, is_rxe_rs};
 pub use reach::Reach;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rxe_rs_os::network::interfaces;
 use rxe_rs_os::network::routes::Route;
 use rxe_rs_packet::{Gid, Mtu};
+use rxe_rs_settings::cluster::Cluster;
 use rxe_rs_transport::Path;
 
 use crate::port::snapshot::{Port, is_link_local};
@@ -78,6 +79,9 @@ impl Reach {
             ..
         } = self.path;
         let (port, netdev, peer) = (&self.port, self.netdev(), destination.ip());
+        if let Some(obstacle) = self.obstacle_in_cluster() {
+            return Some(obstacle);
+        }
         if !port.is_up {
             return Some(format!("{netdev} is down"));
         }
@@ -106,7 +110,7 @@ impl Reach {
             .into_iter()
             .find(|gid| is_link_local(gid.ip()));
         if let Some(gid) = link_local.filter(|_| silent.is_some() || route.router.is_some()) {
-            let whose = match port.gids.iter().position(|&own| own == gid) {
+            let whose = match port.gid_table().iter().position(|&own| own == gid) {
                 Some(index) => format!("GID index {index}"),
                 None => "the peer's GID".into(),
             };
@@ -128,9 +132,15 @@ impl Reach {
         ))
     }
 
+    fn obstacle_in_cluster(&self) -> Option<String> {
+        let cluster = Cluster::read(self.port.choices.cluster.as_ref()?).ok()?;
+        let host = |gid: Gid| cluster.host_at(gid.ip());
+        cluster.obstacle(host(self.path.source)?, host(self.path.destination)?)
+    }
+
     fn better_index(&self) -> String {
-        let mut gids = self.port.gids.iter().enumerate();
-        match gids.find(|(_, gid)| !is_link_local(gid.ip())) {
+        let gid = self.port.gids.iter().find(|gid| !is_link_local(gid.ip()));
+        match gid.and_then(|&gid| Some((self.port.gid_index(gid)?, gid))) {
             Some((index, gid)) => {
                 format!("use index {index} ({}) here, and its like there", gid.ip())
             }

@@ -53,6 +53,7 @@ struct Entry {
 pub struct Regions {
     entries: FxHashMap<u32, Entry>,
     windows: usize,
+    limits: limits::Limits,
     /// It shows regions only. A packet may close a window, and could not wait for a neighbour.
     exposure: Option<Arc<Exposure>>,
     pub(crate) watch: Option<Watch>,
@@ -65,6 +66,7 @@ fn index(key: Key) -> u32 {
 impl Regions {
     pub fn new(settings: &Settings) -> Self {
         Self {
+            limits: settings.limits,
             watch: settings.watch_memory().then(|| Watch {
                 registrations: settings.strict.then(Registrations::default),
                 ..Watch::default()
@@ -159,7 +161,7 @@ impl Regions {
     /// # Safety
     /// Until it is removed, whatever is mapped in the region must be the device's to use.
     pub unsafe fn insert(&mut self, region: Region) -> Result<Key, Error> {
-        limits::check_room("MRs", self.region_count(), limits::MRS)?;
+        limits::check_room("MRs", self.region_count(), self.limits.mrs)?;
         let key = self.add(region, Role::Region { windows: 0 });
         self.rewatch(key, Some(&region));
         self.show(key, &region);

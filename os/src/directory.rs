@@ -7,15 +7,24 @@ use std::path::{Path, PathBuf};
 
 use crate::socket::namespace_cookie;
 
-/// Directories that only this user can write. In a user namespace, or on purpose, another user
-/// may own one of our name, so there are spare names.
+/// Names the directory of the cluster that a process is in.
+pub const CLUSTER_VARIABLE: &str = "RXE_RS_CLUSTER";
+
+/// Directories that only this user can write. In a cluster the first ends with the cluster.
 pub fn private_directories() -> impl Iterator<Item = PathBuf> {
+    private_below(env::var_os(CLUSTER_VARIABLE).map(PathBuf::from)).chain(lasting_directories())
+}
+
+/// Those that are the same inside a cluster and outside.
+pub fn lasting_directories() -> impl Iterator<Item = PathBuf> {
+    let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+    private_below((runtime.into_iter()).chain([env::temp_dir(), "/dev/shm".into()]))
+}
+
+/// In a user namespace, or on purpose, another user may own one of our name, so there are spare names.
+fn private_below(parents: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
     let uid = rustix::process::geteuid().as_raw();
-    let parents = env::var_os("XDG_RUNTIME_DIR")
-        .map(PathBuf::from)
-        .into_iter()
-        .chain([env::temp_dir(), "/dev/shm".into()]);
-    let names = parents
+    let names = (parents.into_iter())
         .filter(|parent| parent.is_absolute())
         .filter_map(|parent| parent.canonicalize().ok())
         .filter(move |parent| parent.ancestors().all(|above| protects_entries(above, uid)))

@@ -35,6 +35,17 @@ impl<T> EventQueue<T> {
     #[doc(hidden)]
     pub fn push(&self, event: T) {
         self.change(|events| events.push_back(event));
+        self.add_count();
+    }
+
+    /// Undoes a claim.
+    #[doc(hidden)]
+    pub fn put_back(&self, event: T) {
+        self.change(|events| events.push_front(event));
+        self.add_count();
+    }
+
+    fn add_count(&self) {
         // Only a count near 2⁶⁴ fails.
         let _ = rustix::io::write(&self.semaphore, &1u64.to_ne_bytes());
     }

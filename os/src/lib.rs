@@ -27,7 +27,7 @@ mod thread;
 mod time;
 
 pub use descriptor::Private;
-pub use directory::{namespace_name, private_directories};
+pub use directory::{CLUSTER_VARIABLE, lasting_directories, namespace_name, private_directories};
 pub use doorbell::Doorbell;
 pub use epoll::{ready_tokens, wait_for_tokens};
 pub use events::EventQueue;

@@ -13,6 +13,7 @@ mod extension;
 mod grh;
 pub mod hint;
 pub mod icrc;
+pub mod infiniband;
 mod lengths;
 pub mod mad;
 mod numbers;

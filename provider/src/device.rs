@@ -33,17 +33,12 @@ struct Shared {
     control: Arc<Control>,
     regions: Arc<Lock<Regions>>,
     census: Arc<Lock<Census>>,
-    faults: Option<Arc<Faults>>,
+    faults: Arc<Faults>,
     strict: Option<Strict>,
 }
 
 impl Shared {
-    fn new(
-        settings: &Settings,
-        index: usize,
-        ports: &KnownPorts,
-        faults: Option<Arc<Faults>>,
-    ) -> Self {
+    fn new(settings: &Settings, index: usize, ports: &KnownPorts, faults: Arc<Faults>) -> Self {
         let (known, regions, census) = (
             &ports.0[index],
             Arc::new(Lock::new(Regions::new(settings))),
@@ -73,6 +68,7 @@ impl Shared {
             control: Control::new(Plane::new(
                 settings,
                 (known, ports),
+                faults.clone(),
                 lanes.clone(),
                 take_stock,
             )),
@@ -113,7 +109,7 @@ impl Device {
         let names = settings.netdevs.iter().map(|name| Some(name.as_str()));
         let ports = names
             .chain(settings.netdevs.is_empty().then_some(None))
-            .map(|name| Ok(Arc::new(KnownPort::new(Port::find(name)?))));
+            .map(|name| Ok(Arc::new(KnownPort::new(Port::find_for(name, settings)?))));
         let all_known = KnownPorts(ports.collect::<Result<_, Error>>()?);
         log::set_level(settings.log);
         if settings.strict {
@@ -125,18 +121,16 @@ impl Device {
         if let Some(file) = &settings.milestones {
             Milestone::record_in(file);
         }
-        let faults = Faults::new(settings, &all_known);
+        let faults = Faults::new(settings, &all_known)?;
         let open = |index| Self(Shared::new(settings, index, &all_known, faults.clone()).into());
         let devices = Vec::from_iter((0..all_known.0.len()).map(open));
-        if let Some(faults) = faults {
-            let all = Vec::from_iter(devices.iter().map(|device| Arc::downgrade(&device.0)));
-            let fail = move || {
-                all.iter()
-                    .filter_map(Weak::upgrade)
-                    .for_each(|it| it.fail())
-            };
-            faults.on_fatal.get_or_init(|| Box::new(fail));
-        }
+        let all = Vec::from_iter(devices.iter().map(|device| Arc::downgrade(&device.0)));
+        let fail = move || {
+            all.iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|it| it.fail())
+        };
+        faults.on_fatal.get_or_init(|| Box::new(fail));
         Ok(devices)
     }
 
@@ -153,10 +147,7 @@ impl Device {
     /// Fails if a fault says that this call shall.
     #[doc(hidden)]
     pub fn before_call(&self, call: Call) -> Result<(), Error> {
-        self.0
-            .faults
-            .as_ref()
-            .map_or(Ok(()), |faults| faults.before_call(call))
+        self.0.faults.before_call(call)
     }
 
     #[inline]
@@ -207,10 +198,7 @@ impl Device {
     }
 
     fn board(&self) -> Board {
-        Board {
-            ifindex: self.port().ifindex,
-            udp_port: self.0.settings.udp_port,
-        }
+        Board::new(self.port().ifindex, self.0.settings.udp_port)
     }
 
     /// Sends the ACKs that peers are owed, and ends every CM connection.
@@ -240,8 +228,8 @@ impl Device {
         &self.0.control
     }
 
-    pub(crate) fn faults(&self) -> Option<&Faults> {
-        self.0.faults.as_deref()
+    pub(crate) fn faults(&self) -> &Faults {
+        &self.0.faults
     }
 
     #[inline]
@@ -281,7 +269,7 @@ impl Device {
     /// The first lane joins before any other.
     pub(crate) fn join_lane(&self, lane: usize) -> Result<(), Error> {
         self.check_not_inherited()?;
-        (self.0.control).join(lane, &self.0.settings, self.0.faults.as_ref())
+        (self.0.control).join(lane, &self.0.settings)
     }
 
     pub(crate) fn check_same(&self, other: &Self) -> Result<(), Error> {

@@ -58,7 +58,9 @@ pub use rxe_rs_progress::waiting;
 #[doc(hidden)]
 pub use rxe_rs_settings::limits;
 pub use rxe_rs_settings::limits::Limits;
-pub use rxe_rs_settings::{Datapath, Error, FaultSpec, FaultSpecError, Gso, LocalLink, Settings};
+pub use rxe_rs_settings::{
+    Datapath, Error, FaultSpec, FaultSpecError, Gso, LinkLayer, LocalLink, Settings,
+};
 pub use rxe_rs_transport::cm::{CmError, Terms};
 pub use rxe_rs_transport::{
     Access, Action, Atomic, AttributeMask, Attributes, Capacity, Completion, CompletionKind,

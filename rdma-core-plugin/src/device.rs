@@ -1,9 +1,9 @@
 //! The devices of this process, and the names of their nodes.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
+use rxe_rs_link::Faults;
 use rxe_rs_os::Lock;
 use rxe_rs_os::log::tell_user;
 use rxe_rs_provider::{Device, Settings};
@@ -36,7 +36,6 @@ static SLOT: Lock<Slot> = Lock::new(Slot {
 });
 static OPENING: PerProcess<()> = PerProcess::new();
 static NAMES: OnceLock<Vec<String>> = OnceLock::new();
-static HAS_FAULTS: AtomicBool = AtomicBool::new(false);
 
 /// It opens no device and takes no lock.
 pub fn is_known_name(wanted: &[u8]) -> bool {
@@ -80,7 +79,7 @@ pub fn all() -> Result<Arc<Devices>> {
 pub fn hold() -> Result<Arc<Devices>> {
     let devices = all()?;
     // A fault counts the calls and packets of the whole process, so its devices must stay.
-    if !HAS_FAULTS.load(Relaxed) {
+    if !Faults::are_possible() {
         SLOT.with(|slot| {
             let is_these =
                 |idle: &mut Result<_>| matches!(idle, Ok(idle) if Arc::ptr_eq(idle, &devices));
@@ -97,7 +96,6 @@ fn open() -> Result<Arc<Devices>> {
     let devices = opened
         .inspect_err(|error| tell_user(error))
         .map_err(|error| Errno::new(error.errno()))?;
-    HAS_FAULTS.store(!devices[0].settings().faults.is_empty(), Relaxed);
     fork::publish(
         &NAMES,
         devices.iter().map(|device| device.name().into()).collect(),
@@ -107,7 +105,7 @@ fn open() -> Result<Arc<Devices>> {
 
 #[inline]
 pub fn before_call(call: Call) -> Result<()> {
-    match HAS_FAULTS.load(Relaxed) {
+    match Faults::are_possible() {
         true => Ok(all()?[0].before_call(call)?),
         false => Ok(()),
     }

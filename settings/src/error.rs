@@ -51,9 +51,18 @@ pub enum Error {
     /// Programs leave the GRH out when the GID that they were told to use is empty.
     #[error(
         "the address has no GRH, which RoCE requires: set is_global and a GID index (pingpong's -g 0); \
-         programs leave it out for an empty GID, and on {netdev} index {first_empty} and those above are empty"
+         programs leave it out for an empty GID, and on {netdev} index {first_empty} and those above are empty; \
+         a program that addresses by LID needs --link-layer infiniband"
     )]
     NoGrhOrEmptyGid { netdev: String, first_empty: usize },
+    #[error("no port of this InfiniBand fabric has the GID {0}")]
+    ForeignGid(rxe_rs_packet::Gid),
+    #[error(
+        "an InfiniBand port takes its LID from an IPv4 address, and {0} has none: use another --netdev"
+    )]
+    NoLid(String),
+    #[error("the fault {0:?} is wrong: {1}")]
+    UnknownPeer(String, crate::cluster::UnknownHost),
     #[error("the peer's GID is empty: give the peer a GID index that it has, such as 0")]
     EmptyPeerGid,
     #[error(
@@ -146,9 +155,10 @@ impl Error {
     /// The errno that a NIC's driver gives.
     pub fn errno(&self) -> i32 {
         match self {
-            Self::NoSuchInterface { .. } | Self::OtherInterface { .. } | Self::NoProc => {
-                libc::ENODEV
-            }
+            Self::NoSuchInterface { .. }
+            | Self::OtherInterface { .. }
+            | Self::NoProc
+            | Self::NoLid(_) => libc::ENODEV,
             Self::PortHeld(_) | Self::AddressInUse(_) => libc::EADDRINUSE,
             Self::NotOurAddress(_) | Self::WildcardInUse(_) => libc::EADDRNOTAVAIL,
             Self::Cm(CmError::ServiceTaken) | Self::WindowsBound => libc::EBUSY,

@@ -1,12 +1,14 @@
 //! One fault, as a user writes it: `ACTION[,KEY=VALUE]…`.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
 use rxe_rs_packet::Operation;
 
 use crate::call::Call;
+use crate::cluster::{self, Cluster, UnknownHost};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -58,8 +60,8 @@ const OPCODES: &[(&str, &[Operation])] = &[
 const CM_MESSAGES: &[&str] = &[
     "any", "req", "mra", "rej", "rep", "rtu", "dreq", "drep", "sidr_req", "sidr_rep",
 ];
-const KEYS: [&str; 9] = [
-    "p", "nth", "dir", "opcode", "cm", "qp", "call", "errno", "time",
+const KEYS: [&str; 10] = [
+    "p", "nth", "dir", "opcode", "cm", "qp", "call", "errno", "time", "peer",
 ];
 const LONGEST_TIME: Duration = Duration::from_secs(3600);
 
@@ -76,6 +78,8 @@ const ERRNOS: &[(&str, i32)] = errnos!(
 #[derive(Clone, Debug, PartialEq)]
 pub struct FaultSpec {
     text: String,
+    /// An address, or the name of a host of the cluster.
+    peer: Option<String>,
     #[doc(hidden)]
     pub effect: Effect,
     #[doc(hidden)]
@@ -125,11 +129,20 @@ fn choose<T>(
     found.ok_or_else(|| format!("one of {}", names.join(", ")))
 }
 
-fn probability(text: &str) -> Option<f64> {
+/// An error says what the text must be.
+pub fn parse_probability(text: &str) -> Result<f64, &'static str> {
     let (number, whole) = text
         .strip_suffix('%')
         .map_or((text, 1.0), |percent| (percent.trim(), 100.0));
-    Some(number.parse::<f64>().ok()? / whole).filter(|share| (0.0..=1.0).contains(share))
+    let share = number.parse::<f64>().ok().map(|number| number / whole);
+    (share.filter(|share| (0.0..=1.0).contains(share))).ok_or("from 0 to 1, or from 0% to 100%")
+}
+
+/// An error says what the text must be.
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok();
+    (time.filter(|&time| time <= LONGEST_TIME))
+        .ok_or("up to an hour, with a unit: 500us, 20ms or 2s")
 }
 
 fn qp(text: &str) -> Option<u32> {
@@ -143,9 +156,7 @@ impl FaultSpec {
     /// An error says what the value must be.
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         match key {
-            "p" => {
-                self.probability = probability(value).ok_or("from 0 to 1, or from 0% to 100%")?
-            }
+            "p" => self.probability = parse_probability(value)?,
             "nth" => {
                 self.nth = Some(
                     value
@@ -168,20 +179,35 @@ impl FaultSpec {
                 )?)
             }
             "errno" => self.errno = choose(value, ERRNOS.iter().copied())?,
-            _ => {
-                let time = humantime::parse_duration(value)
-                    .ok()
-                    .filter(|&time| time <= LONGEST_TIME);
-                self.time = time.ok_or("up to an hour, with a unit: 500us, 20ms or 2s")?
+            "peer" if value.parse::<IpAddr>().is_ok() || cluster::is_host_name(value) => {
+                self.peer = Some(value.into())
             }
+            "peer" => return Err("an IP address, or a host of the cluster".into()),
+            _ => self.time = parse_time(value)?,
         }
         Ok(())
+    }
+
+    /// The addresses of its peer. With none it is for any.
+    #[doc(hidden)]
+    pub fn peer_addresses(&self, cluster: &Cluster) -> Result<Vec<IpAddr>, UnknownHost> {
+        Ok(
+            match self
+                .peer
+                .as_deref()
+                .map(|peer| (peer, peer.parse::<IpAddr>()))
+            {
+                None => Vec::new(),
+                Some((_, Ok(address))) => vec![address.to_canonical()],
+                Some((name, Err(_))) => cluster::addresses(cluster.find(name)?).into(),
+            },
+        )
     }
 
     fn takes(&self, key: &str, has_call: bool) -> bool {
         use Effect::*;
         match key {
-            "dir" | "opcode" | "cm" | "qp" => !has_call,
+            "dir" | "opcode" | "cm" | "qp" | "peer" => !has_call,
             "call" => matches!(self.effect, Fail | PortDown | Fatal),
             "errno" => self.effect == Fail,
             "time" => matches!(self.effect, Delay | Reorder | PortDown),
@@ -216,6 +242,7 @@ impl FromStr for FaultSpec {
                 format!("{text},{key}={value}")
             }),
             effect,
+            peer: None,
             probability: 1.0,
             nth: None,
             directions: &[Direction::In],
@@ -293,6 +320,9 @@ mod tests {
             ("drop,call=ibv_reg_mr", "call"),
             ("fail,call=ibv_reg_mr,qp=1", "qp"),
             ("delay,time=5", "time"),
+            ("drop,peer=", "peer"),
+            ("drop,peer=10.0.0.0/8", "peer"),
+            ("fail,call=ibv_reg_mr,peer=node2", "peer"),
         ] {
             assert_eq!(text.parse::<FaultSpec>().unwrap_err().key, key, "{text}");
         }

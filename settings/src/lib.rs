@@ -2,14 +2,18 @@
 //!
 //! These are plain values that every layer shares. None of them touches a packet or a socket.
 
+mod added_faults;
 mod call;
+pub mod cluster;
 mod error;
 mod fault;
 pub mod limits;
 mod quirks;
 mod settings;
+mod shared_file;
 
+pub use added_faults::{AddedFault, AddedFaults};
 pub use call::Call;
 pub use error::{Error, INLINE_NAME};
-pub use fault::{Direction, Effect, FaultSpec, FaultSpecError};
-pub use settings::{Datapath, Gso, LocalLink, Settings};
+pub use fault::{Direction, Effect, FaultSpec, FaultSpecError, parse_probability, parse_time};
+pub use settings::{Datapath, Gso, LinkLayer, LocalLink, Settings};

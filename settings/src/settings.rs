@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
+use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use rxe_rs_os::checkers;
 use rxe_rs_os::log::LogLevel;
+use rxe_rs_os::{CLUSTER_VARIABLE, checkers};
 
+use crate::cluster::is_plain_name;
 use crate::error::Error;
 use crate::fault::FaultSpec;
 use crate::limits::Limits;
@@ -17,6 +19,7 @@ use crate::limits::Limits;
 const MOST_DEVICES: usize = 16;
 const NAME_SYNTAX: &str = "a different name for each --netdev, of up to 19 letters, digits, \
     '_', '-' and '.', that starts with a letter or a digit";
+const ADDRESS_SYNTAX: &str = "a loopback address such as 127.0.0.2, with no --netdev but lo";
 
 /// The system calls that move packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +54,16 @@ pub enum Gso {
     Off,
 }
 
+/// What kind of port programs see. The wire is RoCEv2 with both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LinkLayer {
+    #[default]
+    Ethernet,
+    /// The port has a LID, which is the host part of its IPv4 address.
+    InfiniBand,
+}
+
 /// The options of `rxe-rs run`. Start from [`Settings::default`] or [`Settings::from_env`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -59,6 +72,15 @@ pub struct Settings {
     pub netdevs: Vec<String>,
     /// A name for each device. With none they are `rxe-rs`, `rxe-rs1` and so on.
     pub names: Vec<String>,
+    /// A loopback address, which is then the one device's only one.
+    pub address: Option<Ipv4Addr>,
+    pub link_layer: LinkLayer,
+    /// Where libibverbs finds the first IPv4 address. `Port::gids` keeps its order.
+    #[doc(hidden)]
+    pub ipv4_gid_index: u8,
+    /// The directory of the cluster that the process is in.
+    #[doc(hidden)]
+    pub cluster: Option<PathBuf>,
     pub datapath: Datapath,
     pub gso: Gso,
     pub local_link: LocalLink,
@@ -97,6 +119,10 @@ impl Default for Settings {
         Self {
             netdevs: Vec::new(),
             names: Vec::new(),
+            address: None,
+            link_layer: LinkLayer::Ethernet,
+            ipv4_gid_index: 0,
+            cluster: None,
             gso: Gso::Auto,
             milestones: None,
             discoverable: false,
@@ -169,6 +195,11 @@ impl Settings {
             "off" => Some(Gso::Off),
             _ => None,
         };
+        let link_layer = |text: &str| match &*text.to_lowercase() {
+            "ethernet" => Some(LinkLayer::Ethernet),
+            "infiniband" => Some(LinkLayer::InfiniBand),
+            _ => None,
+        };
         let port = |text: &str| number(text).map(NonZeroU16::get);
         let buffer = |text: &str| number(text).filter(|bytes| (1 << 16..=1 << 30).contains(bytes));
         let exponent = |text: &str| number(text).filter(|exponent| (8..=31).contains(exponent));
@@ -183,7 +214,22 @@ impl Settings {
             .read("RXE_RS_NETDEV", "up to 16 different interfaces", names)?
             .unwrap_or_default();
         let device_names = |list: &str| names(list).filter(|all| are_device_names(all, &netdevs));
+        let address = |text: &str| {
+            let is_of_a_host = |ip: &Ipv4Addr| !matches!(ip.to_bits() << 8, 0 | 0xffff_ff00);
+            let ip = number::<Ipv4Addr>(text).filter(|ip| ip.is_loopback() && is_of_a_host(ip));
+            ip.filter(|_| netdevs.iter().all(|netdev| netdev == "lo"))
+        };
         Ok(Self {
+            address: variables.read("RXE_RS_ADDRESS", ADDRESS_SYNTAX, address)?,
+            link_layer: variables
+                .read("RXE_RS_LINK_LAYER", "ethernet or infiniband", link_layer)?
+                .unwrap_or_default(),
+            ipv4_gid_index: variables
+                .read("RXE_RS_IPV4_GID_INDEX", "from 0 to 15", |text| {
+                    number(text).filter(|&index| index <= 15)
+                })?
+                .unwrap_or_default(),
+            cluster: variables.raw(CLUSTER_VARIABLE).map(PathBuf::from),
             names: variables
                 .read("RXE_RS_NAME", NAME_SYNTAX, device_names)?
                 .unwrap_or_default(),
@@ -254,10 +300,7 @@ impl Settings {
 
 /// A name becomes a file's, and libibumad keeps only 19 bytes of it.
 fn are_device_names(names: &[String], netdevs: &[String]) -> bool {
-    let is_valid = |name: &String| {
-        let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter);
-        name.len() <= 19 && name.starts_with(char::is_alphanumeric) && name.chars().all(is_allowed)
-    };
+    let is_valid = |name: &String| name.len() <= 19 && is_plain_name(name);
     names.len() == netdevs.len().max(1) && names.iter().all(is_valid)
 }
 

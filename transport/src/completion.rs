@@ -68,10 +68,16 @@ pub struct Completion {
     pub status: Status,
     pub len: u32,
     pub immediate: Option<u32>,
-    /// The sender of a datagram, whose buffer starts with a GRH.
+    /// The sender of a datagram, whose buffer starts with room for a GRH.
     pub source_qp: Option<Qpn>,
     /// That GRH ends in an IPv4 header.
     pub is_ipv4: bool,
+    /// On InfiniBand a datagram has a GRH only if its sender gave one.
+    #[doc(hidden)]
+    pub has_grh: bool,
+    /// 0 on Ethernet.
+    #[doc(hidden)]
+    pub source_lid: u16,
     pub solicited: bool,
     /// The window that the message closed.
     #[doc(hidden)]
@@ -98,6 +104,8 @@ impl Completion {
             immediate: None,
             source_qp: None,
             is_ipv4: false,
+            has_grh: false,
+            source_lid: 0,
             solicited: false,
             invalidated: None,
             timestamp: 0,

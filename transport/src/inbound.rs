@@ -1,8 +1,9 @@
 //! Places arriving SENDs, WRITEs and datagrams in memory, and completes their receive requests.
 
+use rxe_rs_packet::infiniband::{self, Subnet};
 use rxe_rs_packet::{
-    AtomicEth, Envelope, GRH_LEN, Gid, Ieth, ImmDt, Key, Operation, Packet, Qpn, Reth, Service,
-    XrcEth,
+    AtomicEth, Envelope, GRH_LEN, Ieth, ImmDt, Key, Operation, Packet, Qpn, Reth, Service, XrcEth,
+    hint,
 };
 
 use crate::memory::Buffers;
@@ -72,6 +73,15 @@ pub(crate) fn named_queue(packet: &Packet, xrc_domain: u32, host: &impl Host) ->
 
 fn invalidated_key(packet: &Packet) -> Option<Key> {
     packet.get::<Ieth>().map(|eth| Key(eth.rkey.get()))
+}
+
+/// What a datagram's completion says of its origin.
+#[derive(Clone, Copy)]
+struct Sender {
+    qpn: Qpn,
+    lid: u16,
+    has_grh: bool,
+    is_ipv4: bool,
 }
 
 impl Inbound {
@@ -249,6 +259,7 @@ impl Inbound {
         packet: &Packet,
         envelope: &Envelope,
         source_qp: Qpn,
+        subnet: Option<Subnet>,
         host: &mut impl Host,
     ) -> Result<(), Refusal> {
         self.claim_receive(host)?;
@@ -256,15 +267,21 @@ impl Inbound {
         if self.receive.buffers().len() < needed {
             return Err(self.fail_for(Status::LocalLength, needed, host));
         }
-        let len = self.fill(0, &envelope.grh(packet.wire_len()), host)?;
+        let has_grh = subnet.is_none() || packet.bth.hint() & hint::HAS_NO_GRH == 0;
+        let grh = match subnet {
+            None => envelope.grh(packet.wire_len()),
+            Some(_) if has_grh => infiniband::grh(envelope, packet.wire_len()),
+            Some(_) => [0; GRH_LEN],
+        };
+        let len = self.fill(0, &grh, host)?;
         let len = self.fill(len, packet.payload, host)?;
-        self.deliver(
-            CompletionKind::Receive,
-            len,
-            packet,
-            Some((source_qp, envelope.source)),
-            host,
-        );
+        let sender = Sender {
+            qpn: source_qp,
+            lid: subnet.map_or(0, |subnet| subnet.lid_towards(envelope.source)),
+            has_grh,
+            is_ipv4: subnet.is_none() && envelope.source.is_ipv4(),
+        };
+        self.deliver(CompletionKind::Receive, len, packet, Some(sender), host);
         Ok(())
     }
 
@@ -306,15 +323,17 @@ impl Inbound {
         kind: CompletionKind,
         len: u32,
         packet: &Packet,
-        sender: Option<(Qpn, Gid)>,
+        sender: Option<Sender>,
         host: &mut impl Host,
     ) {
         if let Some((id, cq)) = self.receive.id.take().zip(self.cq) {
             let completion = Completion {
                 len,
                 immediate: packet.get::<ImmDt>().map(|immediate| immediate.value.get()),
-                source_qp: sender.map(|(qpn, _)| qpn),
-                is_ipv4: sender.is_some_and(|(_, gid)| gid.is_ipv4()),
+                source_qp: sender.map(|it| it.qpn),
+                is_ipv4: sender.is_some_and(|it| it.is_ipv4),
+                has_grh: sender.is_some_and(|it| it.has_grh),
+                source_lid: sender.map_or(0, |it| it.lid),
                 invalidated: invalidated_key(packet),
                 solicited: packet.bth.solicited(),
                 ..Completion::new(id, self.domain.qpn, kind, Status::Success)

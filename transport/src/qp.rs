@@ -283,7 +283,7 @@ impl QueuePair {
             }
             _ => self
                 .unreliable
-                .receive(packet, envelope, attributes, inbound, host),
+                .receive(packet, envelope, spec, attributes, inbound, host),
         };
         if let Err(refusal) = outcome {
             self.inbound.report(refusal, packet, host);

@@ -1,5 +1,6 @@
 //! What a queue pair is made with.
 
+use rxe_rs_packet::infiniband::Subnet;
 use rxe_rs_packet::{Mtu, Qpn, Service};
 
 use crate::{CqId, Domain, SrqId};
@@ -29,6 +30,8 @@ pub struct QpSpec {
     pub signal_all: bool,
     /// The port's MTU, which bounds a datagram.
     pub port_mtu: Mtu,
+    /// Only an InfiniBand port has one. There a path with no hop limit has no GRH.
+    pub subnet: Option<Subnet>,
 }
 
 impl QpSpec {
@@ -44,6 +47,7 @@ impl QpSpec {
             capacity: Capacity::default(),
             signal_all: false,
             port_mtu,
+            subnet: None,
         }
     }
 

@@ -57,12 +57,15 @@ impl Unreliable {
             let Ok(asks_for_credit) = paced else {
                 return Ok(Backlog::None);
             };
+            let has_no_grh =
+                spec.subnet.is_some() && spec.service == Service::Ud && path.hop_limit == 0;
             let sent = Outbound {
                 wqe,
                 sequence,
                 end,
                 ack_request: false,
-                hint: hint::ASKS_FOR_CREDIT * u8::from(asks_for_credit),
+                hint: (hint::ASKS_FOR_CREDIT * u8::from(asks_for_credit))
+                    | (hint::HAS_NO_GRH * u8::from(has_no_grh)),
             }
             .send(spec, attributes, queue, host);
             self.progress = if sent.is_err() || end == wqe.end {
@@ -83,6 +86,7 @@ impl Unreliable {
         &mut self,
         packet: &Packet,
         envelope: &Envelope,
+        spec: &QpSpec,
         attributes: &Attributes,
         inbound: &mut Inbound,
         host: &mut impl Host,
@@ -98,7 +102,8 @@ impl Unreliable {
                 return Ok(());
             }
             Some(deth) => {
-                inbound.place_datagram(packet, envelope, Qpn::new(deth.source_qp.get()), host)
+                let source_qp = Qpn::new(deth.source_qp.get());
+                inbound.place_datagram(packet, envelope, source_qp, spec.subnet, host)
             }
             None => self.receive_connected(packet, attributes, inbound, host),
         };

@@ -46,7 +46,7 @@ impl Cm {
     pub fn bind(
         &mut self,
         key: u64,
-        address: SocketAddr,
+        mut address: SocketAddr,
         member: &mut Member,
     ) -> Result<(), Error> {
         self.require(key, |stage| stage == Stage::Idle)?;
@@ -60,9 +60,10 @@ impl Cm {
             std::fs::read("/proc/sys/net/ipv6/bindv6only").is_ok_and(|text| text.starts_with(b"1"))
         };
         let one_family = ip.is_ipv4() || id.one_family.unwrap_or_else(is_v6_only);
+        let claimed = port.sole_address().filter(|_| ip.is_unspecified());
         let mut claim = Claim {
             space: id.space,
-            address,
+            address: claimed.map_or(address, |own| SocketAddr::new(own, address.port())),
             one_family,
             is_reusable: id.reuses_address,
             is_listening: false,
@@ -93,7 +94,8 @@ impl Cm {
         if address.port() != 0 || claim.is_reusable {
             ports.claim(key, claim)?;
         }
-        (id.claim, id.route.local) = (Some(claim), Some(claim.address));
+        address.set_port(claim.address.port());
+        (id.claim, id.route.local) = (Some(claim), Some(address));
         id.route.path = port.has(ip).then(|| Path {
             source: ip.into(),
             ..Path::default()

@@ -30,8 +30,10 @@ pub struct MadFilter {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MadAddress {
-    /// `None` is the local port.
+    /// `None` is the local port, unless there is a LID.
     pub path: Option<Path>,
+    /// 0 for none.
+    pub lid: u16,
     pub qpn: Qpn,
     pub qkey: u32,
 }
@@ -40,17 +42,37 @@ impl MadAddress {
     pub fn management(path: Option<Path>) -> Self {
         Self {
             path,
+            lid: 0,
             qpn: QP1,
             qkey: QKEY,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct MadDelivery {
     pub agent: u32,
     pub peer: MadAddress,
     pub mad: Mad,
+    /// The records of a table, which take the place of what follows the MAD's headers.
+    pub table: Option<Vec<u8>>,
     /// Set if this is the agent's own request, which got no answer.
     pub errno: Option<i32>,
+}
+
+/// Where a MAD is to go.
+pub enum Target {
+    /// This process speaks for the node that was asked. The answer may have a table.
+    Answered(Box<Mad>, Option<Vec<u8>>),
+    /// A directed route that leaves by the port, where Ethernet has no one node.
+    Nowhere,
+    /// A fabric would drop it.
+    Lost,
+    Wire(Path),
+}
+
+impl From<Mad> for Target {
+    fn from(answer: Mad) -> Self {
+        Self::Answered(answer.into(), None)
+    }
 }

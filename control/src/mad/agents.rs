@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use rxe_rs_link::{Port, Slot};
 use rxe_rs_os as os;
 use rxe_rs_os::EventQueue;
+use rxe_rs_packet::infiniband::PERMISSIVE_LID;
 use rxe_rs_packet::mad::management::MOST_HOPS;
-use rxe_rs_packet::mad::{Mad, class};
+use rxe_rs_packet::mad::{Mad, QKEY, QP1, class};
 use rxe_rs_settings::{Error, limits};
 use rxe_rs_transport::Path;
 
-use super::address::{MadAddress, MadDelivery, MadError, MadFilter};
+use super::address::{MadAddress, MadDelivery, MadError, MadFilter, Target};
+use super::fabric::Fabric;
 use super::node::Node;
 
 /// Of one port, as with the kernel.
@@ -39,16 +41,9 @@ pub struct Sending {
 struct Unanswered {
     queue: Queue,
     sending: Sending,
-    path: Path,
+    /// `None` if it is lost each time.
+    path: Option<Path>,
     deadline: Instant,
-}
-
-/// Where a MAD is to go.
-pub enum Target {
-    OwnNode,
-    /// A directed route that leaves by the port, where Ethernet has no one node.
-    Nowhere,
-    Wire(Path),
 }
 
 pub struct Agents {
@@ -131,19 +126,23 @@ impl Agents {
     pub fn target(&self, to: &MadAddress, mad: &Mad) -> Result<Target, MadError> {
         let port = self.node.port();
         let remote = to.path.filter(|path| !port.has(path.destination.ip()));
-        if mad.class == class::DIRECTED_ROUTE && !mad.is_response() {
-            let (made, hops) = mad.hops();
+        let is_directed = mad.class == class::DIRECTED_ROUTE && !mad.is_response();
+        let (made, hops) = mad.hops();
+        if is_directed {
             limits::check("a directed route's hops", hops.into(), 0, MOST_HOPS.into())?;
-            if made != 0 || hops != 0 && mad.first_port() != 1 {
+            let starts_here = [0, PERMISSIVE_LID].contains(&to.lid);
+            if made != 0 || starts_here && hops != 0 && mad.first_port() != 1 {
                 return Err(MadError::ThroughAdapter);
             }
-            return Ok(match hops {
-                0 => Target::OwnNode,
-                _ => remote.map_or(Target::Nowhere, Target::Wire),
-            });
+        }
+        if let Some(target) = Fabric::around(&self.node).and_then(|fabric| fabric.carry(to, mad)) {
+            return Ok(target);
         }
         Ok(match (remote.or(to.path), port.gids.first()) {
-            _ if remote.is_none() && Node::serves(mad) => Target::OwnNode,
+            _ if is_directed && hops != 0 => remote.map_or(Target::Nowhere, Target::Wire),
+            _ if is_directed || remote.is_none() && Node::serves(mad) => {
+                self.node.answer(mad, true).into()
+            }
             (Some(path), _) => Target::Wire(path),
             // The agent may be in another process.
             (None, Some(&own)) => Target::Wire(port.path(0, own)?),
@@ -170,35 +169,43 @@ impl Agents {
             sending.mad.transaction = (ours | sending.mad.transaction.get() & 0xffff_ffff).into();
         }
         let awaits_answer = is_request && !sending.timeout.is_zero();
-        let (mad, errno) = match target {
-            Target::OwnNode => (self.node.answer(&sending.mad, true), None),
-            Target::Nowhere => (sending.mad, Some(libc::EHOSTUNREACH)),
+        let reply = |mad, table, errno| {
+            if awaits_answer {
+                queue.push(MadDelivery {
+                    agent: sending.agent,
+                    peer: sending.to,
+                    mad,
+                    table,
+                    errno,
+                });
+            }
+            Ok(())
+        };
+        let path = match target {
+            Target::Answered(mut answer, table) => {
+                answer.transaction = sending.mad.transaction;
+                return reply(*answer, table, None);
+            }
+            Target::Nowhere => return reply(sending.mad, None, Some(libc::EHOSTUNREACH)),
+            Target::Lost => None,
             Target::Wire(path) => {
                 if sending.mad.class == class::DIRECTED_ROUTE && is_request {
                     sending.mad.make_first_hop();
                 }
                 // RoCE has no QP0.
                 if sending.to.qpn.get() == 0 {
-                    sending.to = MadAddress::management(sending.to.path);
+                    (sending.to.qpn, sending.to.qkey) = (QP1, QKEY);
                 }
                 self.outgoing.push_back((path, sending.to, sending.mad));
-                self.unanswered.extend(awaits_answer.then(|| Unanswered {
-                    queue: queue.clone(),
-                    deadline: now + sending.timeout,
-                    sending,
-                    path,
-                }));
-                return Ok(());
+                Some(path)
             }
         };
-        if awaits_answer {
-            queue.push(MadDelivery {
-                agent: sending.agent,
-                peer: sending.to,
-                mad,
-                errno,
-            });
-        }
+        self.unanswered.extend(awaits_answer.then(|| Unanswered {
+            queue: queue.clone(),
+            deadline: now + sending.timeout,
+            sending,
+            path,
+        }));
         Ok(())
     }
 
@@ -210,6 +217,7 @@ impl Agents {
                     agent,
                     peer,
                     mad: *mad,
+                    table: None,
                     errno: None,
                 });
             }
@@ -217,8 +225,10 @@ impl Agents {
         if mad.is_response() {
             let answered = self.unanswered.iter().position(|request| {
                 let asked = &request.sending.mad;
-                (asked.class, asked.transaction, request.path.destination)
-                    == (mad.class, mad.transaction, path.destination)
+                (asked.class, asked.transaction) == (mad.class, mad.transaction)
+                    && request
+                        .path
+                        .is_some_and(|it| it.destination == path.destination)
             });
             return answered
                 .map(|index| self.unanswered.swap_remove(index))
@@ -260,13 +270,15 @@ impl Agents {
                     agent,
                     peer: to,
                     mad,
+                    table: None,
                     errno: Some(libc::ETIMEDOUT),
                 });
                 return false;
             };
             (request.sending.retries, request.deadline) = (retries, now + request.sending.timeout);
             if self.outgoing.len() < MOST_QUEUED as usize {
-                self.outgoing.push_back((request.path, to, mad));
+                self.outgoing
+                    .extend(request.path.map(|path| (path, to, mad)));
             }
             true
         });

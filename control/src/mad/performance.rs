@@ -38,7 +38,37 @@ impl PortCounters {
     }
 }
 
-pub fn answer(request: &Mad, board: Board) -> Result<Vec<u8>, u16> {
+/// Where a port's counts come from.
+pub struct Meter {
+    /// Those of the adapters whose traffic passes it.
+    pub boards: Vec<Board>,
+    /// It faces them, and so receives what they send.
+    pub faces_them: bool,
+    /// It keeps what has been cleared.
+    pub baseline: Board,
+}
+
+impl Meter {
+    pub fn of_adapter(board: Board, port: u8) -> Option<Self> {
+        (port <= 1).then(|| Self {
+            boards: vec![board.clone()],
+            faces_them: false,
+            baseline: board,
+        })
+    }
+
+    fn read(&self) -> Reading {
+        let mut reading = self.baseline.read();
+        let all = Vec::from_iter(self.boards.iter().map(|board| board.read().totals));
+        let sum = |counter: Counter| all.iter().map(|totals| totals[counter as usize]).sum();
+        for (index, counter) in TRAFFIC.into_iter().enumerate() {
+            reading.totals[counter as usize] = sum(TRAFFIC[index ^ usize::from(self.faces_them)]);
+        }
+        reading
+    }
+}
+
+pub fn answer(request: &Mad, meter_of: impl Fn(u8) -> Option<Meter>) -> Result<Vec<u8>, u16> {
     const WIDE_COUNTERS: u16 = 1 << 10;
     /// 4.096 µs times two to this power.
     const RESPONSE_TIME: u32 = 18;
@@ -53,10 +83,11 @@ pub fn answer(request: &Mad, board: Board) -> Result<Vec<u8>, u16> {
             .into_iter()
             .filter(|_| is_selected(error_bit));
         let cleared: Vec<_> = traffic.map(|index| TRAFFIC[index]).chain(errors).collect();
-        if port > 1 || !cleared.is_empty() && board.clear(cleared).is_err() {
+        let meter = meter_of(port).ok_or(status::INVALID_FIELD)?;
+        if !cleared.is_empty() && meter.baseline.clear(cleared, &meter.read().totals).is_err() {
             return Err(status::INVALID_FIELD);
         }
-        Ok(PortCounters::new(&board.read()))
+        Ok(PortCounters::new(&meter.read()))
     };
     Ok(match request.attribute.get() {
         ClassPortInfo::ID if request.method == method::GET => ClassPortInfo {

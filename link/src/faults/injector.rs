@@ -44,9 +44,13 @@ impl Injector {
             next.take(transit, packet);
             return;
         };
+        let peer = match self.direction {
+            Direction::In => transit.envelope.source,
+            Direction::Out => transit.envelope.destination,
+        };
         let (now, effects) = (
             next.ledger().now,
-            self.faults.decide(self.direction, own_qp, packet),
+            self.faults.decide(self.direction, own_qp, peer, packet),
         );
         if effects.is_marked {
             transit.envelope.traffic_class |= cnp::ECN_CONGESTED;

@@ -2,3 +2,4 @@
 
 pub mod injector;
 pub mod rules;
+pub mod sources;

@@ -7,26 +7,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use fastrand::Rng;
 use rustc_hash::FxHashMap;
 use rxe_rs_os as os;
 use rxe_rs_os::log::{Kind, Weight};
 use rxe_rs_os::{Lock, log};
 use rxe_rs_packet::mad::cm::Message;
 use rxe_rs_packet::mad::{Mad, QP1};
-use rxe_rs_packet::{Packet, Qpn};
+use rxe_rs_packet::{Gid, Packet, Qpn};
 use rxe_rs_settings::{Call, Direction, Effect, Error, FaultSpec, Settings};
 use zerocopy::FromBytes;
 
+use super::sources::{Rule, Sources};
 use crate::port::known::KnownPorts;
+use crate::shaper::InboundLinks;
 
-struct Rule {
-    spec: FaultSpec,
-    /// Among the rules.
-    place: usize,
-    random: Rng,
-    matches: u64,
-}
+/// Whether any device of the process has had a rule. Every call of the program asks.
+static HAS_HAD_RULES: AtomicBool = AtomicBool::new(false);
 
 /// What is to happen to one packet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +40,9 @@ pub struct Effects {
 /// Shared by the devices that were opened together.
 pub struct Faults {
     rules: Lock<Vec<Rule>>,
+    links: Lock<Option<Arc<InboundLinks>>>,
+    /// It is held while files are read, so no packet may need it.
+    sources: Lock<Sources>,
     /// Each QP's place in the order of creation, and how many there have been.
     qps: Lock<(FxHashMap<Qpn, u32>, u32)>,
     ports: KnownPorts,
@@ -63,37 +62,79 @@ impl Rule {
     }
 
     fn log(&self, victim: impl Display) {
-        let text = || format!("fault {} at match {}: {victim}", self.spec, self.matches);
+        let end = match self.is_added {
+            true => " (`rxe-rs fault clear` ends it)",
+            false => "",
+        };
+        let text = || {
+            format!(
+                "fault {} at match {}: {victim}{end}",
+                self.spec, self.matches
+            )
+        };
         log::defer(Weight::Mistake, Kind::new("fault", self.place), text);
     }
 }
 
 impl Faults {
-    pub fn new(settings: &Settings, ports: &KnownPorts) -> Option<Arc<Self>> {
-        let mut seeds = Rng::with_seed(settings.seed);
-        let rule = |(place, spec): (usize, &FaultSpec)| Rule {
-            place,
-            spec: spec.clone(),
-            random: seeds.fork(),
-            matches: 0,
-        };
+    pub fn new(settings: &Settings, ports: &KnownPorts) -> Result<Arc<Self>, Error> {
+        let (sources, rules) = Sources::open(settings, &ports.0[0].port())?;
         let faults = Self {
-            rules: Lock::new(settings.faults.iter().enumerate().map(rule).collect()),
+            rules: Lock::new(rules),
+            links: Lock::default(),
+            sources: Lock::new(sources),
             qps: Lock::default(),
             ports: ports.clone(),
             on_fatal: OnceLock::new(),
             is_down: AtomicBool::new(false),
             has_failed: AtomicBool::new(false),
         };
-        (!settings.faults.is_empty()).then(|| faults.into())
+        faults.catch_up();
+        Ok(faults.into())
+    }
+
+    /// Takes in what `rxe-rs fault` and `rxe-rs fabric` have changed.
+    pub fn catch_up(&self) {
+        let mut sources = self.sources.lock();
+        let changes = sources.look();
+        let _unmapped_under_no_lock =
+            std::mem::replace(&mut *self.links.lock(), changes.links.map(Arc::new));
+        let mut rules = self.rules.lock();
+        if changes.is_cleared {
+            rules.clear();
+        }
+        rules.extend(changes.new_rules);
+        HAS_HAD_RULES.fetch_or(!rules.is_empty(), Relaxed);
+    }
+
+    #[inline]
+    pub fn are_possible() -> bool {
+        HAS_HAD_RULES.load(Relaxed)
+    }
+
+    pub fn has_rules(&self) -> bool {
+        !self.rules.lock().is_empty()
+    }
+
+    /// The text of those that `rxe-rs fault add` has not given.
+    pub fn of_the_settings(&self) -> Vec<String> {
+        let rules = self.rules.lock();
+        let own = rules.iter().filter(|rule| !rule.is_added);
+        own.map(|rule| rule.spec.to_string()).collect()
+    }
+
+    pub(crate) fn links(&self) -> Option<Arc<InboundLinks>> {
+        self.links.lock().clone()
     }
 
     /// If not, packets that go this way need not pass [`Self::decide`].
     pub fn may_affect(&self, direction: Direction) -> bool {
-        self.rules.lock().iter().any(|Rule { spec, .. }| {
-            matches!(spec.effect, Effect::PortDown | Effect::Fatal)
-                || spec.directions.contains(&direction)
-        })
+        let is_upset = self.is_down.load(Relaxed) || self.has_failed.load(Relaxed);
+        is_upset
+            || self.rules.lock().iter().any(|Rule { spec, .. }| {
+                matches!(spec.effect, Effect::PortDown | Effect::Fatal)
+                    || spec.directions.contains(&direction)
+            })
     }
 
     pub fn note_new_qp(&self, qpn: Qpn) {
@@ -108,7 +149,13 @@ impl Faults {
     }
 
     /// `own_qp` is the sender of an outgoing packet, and the receiver of an incoming one.
-    pub fn decide(self: &Arc<Self>, direction: Direction, own_qp: Qpn, bytes: &[u8]) -> Effects {
+    pub fn decide(
+        self: &Arc<Self>,
+        direction: Direction,
+        own_qp: Qpn,
+        peer: Gid,
+        bytes: &[u8],
+    ) -> Effects {
         let mut effects = Effects {
             is_dropped: self.is_down.load(Relaxed) || self.has_failed.load(Relaxed),
             ..Effects::default()
@@ -134,6 +181,7 @@ impl Faults {
                     cm.is_some_and(|name| wanted == "any" || wanted.eq_ignore_ascii_case(name))
                 })
                 && (spec.effect != Effect::QpError || own_qp != QP1)
+                && (rule.peers.is_empty() || rule.peers.contains(&peer.ip()))
                 && spec.qp.is_none_or(is_named);
             if !is_match || !rule.fires() {
                 continue;

@@ -81,7 +81,7 @@ impl Addresses {
     pub fn serve_qps_at(&self, destination: Gid) -> bool {
         self.own().gids.contains(&destination)
             || destination.is_multicast()
-            || destination.ip().is_loopback()
+            || destination.ip().is_loopback() && self.own().choices.address.is_none()
     }
 
     /// For a packet to an address that we do not serve.

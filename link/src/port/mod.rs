@@ -3,5 +3,6 @@
 pub mod addresses;
 pub mod events;
 pub mod known;
+pub mod programs_view;
 pub mod routing;
 pub mod snapshot;

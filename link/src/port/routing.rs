@@ -33,11 +33,14 @@ impl Port {
         (is_scoped || !self.is_on_this_host(path.destination)).then_some(ifindex)
     }
 
-    /// Loopback addresses stand for this host, whichever interface the device is on.
+    /// Loopback addresses stand for this host, whichever interface the device is on. To a device with
+    /// one of its own, the others are peers.
     #[doc(hidden)]
     pub fn gid_for_own(&self, ip: IpAddr) -> Option<Gid> {
         if self.has(ip) {
             Some(ip.into())
+        } else if self.choices.address.is_some() {
+            None
         } else {
             self.gids
                 .first()
@@ -46,11 +49,18 @@ impl Port {
         }
     }
 
+    /// What a wildcard stands for. Processes with loopback addresses of their own can then all listen
+    /// on one port.
+    #[doc(hidden)]
+    pub fn sole_address(&self) -> Option<IpAddr> {
+        self.choices.address.map(IpAddr::V4)
+    }
+
     /// The address of ours that the routes choose. `None` if they lead only by other interfaces.
     fn source_for(&self, destination: IpAddr) -> Result<Option<IpAddr>, Error> {
         let is_ours = |route: &Route| route.source.is_some_and(|source| self.has(source));
         let best = Route::find(None, destination, 0);
-        let own_interfaces = (0..self.gids.len()).filter_map(|index| self.gid_netdev(index));
+        let own_interfaces = self.gids.iter().filter_map(|&gid| self.netdev_of(gid));
         let others = BTreeSet::from_iter(own_interfaces.map(|(_, ifindex)| ifindex)).into_iter();
         let others = others.filter_map(|ifindex| Route::find(None, destination, ifindex).ok());
         let found = best.iter().copied().chain(others).find(is_ours);
@@ -95,6 +105,10 @@ impl Port {
                 .map(|gid| gid.ip())
                 .find(|ip| ip.is_ipv4() == group.is_ipv4())
                 .ok_or_else(elsewhere)?,
+            (None, _) if self.choices.address.is_some() => {
+                let own = self.gids.first().filter(|_| destination.is_loopback());
+                own.ok_or_else(elsewhere)?.ip()
+            }
             (None, _) => self.source_for(destination)?.ok_or_else(elsewhere)?,
         };
         if source.is_ipv4() != destination.is_ipv4() {

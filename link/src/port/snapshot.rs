@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
 
 use rxe_rs_os::network::interfaces;
 use rxe_rs_os::network::interfaces::Interface;
+use rxe_rs_packet::infiniband::{self, Subnet};
 use rxe_rs_packet::{Gid, Mtu};
-use rxe_rs_settings::{Error, limits};
+use rxe_rs_settings::cluster::Cluster;
+use rxe_rs_settings::{Error, LinkLayer, Settings, limits};
 use rxe_rs_transport::Path;
 
 /// It stands where a kernel device on the same interface has ff:fe, and so tells ours apart.
@@ -28,20 +31,32 @@ pub struct Port {
     /// Programs read it once, so it stays as it was when the device was opened.
     #[doc(hidden)]
     pub gid_table_len: usize,
+    /// Only an InfiniBand port has one.
+    #[doc(hidden)]
+    pub subnet: Option<Subnet>,
+    /// That of the first IPv4 address.
+    ipv4_subnet: Option<(Gid, Subnet)>,
+    pub(crate) choices: Choices,
     /// The name and index of the interface that has each GID.
     gid_netdevs: BTreeMap<Gid, (String, u32)>,
     /// Every address of the host, with the index of its interface.
     host_addresses: BTreeSet<(Gid, u32)>,
 }
 
+/// What the settings make of an interface.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Choices {
+    pub address: Option<Ipv4Addr>,
+    pub ipv4_gid_index: usize,
+    pub cluster: Option<PathBuf>,
+    link_layer: LinkLayer,
+    largest_mtu: Option<Mtu>,
+}
+
 impl Port {
     /// No vendor has this OUI.
     #[doc(hidden)]
     pub const VENDOR_ID: u32 = 0xff_ffff;
-
-    /// It has a CM, and its GIDs are IP addresses.
-    #[doc(hidden)]
-    pub const CAPABILITIES: u32 = 1 << 16 | 1 << 26;
 
     /// The codes for four lanes of 10 Gb/s each.
     #[doc(hidden)]
@@ -58,7 +73,10 @@ impl Port {
             Some(name) => named(name),
             None => (default_route().and_then(|name| named(&name)).filter(usable)).or_else(|| {
                 let rank = |interface: &&Interface| {
-                    let routable = interface.addresses.iter().any(|&ip| !is_link_local(ip));
+                    let routable = interface
+                        .addresses
+                        .iter()
+                        .any(|&(ip, _)| !is_link_local(ip));
                     (!(usable(interface) && routable), interface.is_loopback)
                 };
                 interfaces.iter().min_by_key(rank)
@@ -75,6 +93,40 @@ impl Port {
         Ok(Self::read(interface, &interfaces))
     }
 
+    /// As [`Self::find`], for a device with these settings.
+    #[doc(hidden)]
+    pub fn find_for(netdev: Option<&str>, settings: &Settings) -> Result<Self, Error> {
+        Self::find(netdev.or(settings.address.map(|_| "lo")))?.with(Choices {
+            address: settings.address,
+            ipv4_gid_index: settings.ipv4_gid_index.into(),
+            cluster: settings.cluster.clone(),
+            link_layer: settings.link_layer,
+            largest_mtu: Some(settings.limits.mtu),
+        })
+    }
+
+    fn with(mut self, choices: Choices) -> Result<Self, Error> {
+        if let Some(ip) = choices.address {
+            let gid = Gid::from(IpAddr::V4(ip));
+            (self.gids, self.ipv4_subnet) = (vec![gid], Some((gid, Subnet::new(ip, 8))));
+            self.gid_netdevs = [(gid, (self.netdev.clone(), self.ifindex))].into();
+            self.guid = infiniband::guid(gid);
+        }
+        if choices.link_layer == LinkLayer::InfiniBand {
+            let (gid, subnet) =
+                (self.ipv4_subnet).ok_or_else(|| Error::NoLid(self.netdev.clone()))?;
+            (self.gids, self.subnet) = (vec![gid], Some(subnet));
+            self.guid = infiniband::guid(gid);
+        }
+        let active_mtu =
+            (choices.largest_mtu).map_or(self.active_mtu, |mtu| mtu.min(self.active_mtu));
+        Ok(Self {
+            active_mtu,
+            choices,
+            ..self
+        })
+    }
+
     #[doc(hidden)]
     pub fn all() -> impl Iterator<Item = Self> {
         let interfaces = interfaces::read().unwrap_or_default();
@@ -83,10 +135,15 @@ impl Port {
 
     fn read(interface: &Interface, interfaces: &[Interface]) -> Self {
         let (mut gids, mut gid_netdevs) = (Vec::new(), BTreeMap::new());
+        let mut ipv4_subnet = None;
         for owner in interface.and_uppers(interfaces) {
             let mut addresses = owner.addresses.clone();
-            addresses.sort_by_key(|&ip| (ip.is_ipv6(), is_link_local(ip)));
-            for gid in addresses.into_iter().map(Gid::from) {
+            addresses.sort_by_key(|&(ip, _)| (ip.is_ipv6(), is_link_local(ip)));
+            for (ip, prefix_len) in addresses {
+                let gid = Gid::from(ip);
+                if let IpAddr::V4(ip) = ip {
+                    ipv4_subnet.get_or_insert((gid, Subnet::new(ip, prefix_len)));
+                }
                 gid_netdevs.entry(gid).or_insert_with(|| {
                     gids.push(gid);
                     (owner.name.clone(), owner.index)
@@ -111,20 +168,19 @@ impl Port {
             gid_table_len: (2 * gids.len())
                 .clamp(*limits::GID_TABLE.start(), *limits::GID_TABLE.end()),
             gids,
+            subnet: None,
+            ipv4_subnet,
+            choices: Choices::default(),
             gid_netdevs,
             host_addresses: (interfaces.iter())
-                .flat_map(|it| it.addresses.iter().map(|&ip| (ip.into(), it.index)))
+                .flat_map(|it| it.addresses.iter().map(|&(ip, _)| (ip.into(), it.index)))
                 .collect(),
         }
     }
 
     /// The name and index of the interface that has the GID.
     #[doc(hidden)]
-    pub fn gid_netdev(&self, index: usize) -> Option<(&str, u32)> {
-        self.netdev_of(*self.gids.get(index)?)
-    }
-
-    pub(crate) fn netdev_of(&self, gid: Gid) -> Option<(&str, u32)> {
+    pub fn netdev_of(&self, gid: Gid) -> Option<(&str, u32)> {
         let (name, ifindex) = self.gid_netdevs.get(&gid)?;
         Some((name, *ifindex))
     }
@@ -136,6 +192,12 @@ impl Port {
         owners.next().is_some() || gid.ip().is_loopback()
     }
 
+    /// That of this host, whichever of its interfaces the port is on.
+    #[doc(hidden)]
+    pub fn place_in(&self, cluster: &Cluster) -> Option<usize> {
+        (self.host_addresses.iter()).find_map(|(gid, _)| cluster.host_at(gid.ip()))
+    }
+
     pub(crate) fn interface_has(&self, ifindex: u32, gid: Gid) -> bool {
         self.host_addresses.contains(&(gid, ifindex))
     }
@@ -145,22 +207,24 @@ impl Port {
     pub fn states(&self) -> (u8, u8) {
         const ACTIVE_AND_LINK_UP: (u8, u8) = (4, 5);
         const DOWN_AND_DISABLED: (u8, u8) = (1, 3);
-        if self.is_up {
-            ACTIVE_AND_LINK_UP
-        } else {
-            DOWN_AND_DISABLED
+        const DOWN_AND_POLLING: (u8, u8) = (1, 2);
+        match (self.is_up, self.subnet) {
+            (true, _) => ACTIVE_AND_LINK_UP,
+            (false, None) => DOWN_AND_DISABLED,
+            (false, Some(_)) => DOWN_AND_POLLING,
         }
     }
 
     /// What fabric tools call the node.
     #[doc(hidden)]
     pub fn description(&self) -> String {
-        let host = rustix::system::uname();
-        format!(
-            "{} rxe-rs {}",
-            host.nodename().to_string_lossy(),
-            self.netdev
-        )
+        self.description_on(&rustix::system::uname().nodename().to_string_lossy())
+    }
+
+    /// What they call its like on that host.
+    #[doc(hidden)]
+    pub fn description_on(&self, host: &str) -> String {
+        format!("{host} rxe-rs {}", self.netdev)
     }
 
     #[doc(hidden)]
@@ -170,7 +234,8 @@ impl Port {
 
     /// An interface that has gone shows as down. A GID keeps its index unless that leaves a hole.
     pub(crate) fn read_again(&self) -> Self {
-        let Ok(mut new) = Self::find(Some(&self.netdev)) else {
+        let found = Self::find(Some(&self.netdev));
+        let Ok(mut new) = found.and_then(|new| new.with(self.choices.clone())) else {
             return Self {
                 is_up: false,
                 ..self.clone()
@@ -182,35 +247,30 @@ impl Port {
         new
     }
 
-    /// The error for an address with no GRH.
-    #[doc(hidden)]
-    pub fn missing_grh(&self) -> Error {
-        Error::NoGrhOrEmptyGid {
-            netdev: self.netdev.clone(),
-            first_empty: self.gids.len(),
-        }
-    }
-
     /// The path from one of our GIDs to a peer's.
     pub fn path(&self, gid_index: usize, destination: Gid) -> Result<Path, Error> {
         let source = *self
             .gids
             .get(gid_index)
             .ok_or(Error::NoSuchGid(gid_index))?;
-        if source.is_ipv4() != destination.is_ipv4() {
-            let is_empty = destination == Gid::default();
-            return Err(if is_empty {
-                Error::EmptyPeerGid
-            } else {
-                Error::MixedFamilies
-            });
-        }
-        Ok(Path {
-            source,
-            destination,
-            ..Path::default()
-        })
+        path_between(source, destination)
     }
+}
+
+pub(super) fn path_between(source: Gid, destination: Gid) -> Result<Path, Error> {
+    if source.is_ipv4() != destination.is_ipv4() {
+        let is_empty = destination == Gid::default();
+        return Err(if is_empty {
+            Error::EmptyPeerGid
+        } else {
+            Error::MixedFamilies
+        });
+    }
+    Ok(Path {
+        source,
+        destination,
+        ..Path::default()
+    })
 }
 
 fn keeping_places(old: &[Gid], new: &[Gid]) -> Vec<Gid> {

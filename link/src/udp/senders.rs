@@ -99,8 +99,9 @@ impl Senders {
     /// descriptor left.
     pub fn open_first(&mut self) {
         let port = self.addresses.own();
-        let first = port.gids.first().copied().zip(port.gid_netdev(0));
-        if let Some((source, ifindex)) = first.map(|(gid, (_, ifindex))| (gid, ifindex)) {
+        if let Some(&source) = port.gids.first()
+            && let Some((_, ifindex)) = port.netdev_of(source)
+        {
             for egress in [None, Some(ifindex)] {
                 let _ = self.open((source, egress), Flow::default());
             }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use rustix::stdio::stderr;
 
+use super::host::HOST;
 use super::stack::Stack;
 use crate::lock::Lock;
 use crate::thread::Uncancellable;
@@ -31,9 +32,10 @@ pub(super) fn write_line(message: impl std::fmt::Display) {
 
 /// One call keeps the line whole among other threads' output.
 pub(super) fn write_parts(first: &[u8], second: &[u8]) {
+    let host = HOST.get().map_or(&b""[..], |host| host.label.as_bytes());
     let _ = rustix::io::writev(
         stderr(),
-        &[b"rxe-rs: ", first, second, b"\n"].map(IoSlice::new),
+        &[b"rxe-rs: ", host, first, second, b"\n"].map(IoSlice::new),
     );
 }
 

@@ -4,6 +4,7 @@
 //! functions, and calls [`flush`] once it has let go.
 
 mod backlog;
+mod host;
 mod kind;
 mod stack;
 mod tally;
@@ -20,6 +21,7 @@ use crate::fork::NoFork;
 use crate::thread::Uncancellable;
 
 pub use backlog::{catch_up, flush, flush_before_sleep};
+pub use host::{host_of_finding, name_host};
 pub use kind::Kind;
 pub use stack::Stack;
 pub use tally::{note_success, sum_up};
@@ -124,7 +126,7 @@ pub fn defer_finding(kind: Kind, stack: Option<Stack>, text: impl FnOnce() -> St
     if tally::is_first(kind) {
         let _writes_a_file = Uncancellable::begin();
         let marks = (file.as_ref()).map(|file| File::options().append(true).open(file));
-        let _ = marks.map(|marks| marks?.write_all(b"\n"));
+        let _ = marks.map(|marks| marks?.write_all(&[host::finding_mark()]));
         let text = tally::keep(kind, format!("strict: {}", text()));
         backlog::enqueue(|| text + &Stack::lines(stack));
     }

@@ -15,19 +15,21 @@ const STACKED_KINDS: [&str; 6] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvta
 /// An `ifinfomsg`.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct LinkHeader {
-    family_and_type: u32,
-    index: u32,
-    flags: i32,
-    change: u32,
+pub(super) struct LinkHeader {
+    pub family_and_type: u32,
+    pub index: u32,
+    pub flags: i32,
+    pub change: i32,
 }
 
 /// An `ifaddrmsg`.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct AddressHeader {
-    family_prefix_flags_and_scope: u32,
-    index: u32,
+pub(super) struct AddressHeader {
+    pub family: u8,
+    pub prefix_len: u8,
+    pub flags_and_scope: [u8; 2],
+    pub index: u32,
 }
 
 #[derive(Debug)]
@@ -38,7 +40,8 @@ pub struct Interface {
     pub mtu: usize,
     pub is_loopback: bool,
     pub has_link: bool,
-    pub addresses: Vec<IpAddr>,
+    /// Each with the length of its subnet's prefix.
+    pub addresses: Vec<(IpAddr, u8)>,
     /// What a VLAN or its like sends through.
     lower: Option<u32>,
     /// The bond or bridge that it is a port of.
@@ -93,11 +96,11 @@ impl Interface {
 }
 
 /// The interface's index, and the address.
-fn parse_address(message: &[u8]) -> Option<(u32, IpAddr)> {
+fn parse_address(message: &[u8]) -> Option<(u32, (IpAddr, u8))> {
     let (header, attributes) = AddressHeader::read_from_prefix(message).ok()?;
     // On a point-to-point link, `IFA_ADDRESS` is that of the other end.
     let own = attribute(attributes, libc::IFA_LOCAL).or(attribute(attributes, libc::IFA_ADDRESS));
-    Some((header.index, ip_address(own?)?))
+    Some((header.index, (ip_address(own?)?, header.prefix_len)))
 }
 
 /// Asks netlink, because sysfs may show another network namespace.

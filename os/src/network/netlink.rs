@@ -74,10 +74,18 @@ pub fn routing_socket() -> io::Result<OwnedFd> {
 
 /// Returns the body of each answer. The kernel answers during the call, so nothing waits.
 pub fn ask(kind: u16, is_dump: bool, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-    let flags = libc::NLM_F_REQUEST | if is_dump { libc::NLM_F_DUMP } else { 0 };
+    exchange(kind, if is_dump { libc::NLM_F_DUMP } else { 0 }, body)
+}
+
+/// Makes a change, and returns once the kernel has.
+pub fn order(kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
+    exchange(kind, libc::NLM_F_ACK | flags, body).map(drop)
+}
+
+fn exchange(kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
     let header = Header {
         kind,
-        flags: flags as u16,
+        flags: (libc::NLM_F_REQUEST | flags) as u16,
         ..Header::default()
     };
     let socket = routing_socket()?;
@@ -90,12 +98,15 @@ pub fn ask(kind: u16, is_dump: bool, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
                 libc::NLMSG_DONE => return Ok(answers),
                 libc::NLMSG_ERROR => {
                     let code = i32::read_from_prefix(body).map_or(-libc::EIO, |(code, _)| code);
-                    return Err(io::Error::from_raw_os_error(-code));
+                    return match code {
+                        0 => Ok(answers),
+                        _ => Err(io::Error::from_raw_os_error(-code)),
+                    };
                 }
                 _ => answers.push(body.to_vec()),
             }
         }
-        if !is_dump {
+        if flags == 0 {
             return Ok(answers);
         }
     }

@@ -30,11 +30,11 @@ struct RouteHeader {
 /// An `ndmsg`.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct NeighbourHeader {
-    family: u8,
+pub(super) struct NeighbourHeader {
+    pub family: u8,
     padding: [u8; 3],
-    ifindex: u32,
-    state: u16,
+    pub ifindex: u32,
+    pub state: u16,
     flags_and_kind: u16,
 }
 
@@ -58,7 +58,7 @@ pub struct NextHop {
 }
 
 /// The family's number, and the bytes.
-fn encode(ip: IpAddr) -> (u8, Vec<u8>) {
+pub(super) fn encode(ip: IpAddr) -> (u8, Vec<u8>) {
     match ip {
         IpAddr::V4(ip) => (libc::AF_INET as u8, ip.octets().into()),
         IpAddr::V6(ip) => (libc::AF_INET6 as u8, ip.octets().into()),

@@ -8,6 +8,7 @@ use super::{Mad, class, method};
 /// Both classes keep their attribute at this place in the data.
 const ATTRIBUTE_OFFSET: usize = 40;
 const INITIAL_PATH_OFFSET: usize = 104;
+const RETURN_PATH_OFFSET: usize = 168;
 /// In the status of a directed route's answer.
 const RETURNING: u16 = 1 << 15;
 pub const MOST_HOPS: u8 = 63;
@@ -54,10 +55,17 @@ attributes! {
         vendor_id: [u8; 3],
     }
 
+    SwitchInfo = 0x12 {
+        linear_capacity: U16,
+        other_capacities: [U16; 2],
+        highest_lid: U16,
+    }
+
     /// A field with two names has one in each half of its byte.
     PortInfo = 0x15 {
         m_key: U64,
         gid_prefix: [u8; 8],
+        /// Its own, and the subnet manager's.
         lids: [U16; 2],
         capabilities: U32,
         diagnostics_and_lease: [U16; 2],
@@ -79,6 +87,16 @@ attributes! {
     }
 
     PKeyTable = 0x16 { keys: [U16; 32], }
+
+    /// The port for each LID of the block that the modifier names.
+    LinearForwardingTable = 0x19 { ports: [u8; 64], }
+
+    SmInfo = 0x20 {
+        guid: U64,
+        key: U64,
+        activity: U32,
+        priority_and_state: u8,
+    }
 
     /// Our own, from the vendors' range. The modifier is the index of the first entry.
     Neighbours = 0xff47 { entries: [Neighbour; 3], }
@@ -146,6 +164,16 @@ impl Mad {
     /// The port by which a directed route leaves its first node.
     pub fn first_port(&self) -> u8 {
         self.data[INITIAL_PATH_OFFSET + 1]
+    }
+
+    /// The port by which a directed route leaves each of its nodes.
+    pub fn route(&self) -> &[u8] {
+        &self.data[INITIAL_PATH_OFFSET + 1..][..self.hops().1.min(MOST_HOPS).into()]
+    }
+
+    /// Notes the port by which a directed route has entered the node after `hop` others.
+    pub fn note_arrival(&mut self, hop: usize, port: u8) {
+        self.data[RETURN_PATH_OFFSET + 1 + hop] = port;
     }
 
     pub fn make_first_hop(&mut self) {

@@ -1,5 +1,6 @@
 //! Management datagrams: 256 bytes in a UD SEND between two QP1s.
 
+pub mod administration;
 pub mod cm;
 mod field;
 mod ip_header;
@@ -17,6 +18,7 @@ pub const DATA_LEN: usize = 232;
 
 pub mod class {
     pub const SUBNET: u8 = 0x01;
+    pub const ADMINISTRATION: u8 = 0x03;
     pub const PERFORMANCE: u8 = 0x04;
     pub const CM: u8 = 0x07;
     pub const DIRECTED_ROUTE: u8 = 0x81;
@@ -28,6 +30,7 @@ pub mod method {
     pub const GET: u8 = 1;
     pub const SET: u8 = 2;
     pub const SEND: u8 = 3;
+    pub const GET_TABLE: u8 = 0x12;
     /// The bit that marks an answer.
     pub const RESPONSE: u8 = 0x80;
 }

@@ -57,7 +57,7 @@ impl Context {
         ));
         completions.resize(entries, self.device().settings().limits.cq_entries)?;
         let cqs = &mut self.device().census()?.cqs;
-        limits::check_room("CQs", cqs.len(), limits::CQS)?;
+        limits::check_room("CQs", cqs.len(), self.device().settings().limits.cqs)?;
         let id = CqId(cqs.insert(KnownCq {
             completions: completions.clone(),
             unacknowledged: None,

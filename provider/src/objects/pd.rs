@@ -26,7 +26,7 @@ impl Context {
     /// A key works only on the queues of its own domain.
     pub fn alloc_pd(&self) -> Result<ProtectionDomain, Error> {
         let domains = &mut self.device().census()?.domains;
-        limits::check_room("PDs", domains.len(), limits::PDS)?;
+        limits::check_room("PDs", domains.len(), self.device().settings().limits.pds)?;
         Ok(ProtectionDomain(Arc::new(Pd {
             context: self.clone(),
             number: domains.insert(()) as u32,

@@ -107,6 +107,7 @@ impl ProtectionDomain {
         if srq.as_ref().is_some_and(|srq| srq.xrc.is_some()) {
             return Err(Error::XrcSrq);
         }
+        let port = device.port();
         let spec = QpSpec {
             qpn: Qpn::default(),
             service: init.service,
@@ -117,7 +118,8 @@ impl ProtectionDomain {
             srq: srq.as_ref().map(|srq| srq.id),
             capacity: init.granted(&device.settings().limits)?,
             signal_all: init.signal_all,
-            port_mtu: device.port().active_mtu,
+            port_mtu: port.active_mtu,
+            subnet: port.subnet,
         };
         QueuePair::new(&self.0, spec, init.tag, (Some(cqs), srq))
     }
@@ -220,7 +222,7 @@ impl QueuePair {
         let lane = choose_lane(device, &queues)?;
         {
             let qps = &mut device.census()?.qps;
-            limits::check_room("QPs", *qps, limits::QPS)?;
+            limits::check_room("QPs", *qps, device.settings().limits.qps)?;
             *qps += 1;
         }
         let created = device.lanes().drivers[lane].with(|engine| {
@@ -242,7 +244,7 @@ impl QueuePair {
         })?;
         device.census()?.qps -= usize::from(created.is_err());
         let qpn = created?;
-        device.faults().inspect(|faults| faults.note_new_qp(qpn));
+        device.faults().note_new_qp(qpn);
         Milestone::MadeQp.reach();
         Ok(Self {
             lane,
@@ -455,10 +457,7 @@ impl Drop for QueuePair {
         if let Ok(Some(())) = is_gone {
             self.pd.device().evict(Subject::Qp(self.qpn));
             self.recall_loan();
-            self.pd
-                .device()
-                .faults()
-                .inspect(|faults| faults.forget_qp(self.qpn));
+            self.pd.device().faults().forget_qp(self.qpn);
             let _ = self.pd.device().census().map(|mut census| census.qps -= 1);
         }
     }

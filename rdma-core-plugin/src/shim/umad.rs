@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rxe_rs_control::{MadAddress, MadDelivery, MadError, MadFilter};
-use rxe_rs_packet::mad::Mad;
-use rxe_rs_provider::{Gid, MadPort, Path, Qpn};
+use rxe_rs_link::{AddressVector, GlobalRoute};
+use rxe_rs_packet::infiniband::PERMISSIVE_LID;
+use rxe_rs_packet::mad::{Mad, administration};
+use rxe_rs_provider::{Gid, MadPort, Qpn};
 use rxe_rs_verbs_abi::umad::*;
 use zerocopy::{FromZeros, IntoBytes, transmute};
 
@@ -22,7 +24,6 @@ use crate::device::{self, Devices};
 
 /// The part of a MAD that every class has.
 const LEAST_MAD_LEN: usize = offset_of!(Mad, data);
-const PERMISSIVE_LID: u16 = 0xffff;
 
 pub struct Port {
     pub rust: MadPort,
@@ -110,17 +111,22 @@ impl Port {
         header.as_mut_bytes()[..given.len()].copy_from_slice(given);
         mad.as_mut_bytes()[..body.len()].copy_from_slice(body);
 
-        let path = match header.grh_present {
-            0 if [0, PERMISSIVE_LID].contains(&header.lid) => None,
-            0 => return Err(self.rust.device().port().missing_grh().into()),
-            _ => Some(Path {
-                hop_limit: header.hop_limit,
-                traffic_class: header.traffic_class,
-                ..(self.rust.device().port()).path(header.gid_index.into(), Gid(header.gid))?
-            }),
+        let (port, lid) = (self.rust.device().port(), u16::from_be(header.lid));
+        let grh = (header.grh_present != 0).then_some(GlobalRoute {
+            source_index: header.gid_index,
+            destination: Gid(header.gid),
+            hop_limit: header.hop_limit,
+            traffic_class: header.traffic_class,
+        });
+        let path = match (grh, port.subnet) {
+            (None, _) if [0, PERMISSIVE_LID].contains(&lid) => None,
+            // Switches have no address.
+            (None, Some(subnet)) if subnet.address(lid).is_none() => None,
+            _ => Some(port.path_for(AddressVector { lid, grh })?),
         };
         let to = MadAddress {
             path,
+            lid: port.subnet.map_or(0, |_| lid),
             qpn: Qpn::new(u32::from_be(header.qpn)),
             qkey: u32::from_be(header.qkey),
         };
@@ -134,29 +140,49 @@ impl Port {
         self.header_len.load(Relaxed) + size_of::<Mad>()
     }
 
-    /// For a caller that has taken a count from the descriptor.
-    pub fn claim(&self) -> Option<Vec<u8>> {
-        let MadDelivery {
-            agent,
-            peer,
-            mad,
-            errno,
-        } = self.rust.deliveries().claim(|delivery| delivery)?;
-        let (path, port) = (peer.path.unwrap_or_default(), self.rust.device().port());
-        let gid_index = port.gids.iter().position(|&gid| gid == path.source);
+    /// For a caller that has taken a count from the descriptor. A message that is longer than `room`
+    /// stays, and its header tells the caller how much it needs.
+    pub fn claim(&self, room: usize) -> Option<Vec<u8>> {
+        let delivery = self.rust.deliveries().claim(|delivery| delivery)?;
+        let message = self.message(&delivery);
+        if message.len() > room {
+            self.rust.deliveries().put_back(delivery);
+        }
+        Some(message)
+    }
+
+    fn message(&self, delivery: &MadDelivery) -> Vec<u8> {
+        let (port, peer, mad) = (
+            self.rust.device().port(),
+            delivery.peer,
+            delivery.mad.as_bytes(),
+        );
+        let body = match &delivery.table {
+            Some(records) => [&mad[..administration::HEADERS_LEN], records].concat(),
+            None => mad.into(),
+        };
+        let unrouted = AddressVector {
+            lid: peer.lid,
+            grh: None,
+        };
+        let vector = peer.path.map_or(unrouted, |path| port.vector_for(&path));
+        let (route, header_len) = (
+            vector.grh.unwrap_or_default(),
+            self.header_len.load(Relaxed),
+        );
         let header = ib_user_mad_hdr {
-            id: agent,
-            status: errno.unwrap_or(0) as u32,
-            length: self.message_len() as u32,
+            id: delivery.agent,
+            status: delivery.errno.unwrap_or(0) as u32,
+            length: (header_len + body.len()) as u32,
             qpn: peer.qpn.get().to_be(),
             qkey: peer.qkey.to_be(),
-            grh_present: peer.path.is_some().into(),
-            gid_index: gid_index.unwrap_or(0) as u8,
+            lid: vector.lid.to_be(),
+            grh_present: vector.grh.is_some().into(),
+            gid_index: route.source_index,
             hop_limit: u8::MAX,
-            gid: path.destination.0,
+            gid: route.destination.0,
             ..FromZeros::new_zeroed()
         };
-        let header = &header.as_bytes()[..self.header_len.load(Relaxed)];
-        Some([header, mad.as_bytes()].concat())
+        [&header.as_bytes()[..header_len], &body].concat()
     }
 }

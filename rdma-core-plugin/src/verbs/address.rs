@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use rxe_rs_link::{AddressVector, GlobalRoute};
 use rxe_rs_provider::{AddressHandle, Device, Gid, Path};
 use rxe_rs_verbs_abi::verbs::*;
 
@@ -15,8 +16,15 @@ use crate::device;
 pub type Ah = Object<ibv_ah, AddressHandle>;
 
 pub fn path(device: &Device, address: &ibv_ah_attr) -> Result<Path> {
-    if address.is_global == 0 {
-        return Err(device.port().missing_grh().into());
+    let grh = (address.is_global != 0).then_some(GlobalRoute {
+        source_index: address.grh.sgid_index,
+        destination: Gid(address.grh.dgid),
+        hop_limit: address.grh.hop_limit,
+        traffic_class: address.grh.traffic_class,
+    });
+    let port = device.port();
+    if grh.is_none() && port.subnet.is_none() {
+        return Err(port.missing_grh().into());
     }
     ensure!(
         address.port_num == device::PORT,
@@ -24,19 +32,10 @@ pub fn path(device: &Device, address: &ibv_ah_attr) -> Result<Path> {
         "port_num is {}, and the only port is 1",
         address.port_num
     )?;
-    let ibv_global_route {
-        dgid,
-        sgid_index,
-        hop_limit,
-        traffic_class,
-        ..
-    } = address.grh;
-    let path = device.port().path(sgid_index.into(), Gid(dgid))?;
-    Ok(Path {
-        hop_limit,
-        traffic_class,
-        ..path
-    })
+    Ok(port.path_for(AddressVector {
+        lid: address.dlid,
+        grh,
+    })?)
 }
 
 pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr) -> *mut ibv_ah {
@@ -49,7 +48,9 @@ pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, address: *const ibv_ah_attr)
                 dlid: 0,
                 port_num: device::PORT,
                 ..
-            } => domain.create_ah_without_grh()?,
+            } if domain.context().device().port().subnet.is_none() => {
+                domain.create_ah_without_grh()?
+            }
             address => domain.create_ah(path(domain.context().device(), &address)?)?,
         };
         Ah::create(context, |_, tag| {

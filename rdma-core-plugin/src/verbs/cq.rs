@@ -150,12 +150,14 @@ pub fn work_completion(completion: &Completion) -> ibv_wc {
             .map_or(completion.immediate.unwrap_or(0).to_be(), |key| key.0),
         qp_num: completion.qpn.get(),
         src_qp: completion.source_qp.unwrap_or_default().get(),
+        slid: completion.source_lid,
         // RoCE has no service level, so NICs give a datagram's IP version here: 1 for 6, 2 for 4.
         sl: completion
             .source_qp
+            .filter(|_| completion.source_lid == 0)
             .map_or(0, |_| 1 + u8::from(completion.is_ipv4)),
         wc_flags: flag(completion.invalidated.is_some(), IBV_WC_WITH_INV)
-            | flag(completion.source_qp.is_some(), IBV_WC_GRH)
+            | flag(completion.has_grh, IBV_WC_GRH)
             | flag(completion.immediate.is_some(), IBV_WC_WITH_IMM),
         ..FromZeros::new_zeroed()
     }

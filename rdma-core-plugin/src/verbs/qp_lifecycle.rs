@@ -224,13 +224,15 @@ pub unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> c_int {
 pub unsafe extern "C" fn attach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
     // SAFETY: the verbs contract.
     status(Call::ibv_attach_mcast, || unsafe {
-        Ok(Qp::look_up(qp)?.pair.attach_multicast(Gid(input(group)?))?)
+        let qp = Qp::look_up(qp)?;
+        Ok((qp.pair).attach_multicast(qp.device.port().address_behind(Gid(input(group)?))?)?)
     })
 }
 
 pub unsafe extern "C" fn detach_mcast(qp: *mut ibv_qp, group: *const [u8; 16], _lid: u16) -> c_int {
     // SAFETY: the verbs contract.
     status(Call::ibv_detach_mcast, || unsafe {
-        Ok(Qp::look_up(qp)?.pair.detach_multicast(Gid(input(group)?))?)
+        let qp = Qp::look_up(qp)?;
+        Ok((qp.pair).detach_multicast(qp.device.port().address_behind(Gid(input(group)?))?)?)
     })
 }

@@ -101,18 +101,18 @@ fn device_attributes(device: &Device) -> ibv_device_attr {
         max_mr_size: u64::MAX,
         page_size_cap: !0xfff,
         vendor_id: Device::VENDOR_ID,
-        max_qp: limits::QPS,
+        max_qp: most.qps,
         max_qp_wr: most.work_requests,
         device_cap_flags: CAPABILITIES,
         max_mw: limits::WINDOWS,
         max_sge: most.sges,
         max_sge_rd: most.sges,
-        max_cq: limits::CQS,
+        max_cq: most.cqs,
         max_cqe: most.cq_entries,
-        max_mr: limits::MRS,
-        max_pd: limits::PDS,
+        max_mr: most.mrs,
+        max_pd: most.pds,
         max_qp_rd_atom: reads,
-        max_res_rd_atom: reads * limits::QPS,
+        max_res_rd_atom: reads * most.qps,
         max_qp_init_rd_atom: reads,
         atomic_cap: IBV_ATOMIC_HCA,
         max_mcast_grp: limits::MULTICAST_GROUPS,
@@ -143,20 +143,26 @@ pub unsafe extern "C" fn query_port(
         )?;
         let port = Context::of(context)?.rust()?.device().refresh_port();
         let (state, phys_state) = port.states();
+        let (link_layer, flags) = match port.subnet {
+            None => (IBV_LINK_LAYER_ETHERNET, IBV_QPF_GRH_REQUIRED),
+            Some(_) => (IBV_LINK_LAYER_INFINIBAND, 0),
+        };
         let attributes = ibv_port_attr {
             state: state.into(),
             max_mtu: Mtu::M4096 as u32,
             active_mtu: port.active_mtu as u32,
             gid_tbl_len: port.gid_table_len as u32,
-            port_cap_flags: Port::CAPABILITIES,
+            port_cap_flags: port.capabilities(),
+            lid: port.lid(),
+            sm_lid: port.sm_lid(),
             max_msg_sz: limits::MESSAGE_BYTES,
             pkey_tbl_len: 1,
             max_vl_num: 1,
             active_width: Port::WIDTH,
             active_speed: Port::SPEED,
             phys_state,
-            link_layer: IBV_LINK_LAYER_ETHERNET,
-            flags: IBV_QPF_GRH_REQUIRED,
+            link_layer,
+            flags,
             ..FromZeros::new_zeroed()
         };
         // A program built on older headers has a struct that ends here.

@@ -190,6 +190,7 @@ impl Node {
             },
             signal_all,
             port_mtu: attributes.mtu,
+            subnet: None,
         });
         let mut host = VectorHost {
             now,

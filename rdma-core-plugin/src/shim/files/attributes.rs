@@ -81,31 +81,51 @@ pub fn of_device(device: &Device) -> Vec<Attribute> {
 }
 
 fn of_port() -> Vec<Attribute> {
-    let by_link = |up, down| move |device: &Device| if device.port().is_up { up } else { down };
+    let physical_state = |device: &Device| match device.port().states().1 {
+        5 => "5: LinkUp",
+        2 => "2: Polling",
+        _ => "3: Disabled",
+    };
     vec![
-        live("state", by_link("4: ACTIVE", "1: DOWN")),
-        live("phys_state", by_link("5: LinkUp", "3: Disabled")),
-        fixed("link_layer", "Ethernet"),
+        live("state", |device| {
+            if device.port().is_up {
+                "4: ACTIVE"
+            } else {
+                "1: DOWN"
+            }
+        }),
+        live("phys_state", physical_state),
+        live("link_layer", |device| {
+            device.port().subnet.map_or("Ethernet", |_| "InfiniBand")
+        }),
         fixed("rate", "40 Gb/sec (4X QDR)"),
-        fixed("cap_mask", format_args!("{:#010x}", Port::CAPABILITIES)),
-        fixed("lid", "0x0"),
+        live("cap_mask", |device| {
+            format!("{:#010x}", device.port().capabilities())
+        }),
+        live("lid", |device| format!("{:#x}", device.port().lid())),
         fixed("lid_mask_count", 0),
-        fixed("sm_lid", "0x0"),
+        live("sm_lid", |device| format!("{:#x}", device.port().sm_lid())),
         fixed("sm_sl", 0),
         fixed("pkeys/0", "0xffff"),
     ]
 }
 
 fn of_gid(index: usize) -> [Attribute; 3] {
+    let entry = move |device: &Device| {
+        let port = device.port();
+        Some((*port.gid_table().get(index)?, port))
+    };
     [
         live(format!("gids/{index}"), move |device| {
-            hex_groups(&device.port().gids.get(index).unwrap_or(&Gid::default()).0)
+            let gid = entry(device).map_or(Gid::default(), |(address, port)| port.shown(address));
+            hex_groups(&gid.0)
         }),
         optional(format!("gid_attrs/types/{index}"), move |device| {
-            device.port().gids.get(index).map(|_| "RoCE v2")
+            Some(entry(device)?.1.subnet.map_or("RoCE v2", |_| "IB/RoCE v1"))
         }),
         optional(format!("gid_attrs/ndevs/{index}"), move |device| {
-            Some(device.port().gid_netdev(index)?.0.to_owned())
+            let (address, port) = entry(device).filter(|(_, port)| port.subnet.is_none())?;
+            Some(port.netdev_of(address)?.0.to_owned())
         }),
     ]
 }

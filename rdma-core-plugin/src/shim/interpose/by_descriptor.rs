@@ -167,8 +167,15 @@ pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len:
                 "the buffer is shorter than a MAD"
             )
             .inspect_err(|errno| errno.explain("umad_recv"))?;
-            let message = has_count.then(|| port.claim());
-            message.flatten().map(|message| give(&message))
+            let message = has_count.then(|| port.claim(len)).flatten();
+            let outcome = message
+                .as_ref()
+                .map(|message| give(&message[..message.len().min(len)]));
+            require(
+                message.is_none_or(|it| it.len() <= len),
+                Errno::new(libc::ENOSPC),
+            )?;
+            outcome
         };
         Ok(claimed.unwrap_or(Outcome::Wait))
     };

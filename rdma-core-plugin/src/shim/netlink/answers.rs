@@ -1,6 +1,7 @@
 //! What we answer to each command about a device, its port or the system.
 
 use rxe_rs_os::network::netlink::{attribute, number};
+use rxe_rs_packet::infiniband::SUBNET_PREFIX;
 use rxe_rs_provider::{Device, Port};
 use rxe_rs_verbs_abi::nldev::*;
 use rxe_rs_verbs_abi::ucma::RDMA_USER_CM_ABI_VERSION;
@@ -75,17 +76,32 @@ pub fn describe(index: usize, device: &Device) -> Body {
         .with(RDMA_NLDEV_ATTR_NODE_GUID, guid)
         .with(RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, guid)
         .with(RDMA_NLDEV_ATTR_DEV_NODE_TYPE, CHANNEL_ADAPTER)
-        .with_text(RDMA_NLDEV_ATTR_DEV_PROTOCOL, "roce")
+        .with_text(
+            RDMA_NLDEV_ATTR_DEV_PROTOCOL,
+            device.port().subnet.map_or("roce", |_| "ib"),
+        )
 }
 
 fn describe_port(start: Body, port: &Port) -> Body {
     let (state, physical_state) = port.states();
-    start
+    let body = start
         .with_port()
         .with(RDMA_NLDEV_ATTR_PORT_STATE, state)
-        .with(RDMA_NLDEV_ATTR_PORT_PHYS_STATE, physical_state)
-        .with(RDMA_NLDEV_ATTR_NDEV_INDEX, port.ifindex)
-        .with_text(RDMA_NLDEV_ATTR_NDEV_NAME, &port.netdev)
+        .with(RDMA_NLDEV_ATTR_PORT_PHYS_STATE, physical_state);
+    match port.subnet {
+        None => body
+            .with(RDMA_NLDEV_ATTR_NDEV_INDEX, port.ifindex)
+            .with_text(RDMA_NLDEV_ATTR_NDEV_NAME, &port.netdev),
+        Some(_) => body
+            .with(RDMA_NLDEV_ATTR_CAP_FLAGS, u64::from(port.capabilities()))
+            .with(
+                RDMA_NLDEV_ATTR_SUBNET_PREFIX,
+                u64::from_be_bytes(SUBNET_PREFIX),
+            )
+            .with(RDMA_NLDEV_ATTR_LID, u32::from(port.lid()))
+            .with(RDMA_NLDEV_ATTR_SM_LID, u32::from(port.sm_lid()))
+            .with(RDMA_NLDEV_ATTR_LMC, 0u8),
+    }
 }
 
 fn counters(start: Body, device: &Device) -> Body {

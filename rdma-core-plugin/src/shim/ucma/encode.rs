@@ -4,7 +4,8 @@ use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::sync::Arc;
 
 use rxe_rs_packet::DEFAULT_PKEY;
-use rxe_rs_provider::{AttributeMask, Attributes, CmRoute, Device, Path, Port};
+use rxe_rs_packet::mad::administration::PathRecord;
+use rxe_rs_provider::{AttributeMask, Attributes, CmRoute, Device, Gid, Path, Port};
 use rxe_rs_verbs_abi::ucma::*;
 use zerocopy::{FromZeros, transmute};
 
@@ -13,9 +14,6 @@ use crate::device;
 
 /// librdmacm then knows the device by its GUID.
 const NO_DEVICE_INDEX: u32 = u32::MAX;
-const EXACTLY: u8 = 2;
-const RATE_40_GBPS: u8 = 7;
-const PACKET_LIFETIME: u8 = 15;
 
 /// `None` for any family but IPv4 and IPv6.
 pub fn parse_address(address: Address) -> Option<SocketAddr> {
@@ -56,35 +54,38 @@ pub fn address(address: Option<SocketAddr>, ifindex: u32) -> Address {
     }
 }
 
-/// The port that a path starts at, and the index of its GID there.
-fn source(path: &Path) -> Option<(Arc<Port>, usize)> {
-    device::all()
-        .ok()?
-        .iter()
-        .map(Device::port)
-        .find_map(|port| {
-            let index = port.gids.iter().position(|&gid| gid == path.source)?;
-            Some((port, index))
-        })
+/// The port that a path starts at, or else the first.
+fn source(path: &Path) -> Result<Arc<Port>> {
+    let devices = device::all()?;
+    let mut ports = devices.iter().map(Device::port);
+    Ok((ports.find(|port| port.gids.contains(&path.source))).unwrap_or(devices[0].port()))
 }
 
 pub fn route(route: &CmRoute) -> Result<rdma_ucm_query_route_resp> {
     let path = route.path.unwrap_or_default();
-    let (port, gid_index) = source(&path).unwrap_or((device::all()?[0].port(), usize::MAX));
-    let ifindex = (port.gid_netdev(gid_index)).map_or(port.ifindex, |(_, ifindex)| ifindex);
+    let port = source(&path)?;
+    let ifindex = (port.netdev_of(path.source)).map_or(port.ifindex, |(_, ifindex)| ifindex);
+    // An end that is not known yet stays empty.
+    let [(dgid, dlid), (sgid, slid)] = [path.destination, path.source].map(|address| {
+        let known =
+            (address != Gid::default()).then(|| (port.shown(address), port.lid_of(address)));
+        known.unwrap_or_default()
+    });
     let record = ib_user_path_rec {
-        dgid: path.destination.0,
-        sgid: path.source.0,
+        dgid: dgid.0,
+        sgid: sgid.0,
+        dlid: dlid.to_be(),
+        slid: slid.to_be(),
         reversible: 1,
         mtu: route.mtu.map_or(0, |mtu| mtu as u32),
         pkey: DEFAULT_PKEY,
         hop_limit: path.hop_limit,
         traffic_class: path.traffic_class,
-        mtu_selector: EXACTLY,
-        rate_selector: EXACTLY,
-        rate: RATE_40_GBPS,
-        packet_life_time_selector: EXACTLY,
-        packet_life_time: PACKET_LIFETIME,
+        mtu_selector: PathRecord::EXACTLY,
+        rate_selector: PathRecord::EXACTLY,
+        rate: PathRecord::RATE_40_GBPS,
+        packet_life_time_selector: PathRecord::EXACTLY,
+        packet_life_time: PathRecord::LIFETIME,
         ..FromZeros::new_zeroed()
     };
     Ok(rdma_ucm_query_route_resp {
@@ -100,17 +101,19 @@ pub fn route(route: &CmRoute) -> Result<rdma_ucm_query_route_resp> {
 }
 
 pub fn path(path: &Path) -> ib_uverbs_ah_attr {
+    let vector = source(path).map_or(Default::default(), |port| port.vector_for(path));
+    let route = vector.grh.unwrap_or_default();
     let grh = ib_uverbs_global_route {
-        dgid: path.destination.0,
-        // An address that has gone gets an index that is empty.
-        sgid_index: source(path).map_or(u8::MAX, |(_, index)| index as u8),
-        hop_limit: path.hop_limit,
-        traffic_class: path.traffic_class,
+        dgid: route.destination.0,
+        sgid_index: route.source_index,
+        hop_limit: route.hop_limit,
+        traffic_class: route.traffic_class,
         ..FromZeros::new_zeroed()
     };
     ib_uverbs_ah_attr {
         grh,
-        is_global: 1,
+        dlid: vector.lid,
+        is_global: vector.grh.is_some().into(),
         port_num: device::PORT,
         ..FromZeros::new_zeroed()
     }

@@ -1,0 +1,66 @@
+//! `rxe-rs on`: becomes a program on another host.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::Result;
+use rustix::fs::{Mode, OFlags};
+use rxe_rs_settings::cluster::HostState;
+
+use crate::hosts;
+use crate::output::{Failure, usage};
+use crate::supervisor::cannot_start;
+
+/// ssh's status for a host that does not answer.
+const UNREACHABLE: u8 = 255;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    host: String,
+    /// After --, a program and its arguments. Without that, a line for the shell, as ssh takes it [default: a shell]
+    #[arg(trailing_var_arg = true, value_name = "CMD")]
+    words: Vec<OsString>,
+}
+
+/// It returns only if it fails.
+pub fn execute(arguments: &Arguments) -> Result<()> {
+    let cluster = hosts::directory().and_then(|_| hosts::cluster())?;
+    let host = &cluster.hosts[cluster.find(&arguments.host).map_err(usage)?];
+    if host.state == HostState::Killed {
+        let text = format!(
+            "{0} has been killed: `rxe-rs fabric up {0}` starts it again",
+            host.name
+        );
+        return Err(Failure(text, UNREACHABLE).into());
+    }
+    // Entering a mount namespace leads to its root. Our directory may have no path that we can walk.
+    let (path, here) = (
+        env::current_dir(),
+        rustix::fs::open(".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()),
+    );
+    hosts::enter(host)?;
+    if path.and_then(env::set_current_dir).is_err() {
+        let _ = here.and_then(rustix::process::fchdir);
+    }
+    let mut command = command(&arguments.words);
+    let error = command.exec();
+    Err(cannot_start(&command, error).into())
+}
+
+fn command(words: &[OsString]) -> Command {
+    // The parser does not say whether it has seen `--`.
+    let are_exact = env::args_os()
+        .rev()
+        .skip(words.len())
+        .any(|word| word == "--");
+    let (program, arguments) = match words {
+        [] => (env::var_os("SHELL").unwrap_or("sh".into()), Vec::new()),
+        [program, arguments @ ..] if are_exact => (program.clone(), arguments.into()),
+        _ => ("sh".into(), vec!["-c".into(), words.join(" ".as_ref())]),
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    command
+}

@@ -1,0 +1,47 @@
+//! `--like`: the name, GID layout, limits and link layer of another NIC.
+
+mod devinfo;
+mod likeness;
+mod written;
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::user_file::UserFile;
+pub use likeness::Profile;
+
+/// `ibv_devinfo -v` prints some kilobytes for each of a server's virtual functions.
+const MOST_BYTES: u64 = 4 << 20;
+const BUILT_IN: [(&str, &str); 3] = [
+    ("rxe", include_str!("../../profiles/rxe.toml")),
+    (
+        "connectx-roce",
+        include_str!("../../profiles/connectx-roce.toml"),
+    ),
+    (
+        "connectx-ib",
+        include_str!("../../profiles/connectx-ib.toml"),
+    ),
+];
+
+/// Takes a built-in profile's name, or a path.
+pub fn load(given: &Path) -> Result<Profile> {
+    let is_given = |(name, _): &&(&str, &str)| given.as_os_str().eq_ignore_ascii_case(name);
+    if let Some((_, text)) = BUILT_IN.iter().find(is_given) {
+        return parse(UserFile::new(given, text.as_bytes()));
+    }
+    ensure!(
+        given.exists(),
+        "there is no profile {given:?}: give --like one of {}, or a file",
+        BUILT_IN.map(|(name, _)| name).join(", ")
+    );
+    parse(UserFile::read(given, MOST_BYTES)?)
+}
+
+pub fn parse(file: UserFile) -> Result<Profile> {
+    match devinfo::is_report(&file) {
+        true => devinfo::parse(&file),
+        false => written::parse(file),
+    }
+}

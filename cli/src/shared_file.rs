@@ -1,0 +1,20 @@
+//! Changes the files that running programs read.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+/// Keeps other commands from changing the file until the result is dropped.
+pub fn lock(path: &Path) -> io::Result<File> {
+    let lock = File::create(path.with_added_extension("lock"))?;
+    lock.lock().map(|()| lock)
+}
+
+/// A reader sees the old contents or the new, never a part.
+pub fn replace(path: &Path, contents: &impl serde::Serialize) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(path.with_file_name(""))?;
+    file.write_all(&serde_json::to_vec(contents)?)?;
+    Ok(file.persist(path).map(drop)?)
+}

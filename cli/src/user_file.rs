@@ -1,0 +1,53 @@
+//! A small text file that a user has written, and errors that point into it.
+
+use std::fmt::Display;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+
+pub struct UserFile<'a> {
+    pub path: &'a Path,
+    pub text: String,
+}
+
+impl<'a> UserFile<'a> {
+    /// One of more than `most_bytes` is some other file.
+    pub fn read(path: &'a Path, most_bytes: u64) -> Result<Self> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {path:?}"))?;
+        ensure!(
+            bytes.len() as u64 <= most_bytes,
+            "{path:?} is longer than {most_bytes} bytes"
+        );
+        Ok(Self::new(path, &bytes))
+    }
+
+    pub fn new(path: &'a Path, bytes: &[u8]) -> Self {
+        let text = encoding_rs::UTF_8.decode(bytes).0.into();
+        Self { path, text }
+    }
+
+    pub fn error_at(&self, offset: usize, problem: impl Display) -> Error {
+        let before = self.text.bytes().take(offset);
+        self.error_on_line(before.filter(|&byte| byte == b'\n').count(), problem)
+    }
+
+    /// The first line has index 0.
+    pub fn error_on_line(&self, index: usize, problem: impl Display) -> Error {
+        anyhow!("{}:{}: {problem}", self.path.display(), index + 1)
+    }
+
+    pub fn toml<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text).map_err(|error| {
+            self.error_at(error.span().map_or(0, |span| span.start), error.message())
+        })
+    }
+}
+
+/// A value as an option would give it.
+pub fn plain(value: &toml::Value) -> String {
+    (value.as_str()).map_or_else(|| value.to_string(), String::from)
+}

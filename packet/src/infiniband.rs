@@ -1,0 +1,166 @@
+//! InfiniBand's addresses, as functions of the IPv4 addresses that the wire has. So no port needs a
+//! table, or a subnet manager, to find another.
+
+use core::net::{IpAddr, Ipv4Addr};
+
+use crate::{Envelope, GRH_LEN, Gid};
+
+/// The default, which every GID of a port starts with.
+pub const SUBNET_PREFIX: [u8; 8] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0];
+pub const PERMISSIVE_LID: u16 = 0xffff;
+const FIRST_MULTICAST_LID: u16 = 0xc000;
+/// IP over InfiniBand names an IPv4 group of the default partition so.
+const GROUP_PREFIX: [u8; 12] = [0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 0, 0, 0, 0, 0, 0];
+/// With more, LIDs would reach those of multicast.
+const MOST_BITS: u8 = 15;
+
+/// The IPv4 addresses that have a LID. A LID is the address's host part, or its last 15 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subnet {
+    network: u32,
+    host_bits: u16,
+}
+
+fn ipv4(gid: Gid) -> Option<Ipv4Addr> {
+    match gid.ip() {
+        IpAddr::V4(ip) => Some(ip),
+        IpAddr::V6(_) => None,
+    }
+}
+
+fn gid(ip: impl Into<Ipv4Addr>) -> Gid {
+    IpAddr::V4(ip.into()).into()
+}
+
+impl Subnet {
+    pub fn new(address: Ipv4Addr, prefix_len: u8) -> Self {
+        // Containers often have an address with no subnet around it.
+        let bits = match 32u8.saturating_sub(prefix_len) {
+            bits @ 2..MOST_BITS => bits,
+            _ => MOST_BITS,
+        };
+        let host_bits = (1 << bits) - 1;
+        Self {
+            network: address.to_bits() & !u32::from(host_bits),
+            host_bits,
+        }
+    }
+
+    /// `None` for an address beyond the subnet.
+    pub fn lid(self, address: Gid) -> Option<u16> {
+        let ip = ipv4(address)?;
+        let part = ip.to_bits() as u16 & self.host_bits;
+        match part {
+            _ if ip.is_multicast() => Some(FIRST_MULTICAST_LID | ip.to_bits() as u16 & 0x1fff),
+            _ if ip.to_bits() - u32::from(part) != self.network => None,
+            // No port may have LID 0.
+            0 => Some(self.host_bits + 1),
+            _ => Some(part),
+        }
+    }
+
+    /// As [`Self::lid`], but the first switch stands for the router to other subnets.
+    pub fn lid_towards(self, address: Gid) -> u16 {
+        self.lid(address).unwrap_or(self.first_switch_lid())
+    }
+
+    /// `None` if no adapter can have the LID.
+    pub fn address(self, lid: u16) -> Option<Gid> {
+        (1..self.first_switch_lid())
+            .contains(&lid)
+            .then(|| gid(self.network | u32::from(lid & self.host_bits)))
+    }
+
+    /// The address that is least likely to be a host's.
+    pub fn network(self) -> Gid {
+        gid(self.network)
+    }
+
+    /// It is also the subnet manager's.
+    pub fn first_switch_lid(self) -> u16 {
+        self.host_bits + 2
+    }
+}
+
+/// It holds the address, and has 47:91 where every GUID of ours does.
+pub fn guid(address: Gid) -> u64 {
+    let [.., a, b, c, d] = address.0;
+    u64::from_be_bytes([2, 0, a, 0x47, 0x91, b, c, d])
+}
+
+pub fn switch_guid(number: u8) -> u64 {
+    u64::from_be_bytes([2, 1, 0, 0x47, 0x91, 0, 0, number])
+}
+
+pub fn gid_of_guid(guid: u64) -> Gid {
+    Gid((u128::from(u64::from_be_bytes(SUBNET_PREFIX)) << 64 | u128::from(guid)).to_be_bytes())
+}
+
+/// The GID by which programs know a port's address, or a group's.
+pub fn gid_of(address: Gid) -> Gid {
+    if !address.is_multicast() {
+        return gid_of_guid(guid(address));
+    }
+    let mut group = address;
+    group.0[..GROUP_PREFIX.len()].copy_from_slice(&GROUP_PREFIX);
+    group
+}
+
+/// Undoes [`gid_of`]. Any other multicast GID gets one of the groups that IPv4 keeps for local use.
+pub fn address_of(shown: Gid) -> Option<Gid> {
+    let [.., a, _, _, b, c, d] = shown.0;
+    let last = gid([shown.0[12], b, c, d]);
+    match shown.0[0] {
+        0xff if gid_of(last) == shown => Some(last),
+        0xff => Some(gid(239 << 24 | crc32fast::hash(&shown.0) >> 8)),
+        _ => Some(gid([a, b, c, d])).filter(|&address| gid_of(address) == shown),
+    }
+}
+
+/// What a datagram of `packet_len` bytes, from BTH to ICRC, would have had before it.
+pub fn grh(envelope: &Envelope, packet_len: usize) -> [u8; GRH_LEN] {
+    const NEXT_IS_BTH: u8 = 0x1b;
+    let first_word = 6 << 28 | u32::from(envelope.traffic_class) << 20;
+    let mut header = [0; GRH_LEN];
+    header[..4].copy_from_slice(&first_word.to_be_bytes());
+    header[4..6].copy_from_slice(&(packet_len as u16).to_be_bytes());
+    header[6..8].copy_from_slice(&[NEXT_IS_BTH, envelope.hop_limit]);
+    header[8..24].copy_from_slice(&gid_of(envelope.source).0);
+    header[24..].copy_from_slice(&gid_of(envelope.destination).0);
+    header
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lids_are_host_parts_and_never_zero_or_multicast() {
+        for (address, prefix_len, lid) in [
+            ([192, 0, 2, 7], 24, 7),
+            ([127, 0, 0, 1], 8, 1),
+            ([172, 17, 255, 254], 16, 0x7ffe),
+            ([172, 17, 128, 0], 16, 0x8000),
+            ([10, 1, 2, 3], 32, 0x203),
+            ([10, 1, 2, 6], 30, 2),
+        ] {
+            let subnet = Subnet::new(address.into(), prefix_len);
+            assert_eq!(subnet.lid(gid(address)), Some(lid));
+            assert_eq!(subnet.address(lid), Some(gid(address)));
+            assert_eq!(subnet.lid(gid([198, 51, 100, 7])), None);
+            for nobody in [0, subnet.first_switch_lid(), PERMISSIVE_LID] {
+                assert_eq!(subnet.address(nobody), None);
+            }
+        }
+    }
+
+    #[test]
+    fn gids_lead_back_to_their_addresses_and_strangers_to_none() {
+        for address in [gid([192, 0, 2, 7]), gid([239, 1, 2, 3])] {
+            assert_eq!(address_of(gid_of(address)), Some(address));
+        }
+        assert_eq!(address_of(gid_of_guid(0x0002_c903_0000_0001)), None);
+        assert_eq!(address_of(Gid::default()), None);
+        assert!(address_of(Gid([0xff; 16])).is_some_and(Gid::is_multicast));
+    }
+}

@@ -1,0 +1,124 @@
+//! The subnet administration class, whose answers are records about the fabric.
+
+use zerocopy::big_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::management::{Attribute, NodeDescription, NodeInfo};
+use super::{DATA_LEN, Mad, method};
+
+pub const CLASS_VERSION: u8 = 2;
+/// The bytes of a MAD before its records.
+pub const HEADERS_LEN: usize = size_of::<Mad>() - DATA_LEN + size_of::<Header>();
+
+/// The codes in an answer's status, beside those that every class has.
+pub mod status {
+    pub const NO_RECORDS: u16 = 3 << 8;
+    pub const TOO_MANY_RECORDS: u16 = 4 << 8;
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct Header {
+    /// The version, type, flags and status of a transfer in several MADs.
+    transfer: [u8; 4],
+    segment: U32,
+    payload_len: U32,
+    key: U64,
+    /// In words of eight bytes.
+    record_len: U16,
+    reserved: U16,
+    /// A bit for each field of the record that a request gives.
+    components: U64,
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct NodeRecord {
+    pub lid: U16,
+    pub reserved: U16,
+    pub info: NodeInfo,
+    pub description: NodeDescription,
+    pub padding: U32,
+}
+
+impl NodeRecord {
+    pub const BY_LID: u64 = 1 << 0;
+    pub const BY_NODE_GUID: u64 = 1 << 7;
+    pub const BY_PORT_GUID: u64 = 1 << 8;
+}
+
+impl Attribute for NodeRecord {
+    const ID: u16 = 0x11;
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct PathRecord {
+    pub service_id: U64,
+    pub destination: [u8; 16],
+    pub source: [u8; 16],
+    pub destination_lid: U16,
+    pub source_lid: U16,
+    pub flow_label_and_hop_limit: U32,
+    pub traffic_class: u8,
+    pub reversible_and_count: u8,
+    pub pkey: U16,
+    pub service_level: U16,
+    /// The MTU, the rate and a packet's lifetime, each below two bits that say how it compares.
+    pub qualities: [u8; 3],
+    pub rest: [u8; 7],
+}
+
+impl PathRecord {
+    pub const BY_DESTINATION: u64 = 1 << 2;
+    pub const BY_SOURCE: u64 = 1 << 3;
+    pub const BY_DESTINATION_LID: u64 = 1 << 4;
+    pub const BY_SOURCE_LID: u64 = 1 << 5;
+
+    pub const EXACTLY: u8 = 2;
+    pub const RATE_40_GBPS: u8 = 7;
+    /// 4.096 µs times two to this power.
+    pub const LIFETIME: u8 = 15;
+}
+
+impl Attribute for PathRecord {
+    const ID: u16 = 0x35;
+}
+
+impl Mad {
+    /// The bits of the fields that a request gives, and the record that has them.
+    pub fn template<R: Attribute>(&self) -> (u64, R) {
+        let (header, rest) = Header::ref_from_prefix(&self.data).expect("the header fits");
+        let (record, _) = R::read_from_prefix(rest).expect("each record fits");
+        (header.components.get(), record)
+    }
+
+    /// The answer to this request. A table may be longer than a MAD, so it comes apart, as it would
+    /// once its segments had been put together.
+    pub fn answered_with<R: Attribute>(
+        mut self,
+        outcome: Result<&[R], u16>,
+    ) -> (Self, Option<&[u8]>) {
+        const ONLY_SEGMENT: [u8; 4] = [1, 1, 7, 0];
+        let is_table = self.method == method::GET_TABLE;
+        let outcome = outcome.and_then(|records| match records.len() {
+            0 if !is_table => Err(status::NO_RECORDS),
+            2.. if !is_table => Err(status::TOO_MANY_RECORDS),
+            _ => Ok(records.as_bytes()),
+        });
+        self.method = method::RESPONSE | if is_table { self.method } else { method::GET };
+        self.status = outcome.err().unwrap_or(0).into();
+        let records = outcome.unwrap_or_default();
+        let (header, rest) = Header::mut_from_prefix(&mut self.data).expect("the header fits");
+        header.record_len = (size_of::<R>() as u16 / 8).into();
+        rest.fill(0);
+        if !is_table {
+            rest[..records.len()].copy_from_slice(records);
+            return (self, None);
+        }
+        let payload_len = size_of::<Header>() - core::mem::offset_of!(Header, key) + records.len();
+        (header.transfer, header.segment) = (ONLY_SEGMENT, 1.into());
+        header.payload_len = (payload_len as u32).into();
+        (self, Some(records))
+    }
+}
