@@ -17,13 +17,20 @@ pub enum Driver {
 }
 
 impl Driver {
-    pub fn command(self, testbed: &Testbed, host: &Host, program: impl AsRef<OsStr>) -> Command {
-        let options = match self {
+    /// Those of `rxe-rs run`, which the kernel's driver does not need.
+    pub fn options(self) -> Option<&'static str> {
+        Some(match self {
             Self::Uring => "--datapath uring",
             Self::Mmsg => "--datapath mmsg",
             Self::UringDropping => "--datapath uring --fault drop,p=1%",
             Self::MmsgDropping => "--datapath mmsg --fault drop,p=1%",
-            Self::Kernel => return Command::new(program),
+            Self::Kernel => return None,
+        })
+    }
+
+    pub fn command(self, testbed: &Testbed, host: &Host, program: impl AsRef<OsStr>) -> Command {
+        let Some(options) = self.options() else {
+            return Command::new(program);
         };
         let mut command = Command::new(testbed.rxe_rs);
         command

@@ -1,11 +1,12 @@
 //! The benchmark command: stock perftest over rxe-rs, beside UDP, TCP, UCX and the kernel's rxe.
 //!
 //! It owns the test networks, the peers and the report. It reaches the product only through
-//! `rxe-rs run`, and its peers share no code with the product, so they cannot inherit its costs.
+//! the `rxe-rs` command, and its peers share no code with the product, so they cannot inherit its costs.
 //!
 //! To add a row, edit [`rows`]. To add a kind of peer, add a variant to [`probe::Work`].
 
 mod child;
+mod cluster;
 mod control_cost;
 mod cpu;
 mod delivery;

@@ -2,7 +2,7 @@
 //!
 //! Open MPI takes the two for one machine, so every way to share memory is left off its lists.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -17,8 +17,9 @@ use crate::testbed::Testbed;
 /// The ranks pin themselves, and have a CPU each, so they need not yield.
 const COMMON: &str = "--allow-run-as-root --oversubscribe --bind-to none \
     --mca mpi_yield_when_idle 0 --mca coll basic,libnbc,self,tuned";
-const ON_UCX: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self";
-const ON_TCP_BTL: &str = "--mca pml ob1 --mca btl tcp,self --mca osc ^ucx";
+pub const ON_UCX: &str =
+    "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self";
+pub const ON_TCP_BTL: &str = "--mca pml ob1 --mca btl tcp,self --mca osc ^ucx";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Mpi {
@@ -74,12 +75,7 @@ impl Mpi {
     }
 
     fn add_rank(&self, mpirun: &mut Command, testbed: &Testbed, host: &Host) -> Result<()> {
-        let program = std::env::current_exe()?.with_file_name("mpi-times");
-        ensure!(
-            program.is_file(),
-            "{} is missing; building it takes Open MPI's mpicc",
-            program.display()
-        );
+        let program = program()?;
         let (rank, variables) = match self.driver {
             Some(driver) => (
                 driver.command(testbed, host, program),
@@ -102,6 +98,16 @@ impl Mpi {
             .args([self.message.to_string(), testbed.seconds.to_string()]);
         Ok(())
     }
+}
+
+pub fn program() -> Result<PathBuf> {
+    let program = std::env::current_exe()?.with_file_name("mpi-times");
+    ensure!(
+        program.is_file(),
+        "{} is missing; building it takes Open MPI's mpicc",
+        program.display()
+    );
+    Ok(program)
 }
 
 /// UCX's TCP looks for interfaces in `/sys`, which shows those of the namespace that mounted it.

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::cluster::InCluster;
 use crate::control_cost::ControlCost;
 use crate::delivery::Delivery;
 use crate::driver::Driver;
@@ -29,6 +30,7 @@ pub enum Work {
     Perftest(Perftest),
     VerbsLoad(VerbsLoad),
     ControlCost(Driver, ControlCost),
+    Cluster(InCluster),
     Delivery(Delivery),
     EventLoop(EventLoop),
     Mpi(Mpi),
@@ -63,6 +65,7 @@ impl Probe {
             Work::EventLoop(EventLoop { driver, .. }) | Work::Mpi(Mpi { driver, .. }) => {
                 driver.as_mut()?
             }
+            Work::Cluster(work) => work.driver()?,
             _ => return None,
         };
         *driver = driver.on_mmsg()?;
@@ -103,6 +106,7 @@ impl Work {
             Self::Perftest(perftest) => perftest.measure(testbed),
             Self::VerbsLoad(load) => load.measure(testbed),
             Self::ControlCost(driver, cost) => cost.measure(testbed, *driver),
+            Self::Cluster(work) => work.measure(testbed),
             Self::Delivery(delivery) => delivery.measure(testbed),
             Self::EventLoop(event_loop) => event_loop.measure(testbed),
             Self::Mpi(mpi) => mpi.measure(testbed),

@@ -1,4 +1,4 @@
-/* One MPI operation between two ranks, over and over. It prints the median time. */
+/* One MPI operation over and over. It prints the median time. */
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,7 +13,7 @@
 /* The ranks agree whether to go on only after this many steps, so that few steps feel it. */
 #define STEPS_IN_A_RUN 16
 
-static int rank, message;
+static int rank, ranks, message;
 static void *outgoing, *incoming;
 
 /* MPI ends the job on any error, so no call's result is checked. */
@@ -29,6 +29,18 @@ static void ping_pong(void)
 static void all_reduce(void)
 {
     MPI_Allreduce(outgoing, incoming, message / (int)sizeof(float), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+}
+
+static void all_to_all(void)
+{
+    static unsigned char round;
+    unsigned char *out = outgoing, *in = incoming;
+    round++;
+    for (int peer = 0; peer < ranks; peer++)
+        out[peer * message] = round + rank + 3 * peer;
+    MPI_Alltoall(out, message, MPI_BYTE, in, message, MPI_BYTE, MPI_COMM_WORLD);
+    for (int peer = 0; peer < ranks; peer++)
+        CHECK_EQ(in[peer * message], (unsigned char)(round + peer + 3 * rank));
 }
 
 static double median_of(void (*step)(void), double seconds)
@@ -51,9 +63,12 @@ static double median_of(void (*step)(void), double seconds)
 int main(int argc, char **argv)
 {
     const char *operation = argc == 4 ? argv[1] : "";
-    bool reduces = strcmp(operation, "all-reduce") == 0;
-    if (!reduces && strcmp(operation, "ping-pong") != 0) {
-        fputs("usage: mpi-times ping-pong|all-reduce MESSAGE SECONDS\n", stderr);
+    void (*step)(void) = strcmp(operation, "ping-pong") == 0    ? ping_pong
+                         : strcmp(operation, "all-reduce") == 0 ? all_reduce
+                         : strcmp(operation, "all-to-all") == 0 ? all_to_all
+                                                                : NULL;
+    if (!step) {
+        fputs("usage: mpi-times ping-pong|all-reduce|all-to-all MESSAGE SECONDS\n", stderr);
         return 2;
     }
     /* A rank whose launcher was killed would spin for ever. */
@@ -61,18 +76,18 @@ int main(int argc, char **argv)
     message = number(argv[2]);
     uint32_t seconds = number(argv[3]);
     CHECK(message > 0 && seconds);
-    outgoing = malloc(message);
-    incoming = malloc(message);
-    CHECK(outgoing && incoming);
-    /* These bytes make an ordinary float, which is quick to add. */
-    memset(outgoing, 0x3f, message);
-
-    int ranks;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    CHECK_EQ(ranks, 2);
-    double time = reduces ? median_of(all_reduce, seconds) : median_of(ping_pong, seconds) / 2;
+    CHECK(ranks == 2 || step == all_to_all);
+    size_t length = (size_t)message * (step == all_to_all ? ranks : 1);
+    outgoing = malloc(length);
+    incoming = malloc(length);
+    CHECK(outgoing && incoming);
+    /* These bytes make an ordinary float, which is quick to add. */
+    memset(outgoing, 0x3f, length);
+
+    double time = median_of(step, seconds) / (step == ping_pong ? 2 : 1);
     if (rank == 0)
         printf("microseconds %.3f\n", time);
     MPI_Finalize();

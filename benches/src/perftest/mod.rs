@@ -127,7 +127,7 @@ impl Perftest {
     }
 
     /// Microseconds, or bytes a second.
-    fn figure(&self, text: &str, testbed: &Testbed) -> Result<f64> {
+    pub fn figure(&self, text: &str, testbed: &Testbed) -> Result<f64> {
         // perftest lowers an MTU that the port cannot carry, and runs anyway.
         let mtu = output::mtu(text)?;
         ensure!(mtu == self.mtu, "the MTU was {mtu}, not {}", self.mtu);
@@ -145,7 +145,7 @@ impl Perftest {
         Ok(output::figure(text, metric)? * scale)
     }
 
-    fn command(&self, testbed: &Testbed, host: &Host, port: u16) -> Command {
+    pub fn command(&self, testbed: &Testbed, host: &Host, port: u16) -> Command {
         let (device, gid_index) = self.driver.device(testbed);
         let arguments = format!(
             "{} -d {device} -x {gid_index} -F -p {port} -c {} -s {} -m {}",

@@ -1,5 +1,6 @@
 //! What is measured, against which peers, and the targets.
 
+mod cluster;
 mod datapaths;
 mod kernel;
 mod one_sided;
@@ -62,6 +63,7 @@ fn all() -> Vec<Row> {
         unreliable::rows(Place::Wire),
         programs::on_the_wire(),
         stress::rows(),
+        cluster::rows().into(),
         same_host::rows(),
         one_sided::on_the_same_host().into(),
         unreliable::rows(Place::SameHost),

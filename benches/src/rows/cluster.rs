@@ -1,0 +1,36 @@
+//! What a cluster costs.
+
+use super::Target::{AtLeast, AtMost};
+use super::{LARGE, Row, SMALL};
+use crate::cluster::InCluster::{AllToAll, Start, Stream};
+use crate::driver::Driver;
+use crate::perftest::{Perftest, Verb};
+use crate::probe::Work;
+use crate::sample::Metric::{Bandwidth, Latency, MessageRate};
+use crate::testbed::Place::Wire;
+
+pub fn rows() -> [Row; 4] {
+    let driver = Driver::Uring;
+    let stream = |name, metric, message| {
+        let plain = Perftest::stream(Verb::Write, message, 4096);
+        Row::new(Wire, name, metric, Work::Cluster(Stream(plain))).against(
+            "a veth pair",
+            plain,
+            AtLeast(0.9),
+        )
+    };
+    let [ours, tcp] =
+        [Some(driver), None].map(|driver| Work::Cluster(AllToAll { driver, hosts: 64 }));
+    [
+        Row::new(
+            Wire,
+            "cluster of 16 starts and ends",
+            Latency,
+            Work::Cluster(Start { driver, hosts: 16 }),
+        )
+        .held_to(AtMost(1e6)),
+        stream("cluster write 1MiB", Bandwidth, LARGE),
+        stream("cluster write 64B rate", MessageRate, SMALL),
+        Row::new(Wire, "cluster of 64 all-to-all", Latency, ours).against("TCP", tcp, None),
+    ]
+}
