@@ -1,4 +1,4 @@
-/* `refuse io_uring|process_vm COMMAND` runs it under a seccomp filter, as some containers do. */
+/* `refuse io_uring|unshare|process_vm COMMAND` runs it under a seccomp filter, as some containers do. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <string.h>
@@ -26,6 +26,8 @@ int main(int argc, char **argv)
     CHECK_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
     if (strcmp(argv[1], "io_uring") == 0) {
         refuse(SYS_io_uring_setup);
+    } else if (strcmp(argv[1], "unshare") == 0) {
+        refuse(SYS_unshare);
     } else {
         CHECK_EQ(strcmp(argv[1], "process_vm"), 0);
         refuse(SYS_process_vm_readv);

@@ -6,12 +6,14 @@
 
 mod build;
 mod capture;
+mod cluster;
 pub mod cm;
 pub mod counters;
 pub mod devinfo;
 pub mod docker;
 mod guest;
 mod host;
+pub mod mpi;
 mod network;
 mod pair;
 pub mod perftest;
@@ -25,6 +27,7 @@ mod wait;
 
 pub use build::built;
 pub use capture::Capture;
+pub use cluster::{Cluster, Node};
 pub use guest::Guest;
 pub use host::{Host, Machine};
 pub use network::{Network, Offloads, Topology};

@@ -10,7 +10,10 @@ use tempfile::NamedTempFile;
 
 use crate::wait::comes_true;
 
-const TRACE: &str = "rxe-rs: cm: ";
+/// In a cluster, the host's name comes before the topic.
+fn is_trace(line: &str) -> bool {
+    line.starts_with("rxe-rs: ") && line.split(": ").take(3).any(|part| part == "cm")
+}
 
 /// Dropping it kills the program and its children.
 pub struct Process {
@@ -146,13 +149,13 @@ impl Output {
         let is_traced = self.line.contains("cm=debug");
         let lines = self.stderr.lines();
         lines
-            .filter(|line| line.starts_with("rxe-rs: ") && !(is_traced && line.starts_with(TRACE)))
+            .filter(|line| line.starts_with("rxe-rs: ") && !(is_traced && is_trace(line)))
             .collect()
     }
 
     pub fn trace(&self) -> Vec<&str> {
         let lines = self.stderr.lines();
-        lines.filter(|line| line.starts_with(TRACE)).collect()
+        lines.filter(|line| is_trace(line)).collect()
     }
 
     /// The program succeeded, and rxe-rs had nothing to say.
@@ -161,6 +164,21 @@ impl Output {
         assert!(self.status.success(), "the program failed\n{self}");
         assert!(self.messages().is_empty(), "rxe-rs complained\n{self}");
         self
+    }
+
+    /// What a successful program has printed, as JSON.
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.assert_success().stdout).expect("the output is JSON")
+    }
+
+    /// The fabric tools print `Name:......value`.
+    #[track_caller]
+    pub fn dotted_field(&self, name: &str) -> &str {
+        let mut lines = self.assert_success().stdout.lines();
+        let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let value = value.unwrap_or_else(|| panic!("no {name}\n{self}"));
+        value.trim_start_matches('.')
     }
 
     #[track_caller]

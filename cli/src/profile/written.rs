@@ -59,10 +59,15 @@ fn without_prompts(text: &str) -> String {
         .position(is_toml)
         .zip(lines.iter().rposition(is_toml))
     {
-        let below = lines[last + 1..].iter().position(is_prompt);
+        let above = lines[..first]
+            .iter()
+            .rposition(is_prompt)
+            .map_or(0, |index| index + 1);
+        // A prompt may have several lines, which come again below.
+        let repeats = |line: &&str| !line.trim().is_empty() && lines[..above].contains(line);
+        let below = (lines[last + 1..].iter()).position(|line| is_prompt(line) || repeats(line));
         lines.truncate(below.map_or(usize::MAX, |offset| last + 1 + offset));
-        let above = lines[..first].iter().rposition(is_prompt);
-        lines[..above.map_or(0, |index| index + 1)].fill("");
+        lines[..above].fill("");
     }
     lines.join("\n")
 }

@@ -1,8 +1,6 @@
 //! The fabric tools, port counters and discovery.
 
-use rxe_rs_tests::{
-    Host, Machine, Network, Output, Process, Suite, Topology, cm, counters, devinfo,
-};
+use rxe_rs_tests::{Host, Machine, Network, Process, Suite, Topology, cm, counters, devinfo};
 use serde_json::{Value, json};
 
 pub fn register(suite: &mut Suite) {
@@ -23,29 +21,20 @@ fn tool_shows_the_port(tool: &str) {
         .assert_prints("Ethernet");
 }
 
-/// These tools print `Name:......value`.
-#[track_caller]
-fn field<'a>(report: &'a Output, name: &str) -> &'a str {
-    let mut lines = report.assert_success().stdout.lines();
-    let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    let value = value.unwrap_or_else(|| panic!("no {name}\n{report}"));
-    value.trim_start_matches('.')
-}
-
 fn smpquery_and_ibnetdiscover_describe_the_adapter() {
     let network = Network::new(Topology::OneHost);
     let run = |line: &str| network.server().run(&format!("rxe-rs run -- {line}"));
     let guid = devinfo::field(&run("ibv_devinfo"), "node_guid").replace(':', "");
     let node = run("smpquery -D nodeinfo 0");
-    assert_eq!(field(&node, "NodeType"), "Channel Adapter");
-    assert_eq!(field(&node, "NumPorts"), "1");
-    assert_eq!(field(&node, "Guid"), format!("0x{guid}"));
+    assert_eq!(node.dotted_field("NodeType"), "Channel Adapter");
+    assert_eq!(node.dotted_field("NumPorts"), "1");
+    assert_eq!(node.dotted_field("Guid"), format!("0x{guid}"));
     let port = run("smpquery -C rxe-rs -P 1 -D portinfo 0");
-    assert_eq!(field(&port, "LinkState"), "Active");
-    assert_eq!(field(&port, "PhysLinkState"), "LinkUp");
-    assert_eq!(field(&port, "LinkWidthActive"), "4X");
-    assert_eq!(field(&port, "NeighborMTU"), "1024");
-    assert_eq!(field(&port, "MtuCap"), "4096");
+    assert_eq!(port.dotted_field("LinkState"), "Active");
+    assert_eq!(port.dotted_field("PhysLinkState"), "LinkUp");
+    assert_eq!(port.dotted_field("LinkWidthActive"), "4X");
+    assert_eq!(port.dotted_field("NeighborMTU"), "1024");
+    assert_eq!(port.dotted_field("MtuCap"), "4096");
     run("smpquery -D nodedesc 0").assert_prints("rxe-rs net0");
     run("smpquery -D pkeys 0").assert_prints("0: 0xffff");
     run("smpquery -D nodeinfo 0,1,1").assert_failure();
@@ -67,11 +56,11 @@ fn perfquery_reads_and_clears_what_other_processes_counted() {
     assert_eq!(counters::read(host, "hw_counters/sent_pkts"), 100);
     for flag in ["", "-x", "-r"] {
         let report = host.run(&format!("rxe-rs run -- perfquery {flag}"));
-        assert_eq!(field(&report, "PortXmitData"), words.to_string());
-        assert_eq!(field(&report, "PortRcvPkts"), "100");
+        assert_eq!(report.dotted_field("PortXmitData"), words.to_string());
+        assert_eq!(report.dotted_field("PortRcvPkts"), "100");
     }
     let cleared = host.run("rxe-rs run -- perfquery");
-    assert_eq!(field(&cleared, "PortXmitData"), "0");
+    assert_eq!(cleared.dotted_field("PortXmitData"), "0");
 }
 
 /// Three hosts on one bridge, each with QPs to the next.

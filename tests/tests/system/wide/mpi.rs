@@ -19,19 +19,7 @@ pub fn register(suite: &mut Suite) {
 
 /// Builds a program of tests/c for this MPI, and runs it on four ranks.
 fn run(host: &Host, mpi: Conda, launcher: &str, program: &str) -> Output {
-    for file in [
-        &format!("{program}.c"),
-        "support/check.c",
-        "support/check.h",
-    ] {
-        host.receive(&format!("c/{file}"));
-    }
-    // Their own choice would be conda's compiler.
-    let build = format!(
-        "env -C /tmp OMPI_CC=cc MPICH_CC=cc mpicc -D_GNU_SOURCE -Wl,-rpath,{}/lib {program}.c check.c -o {program}",
-        mpi.prefix().display()
-    );
-    host.run(&mpi.activate(&build)).assert_success();
+    rxe_rs_tests::mpi::build(host, mpi, program);
     let output = host.run(&mpi.activate(&format!("{launcher} -n 4 /tmp/{program}")));
     for rank in 0..4 {
         output.assert_prints(&format!("rank {rank} is right"));

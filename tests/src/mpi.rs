@@ -1,0 +1,21 @@
+//! Building the MPI programs of tests/c for another MPI than the distribution's.
+
+use crate::host::{Host, Machine};
+use crate::tools::Conda;
+
+/// It leaves the program in `/tmp`.
+pub fn build(host: &Host, mpi: Conda, program: &str) {
+    for file in [
+        &format!("{program}.c"),
+        "support/check.c",
+        "support/check.h",
+    ] {
+        host.receive(&format!("c/{file}"));
+    }
+    // Their own choice would be conda's compiler.
+    let build = format!(
+        "env -C /tmp OMPI_CC=cc MPICH_CC=cc mpicc -D_GNU_SOURCE -Wl,-rpath,{}/lib {program}.c check.c -o {program}",
+        mpi.prefix().display()
+    );
+    host.run(&mpi.activate(&build)).assert_success();
+}
