@@ -114,12 +114,12 @@ pub(super) unsafe fn read_summing(
     sum: &Cell<Option<PayloadSum>>,
 ) -> Result<(), Fault> {
     #[cfg(target_arch = "x86_64")]
-    if to.len().is_multiple_of(PayloadSum::BLOCK) && is_x86_feature_detected!("pclmulqdq") {
+    if to.len().is_multiple_of(PayloadSum::BLOCK)
+        && let Some(copy) = summing::copiers().next()
+    {
         let (to, len) = (to.as_mut_ptr(), to.len());
         // SAFETY: as in `read`, and the length and the CPU have been checked.
-        return guarded(from.addr(), len, || unsafe {
-            sum.set(summing::copy(from, to, len))
-        });
+        return guarded(from.addr(), len, || unsafe { sum.set(copy(from, to, len)) });
     }
     // SAFETY: the caller's.
     unsafe { read(from, to) }
