@@ -28,10 +28,16 @@ impl Headers {
     /// Sets an extension header. Does nothing if the opcode has no such header.
     #[inline]
     pub fn with<H: Extension>(mut self, header: H) -> Self {
+        self.set(header);
+        self
+    }
+
+    /// As [`Self::with`], whose copy would wait for the stores before it.
+    #[inline]
+    pub fn set<H: Extension>(&mut self, header: H) {
         if let Some(offset) = self.opcode.extensions.offset_of::<H>() {
             self.extensions[offset..][..size_of::<H>()].copy_from_slice(header.as_bytes());
         }
-        self
     }
 
     #[inline]

@@ -29,7 +29,7 @@ impl Gid {
 
     #[inline]
     pub fn is_multicast(self) -> bool {
-        self.0[0] == 0xff || self.is_ipv4() && self.0[IPV4_PREFIX.len()] >> 4 == 0xe
+        self.0[0] == 0xff || self.0[IPV4_PREFIX.len()] >> 4 == 0xe && self.is_ipv4()
     }
 }
 
@@ -56,6 +56,8 @@ impl fmt::Debug for Gid {
 
 /// The fields of the IP and UDP headers that RoCE sees.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// The GIDs come first, so that reading one just after a copy does not wait for two stores.
+#[repr(C)]
 pub struct Envelope {
     pub source: Gid,
     pub destination: Gid,

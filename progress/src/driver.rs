@@ -141,20 +141,26 @@ impl Driver {
 
     #[inline]
     pub(crate) fn locked<R>(&self, work: impl FnOnce(&mut Driven) -> R) -> Result<R, Error> {
-        let _no_fork = match self.is_running() {
+        let (_no_fork, mut state) = self.lock()?;
+        let result = work(&mut state);
+        self.unlock(state);
+        Ok(result)
+    }
+
+    #[inline(always)]
+    fn lock(&self) -> Result<(Option<NoFork>, MutexGuard<'_, Driven>), Error> {
+        let no_fork = match self.is_running() {
             true => None,
             false if self.is_inherited() => return Err(Error::Forked),
             false => Some(NoFork::begin()),
         };
-        let mut state = try_lock(&self.state).unwrap_or_else(|| {
+        let state = try_lock(&self.state).unwrap_or_else(|| {
             self.contenders.fetch_add(1, Relaxed);
             let state = lock(&self.state);
             self.contenders.fetch_sub(1, Relaxed);
             state
         });
-        let result = work(&mut state);
-        self.unlock(state);
-        Ok(result)
+        Ok((no_fork, state))
     }
 
     /// Carries out what the policy has decided.
@@ -245,31 +251,42 @@ impl Driver {
     /// Runs a call that posts send requests. The policy says whether they leave at once.
     #[inline]
     pub fn post<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> Result<R, Error> {
-        self.locked(|state| {
-            if self.has_deferred_posts() && state.policy.join_batch() {
-                return call(&mut state.engine);
+        let (_no_fork, mut state) = self.lock()?;
+        let joins_batch = self.has_deferred_posts() && state.policy.join_batch();
+        let plan = (!joins_batch).then(|| self.plan_post(&mut state));
+        let result = call(&mut state.engine);
+        if plan == Some(Post::Send) {
+            state.send();
+            state.policy.end_post(Instant::now);
+        }
+        match plan {
+            Some(_) => self.unlock(state),
+            // The policy has decided nothing.
+            None => {
+                drop(state);
+                log::flush();
             }
-            state.engine.read_clock();
-            let now = state.engine.now();
-            self.read_signs(&mut state.policy, now);
-            let plan = state.policy.handle_post(now);
-            if plan == Post::DriveFirst {
-                state.drive();
-                state.policy.end_post(Instant::now);
-            }
-            let has_poller = state.policy.holder() == Holder::Poller;
-            if plan == Post::Defer && !has_poller {
-                state.engine.egress().merge_flows();
-            }
-            (self.signs.has_deferred_posts).store(plan != Post::Send && has_poller, Relaxed);
-            self.spare_next_polls();
-            let result = call(&mut state.engine);
-            if plan == Post::Send {
-                state.send();
-                state.policy.end_post(Instant::now);
-            }
-            result
-        })
+        }
+        Ok(result)
+    }
+
+    #[inline]
+    fn plan_post(&self, state: &mut Driven) -> Post {
+        state.engine.read_clock();
+        let now = state.engine.now();
+        self.read_signs(&mut state.policy, now);
+        let plan = state.policy.handle_post(now);
+        if plan == Post::DriveFirst {
+            state.drive();
+            state.policy.end_post(Instant::now);
+        }
+        let has_poller = state.policy.holder() == Holder::Poller;
+        if plan == Post::Defer && !has_poller {
+            state.engine.egress().merge_flows();
+        }
+        (self.signs.has_deferred_posts).store(plan != Post::Send && has_poller, Relaxed);
+        self.spare_next_polls();
+        plan
     }
 
     /// It holds only while an event loop has the lane.

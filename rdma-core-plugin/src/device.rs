@@ -103,10 +103,14 @@ fn open() -> Result<Arc<Devices>> {
     Ok(Arc::new(Devices(devices)))
 }
 
-#[inline]
+#[inline(always)]
 pub fn before_call(call: Call) -> Result<()> {
+    #[cold]
+    fn meet_faults(call: Call) -> Result<()> {
+        Ok(all()?[0].before_call(call)?)
+    }
     match Faults::are_possible() {
-        true => Ok(all()?[0].before_call(call)?),
+        true => meet_faults(call),
         false => Ok(()),
     }
 }

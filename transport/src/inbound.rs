@@ -42,6 +42,7 @@ fn range_of(reth: &Reth) -> Sge {
 }
 
 /// The remote range of a READ or WRITE, once the QP and the region both allow `access`.
+#[inline(always)]
 pub(crate) fn admit(
     packet: &Packet,
     access: Access,

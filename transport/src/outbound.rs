@@ -41,81 +41,79 @@ impl Outbound<'_> {
                 len as usize,
             ),
         };
-        let start = |dest_qp, immediate: Option<u32>, may_solicit: bool| {
-            let plain = wqe
-                .action
-                .operation()
-                .and_then(|operation| Opcode::new(spec.service, operation, position))
-                .expect("posting checked the action against the service");
-            let opcode = match wqe.action {
-                Action::SendInvalidate(_) => plain.with_invalidate(),
-                _ => immediate.and_then(|_| plain.with_immediate()),
-            };
+        let (path, dest_qp) = match &wqe.action {
+            Action::Datagram { to, .. } => (&to.path, to.qpn),
+            Action::Bind(_) | Action::LocalInvalidate(_) => return Err(Status::LocalOperation),
+            _ => (&attributes.path, attributes.dest_qp),
+        };
+        let (immediate, may_solicit) = match wqe.action {
+            Action::Send { immediate } | Action::Datagram { immediate, .. } => (immediate, true),
+            Action::Write { immediate, .. } => (immediate, immediate.is_some()),
+            _ => (None, matches!(wqe.action, Action::SendInvalidate(_))),
+        };
+        let plain = (wqe.action.operation())
+            .and_then(|operation| Opcode::new(spec.service, operation, position))
+            .expect("posting checked the action against the service");
+        let opcode = match wqe.action {
+            Action::SendInvalidate(_) => plain.with_invalidate(),
+            _ => immediate.and_then(|_| plain.with_immediate()),
+        };
+        let mut headers =
             Headers::new(opcode.unwrap_or(plain), dest_qp, psn(sequence), payload_len)
-                .with(XrcEth {
-                    srq: wqe.remote_srq.into(),
-                })
-                .with(ImmDt {
-                    value: immediate.unwrap_or(0).into(),
-                })
                 .solicited(
                     may_solicit && position.ends() && wqe.flags.contains(SendFlags::SOLICITED),
                 )
                 .ack_request(self.ack_request)
-                .hint(self.hint)
-        };
+                .hint(self.hint);
+        headers.set(XrcEth {
+            srq: wqe.remote_srq.into(),
+        });
+        if let Some(value) = immediate {
+            headers.set(ImmDt {
+                value: value.into(),
+            });
+        }
         let reth = |remote: Remote, len: u32| Reth {
             address: remote.address.wrapping_add(offset.into()).into(),
             rkey: remote.key.0.into(),
             len: len.into(),
         };
-        let (mut path, dest_qp) = (&attributes.path, attributes.dest_qp);
-        let headers = match &wqe.action {
-            Action::Send { immediate } => start(dest_qp, *immediate, true),
-            Action::SendInvalidate(key) => {
-                start(dest_qp, None, true).with(Ieth { rkey: key.0.into() })
-            }
-            Action::AtomicWrite { to, .. } => {
-                start(dest_qp, None, false).with(reth(*to, payload_len as u32))
-            }
+        match &wqe.action {
+            Action::Send { .. } | Action::Bind(_) | Action::LocalInvalidate(_) => {}
+            Action::SendInvalidate(key) => headers.set(Ieth { rkey: key.0.into() }),
+            Action::AtomicWrite { to, .. } => headers.set(reth(*to, payload_len as u32)),
             Action::Flush { from, len } => {
                 let bits =
                     Feth::GLOBAL_VISIBILITY | if len.is_none() { Feth::WHOLE_REGION } else { 0 };
-                start(dest_qp, None, false)
-                    .with(Feth { bits: bits.into() })
-                    .with(reth(*from, len.unwrap_or(0)))
+                headers.set(Feth { bits: bits.into() });
+                headers.set(reth(*from, len.unwrap_or(0)));
             }
-            Action::Bind(_) | Action::LocalInvalidate(_) => return Err(Status::LocalOperation),
-            Action::Datagram { to, immediate } => {
-                path = &to.path;
+            Action::Datagram { to, .. } => {
                 let qkey = if to.qkey & OWN_QKEY == 0 {
                     to.qkey
                 } else {
                     attributes.qkey
                 };
-                let deth = Deth {
+                headers.set(Deth {
                     qkey: qkey.into(),
                     source_qp: spec.qpn.get().into(),
-                };
-                start(to.qpn, *immediate, true).with(deth)
+                });
             }
-            Action::Write { to, immediate } => {
-                start(dest_qp, *immediate, immediate.is_some()).with(reth(*to, wqe.len))
-            }
-            Action::Read { from } => start(dest_qp, None, false).with(reth(*from, len)),
+            Action::Write { to, .. } => headers.set(reth(*to, wqe.len)),
+            Action::Read { from } => headers.set(reth(*from, len)),
             Action::Atomic { target, atomic } => {
                 let (swap_or_add, compare) = match *atomic {
                     Atomic::CompareSwap { compare, swap } => (swap, compare),
                     Atomic::FetchAdd(add) => (add, 0),
                 };
-                start(dest_qp, None, false).with(AtomicEth {
+                headers.set(AtomicEth {
                     address: target.address.into(),
                     rkey: target.key.0.into(),
                     swap_or_add: swap_or_add.into(),
                     compare: compare.into(),
-                })
+                });
             }
-        };
+        }
         host.send(path, &headers, |memory, payload| match &wqe.action {
             Action::AtomicWrite { value, .. } => {
                 payload.copy_from_slice(value);

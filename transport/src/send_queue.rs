@@ -199,6 +199,7 @@ impl SendQueue {
         self.wqes.get(index)
     }
 
+    #[inline]
     pub fn unfinished(&self) -> impl ExactSizeIterator<Item = &Wqe> {
         self.wqes.iter()
     }

@@ -10,8 +10,8 @@ const LONGEST_GAP: Duration = Duration::from_micros(50);
 const LONGEST_ROW: u32 = 256;
 /// The most posts that wait for a poll.
 pub const BATCHED_POSTS: u32 = 64;
-/// A clock read costs a quarter of a small post, so within a batch only one post in this many has one.
-const POSTS_PER_CLOCK_READ: u32 = 8;
+/// A clock read costs as much as the rest of a small post, so within a batch only one post in this many has one.
+const POSTS_PER_CLOCK_READ: u32 = 16;
 /// Slower posts fill no batch: they leave when its first has waited this long.
 const LONGEST_BATCH: Duration = Duration::from_micros(500);
 /// An event loop's answers leave in batches of at least this many, but early enough to keep its peers busy.
