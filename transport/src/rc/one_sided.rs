@@ -3,9 +3,10 @@
 use crate::send_queue::{Sequence, Wqe};
 use crate::{Action, DirectOperation, Sge};
 
-/// From this length one copy in a system call beats two through the ring.
-pub(super) const LONG: u32 = 16 << 10;
-/// Short requests go as packets if more than this many wait, as those cost no system call each.
+/// From this length a request is worth a wait for the packets before it.
+pub(super) const LONG: u32 = 256 << 10;
+/// Shorter ones go as packets if more than this many wait. Those cost no system call each, and where
+/// two cores share a cache, the ring's two copies at once are twice as fast as the kernel's one.
 pub(super) const FEW: usize = 4;
 
 #[derive(Debug, Default)]

@@ -1,13 +1,11 @@
 //! Chooses the one-sided requests that go straight to the memory of a peer on this host.
 
 use super::Requester;
-use super::one_sided::{FEW, LONG, Step, is_long_one_sided, one_sided};
+use super::one_sided::{FEW, LONG, Step, one_sided};
 use crate::backlog::TURN_PACKETS;
 use crate::send_queue::{SendQueue, Wqe, psn};
 use crate::{Answers, Attributes, Declined, DirectOperation, DirectRequest, Host, State, Status};
 
-/// This gains more than it loses by waiting for the packets before it.
-const WORTH_A_WAIT: u32 = 256 << 10;
 /// Of one turn.
 const MOST_BYTES: u32 = 1 << 20;
 
@@ -92,15 +90,9 @@ impl Requester {
             Ok(()) => host.carry_out(&request),
             Err(_) => Err(Declined::Refused),
         };
-        let follows_its_like = || queue.get(index - 1).is_some_and(is_long_one_sided);
         let original = match outcome {
             Ok(original) => original,
-            Err(Declined::NotYet)
-                if index != 0
-                    && (wqe.len >= WORTH_A_WAIT || wqe.len >= LONG && follows_its_like()) =>
-            {
-                return Ok(Step::Wait);
-            }
+            Err(Declined::NotYet) if index != 0 && wqe.len >= LONG => return Ok(Step::Wait),
             Err(_) => {
                 self.shortcut.declined = Some(wqe.first);
                 return Ok(Step::Packets);
