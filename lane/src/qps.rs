@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use rxe_rs_link::{AsyncEventKind, Link, Slot};
+use rxe_rs_link::{AsyncEventKind, Flow, Link, Slot};
 use rxe_rs_packet::{Envelope, Gid, Packet, Qpn, Service, cnp};
 use rxe_rs_transport::{
     AttributeMask, Attributes, Backlog, Host, ModifyError, QpSpec, QueuePair, Route, State,
@@ -278,7 +278,9 @@ impl Qps {
         self.congested = congested;
         // The last place is left for an ACK.
         while resources.room() > 1 {
-            let Some(qpn) = self.schedule.ready.pop_front() else {
+            let peer_of = |qpn| Some(self.entries.get(&qpn)?.qp.attributes().dest_qp);
+            let flow_of = |qpn| Flow::to(peer_of(qpn).unwrap_or_default());
+            let Some(qpn) = self.schedule.next_ready(flow_of) else {
                 break;
             };
             let Some(entry) = self.entries.get_mut(&qpn) else {

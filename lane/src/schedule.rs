@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Instant;
 
+use rxe_rs_link::Flow;
 use rxe_rs_packet::Qpn;
 use rxe_rs_transport::QueuePair;
 
@@ -21,6 +22,8 @@ pub struct Listed {
 #[derive(Debug, Default)]
 pub struct Schedule {
     pub ready: VecDeque<Qpn>,
+    /// How many more turns it takes until the ready QPs are grouped again.
+    grouped: usize,
     pub owe_acks: Vec<Qpn>,
     pub owe_late_acks: Vec<Qpn>,
     /// While there are any.
@@ -57,6 +60,23 @@ impl Schedule {
             listed.timer = Some(deadline);
             self.timers.push(Reverse((deadline, qpn)));
         }
+    }
+
+    /// The next few take their turns flow by flow, so that their packets share batches. The flow of
+    /// the one that has waited longest comes first.
+    #[inline]
+    pub fn next_ready(&mut self, flow_of: impl Fn(Qpn) -> Flow) -> Option<Qpn> {
+        const LEAST_GROUPED: usize = 8;
+        const MOST_GROUPED: usize = 64;
+        if self.grouped == 0 && self.ready.len() >= LEAST_GROUPED {
+            self.grouped = self.ready.len().min(MOST_GROUPED);
+            let first = flow_of(self.ready[0]);
+            let rank = |flow| (flow < first, flow);
+            self.ready.make_contiguous()[..self.grouped]
+                .sort_by_cached_key(|&qpn| rank(flow_of(qpn)));
+        }
+        self.grouped = self.grouped.saturating_sub(1);
+        self.ready.pop_front()
     }
 
     pub fn deadline(&self) -> Option<Instant> {

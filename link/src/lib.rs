@@ -37,4 +37,5 @@ pub use port::snapshot::{Port, is_rxe_rs};
 pub use reach::Reach;
 pub use slot::{PeerId, Slot};
 pub use udp::prober::Prober;
+pub use udp::senders::Flow;
 pub use udp::sockets::{Receiver, bind_receiver, join_group};

@@ -24,7 +24,7 @@ use crate::port::snapshot::is_link_local;
 
 /// The connections to another host are spread over this many source ports, so that RSS and ECMP
 /// can spread them too. Each port takes a socket, and its packets make batches of their own.
-const FLOWS: u32 = 4;
+pub const FLOWS: u32 = 4;
 /// RoCEv2's source ports start here.
 const LOWEST_PORT: u16 = 0xc000;
 /// A host with more addresses in use than this opens the later sockets anew for each send.
@@ -37,7 +37,7 @@ const EXAMINING_INTERVAL: Duration = Duration::from_millis(5);
 pub const USUAL_CLASS: u8 = cnp::ECN_CAPABLE;
 
 /// Which of the source ports a connection uses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Flow(u8);
 
 impl Flow {

@@ -12,7 +12,7 @@ use rxe_rs_settings::Gso;
 use rxe_rs_transport::{Fault, Path};
 
 use super::gso::Segmenting;
-use super::senders::{Flow, SenderId, Senders};
+use super::senders::{FLOWS, Flow, SenderId, Senders};
 use crate::interface::{Build, envelope_of, management_mad};
 use crate::reach::SendError;
 use crate::slot::Slot;
@@ -20,7 +20,8 @@ use crate::slot::Slot;
 /// An outbox is sent at the end of the first batch past this, while its bytes are still in the cache.
 /// One batch at a time suits some CPUs best, and three others.
 const ENOUGH: usize = 112 << 10;
-const CAPACITY: usize = ENOUGH + MAX_BATCH_LEN + 4 * MAX_PACKET_LEN;
+/// Many QPs fill a batch of every flow at once.
+const CAPACITY: usize = FLOWS as usize * MAX_BATCH_LEN + 4 * MAX_PACKET_LEN;
 /// Packets are sealed several at a time, which overlaps their sums, but before they leave the first cache.
 const MOST_UNSEALED: usize = 12 << 10;
 /// Longer than any ACK.
@@ -223,8 +224,11 @@ impl Outbox {
             return Ok(());
         }
         damage.inspect(|&random| self.damage(len, random));
-        self.has_enough =
-            self.len >= ENOUGH && len > SHORT_LEN && !self.batches[self.current].takes(len);
+        self.has_enough = self.len >= ENOUGH
+            && len > SHORT_LEN
+            && !self.batches[self.current].takes(len)
+            // Other flows' batches would leave half full.
+            && self.batches.iter().all(|batch| batch.target.flow == target.flow);
         Ok(())
     }
 
