@@ -37,6 +37,7 @@ impl Stack {
         IS_WANTED.store(true, Relaxed);
     }
 
+    #[inline]
     pub(super) fn are_kept() -> bool {
         IS_WANTED.load(Relaxed)
     }
@@ -44,7 +45,7 @@ impl Stack {
     /// `None` unless stacks are kept.
     #[inline]
     pub fn here() -> Option<Self> {
-        IS_WANTED.load(Relaxed).then(Self::unwind)
+        Self::are_kept().then(Self::unwind)
     }
 
     #[cold]
