@@ -147,6 +147,7 @@ impl Plane {
                         source_qp: QP1,
                         dest_qp: to.qpn,
                         len: MAD_PACKET_LEN,
+                        count: 1,
                     };
                     let _ = link.push(packet, ledger, |bytes, _| {
                         build(to, &mad, bytes);

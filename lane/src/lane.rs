@@ -241,10 +241,10 @@ impl<L: Link> Lane<L> {
         let ledger = &mut self.resources.ledger;
         if is_delivered {
             self.writes += u64::from(packet.opcode.operation == Operation::Write);
-            ledger.add(Counter::Received, 1);
+            ledger.add(Counter::Received, packet.count.into());
             ledger.add(Counter::ReceivedBytes, packet.wire_len() as u64);
         } else {
-            ledger.add(Counter::UnknownQp, 1);
+            ledger.add(Counter::UnknownQp, packet.count.into());
             explain_stray(packet, envelope, self.qps.has_had(qpn));
         }
     }

@@ -119,7 +119,7 @@ impl<L: Link> Resources<L> {
         &mut self,
         path: &Path,
         dest_qp: Qpn,
-        len: usize,
+        (len, count): (usize, u8),
         build: impl FnOnce(
             &RegionCache,
             &mut [u8],
@@ -131,6 +131,7 @@ impl<L: Link> Resources<L> {
             source_qp: self.running,
             dest_qp,
             len,
+            count,
         };
         (self.link).push(packet, &mut self.ledger, |bytes, sum| {
             build(&self.regions, bytes, sum)
@@ -166,7 +167,7 @@ impl<L: Link> Resources<L> {
     }
 
     fn push_whole(&mut self, path: &Path, dest_qp: Qpn, packet: &[u8]) {
-        let _ = self.push(path, dest_qp, packet.len(), |_, to, _| {
+        let _ = self.push(path, dest_qp, (packet.len(), 1), |_, to, _| {
             to.copy_from_slice(packet);
             Ok(())
         });
@@ -234,7 +235,7 @@ impl<L: Link> Host for Resources<L> {
         self.push(
             &path,
             headers.dest_qp(),
-            headers.packet_len(),
+            (headers.packet_len(), headers.count()),
             |regions, packet, sum| regions.fill_payload(headers.emit(packet), sum, fill),
         )
     }
@@ -251,6 +252,11 @@ impl<L: Link> Host for Resources<L> {
     #[inline]
     fn room_at(&mut self, dest_qp: Qpn) -> usize {
         self.link.room_at(dest_qp)
+    }
+
+    #[inline]
+    fn room_for_run(&mut self, path: &Path, dest_qp: Qpn) -> usize {
+        self.link.room_for_run(path.destination, dest_qp)
     }
 
     fn allows_late_acks(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rxe_rs_os::log::{Kind, Weight, defer};
-use rxe_rs_packet::Envelope;
+use rxe_rs_packet::{Envelope, Packet, icrc};
 use rxe_rs_settings::{Direction, Error, Settings};
 use rxe_rs_transport::Counter;
 
@@ -88,13 +88,18 @@ impl Carrier {
             addresses,
             ..
         } = self;
-        let local = inlets.receive(udp.udp_port, |envelope, packet| {
-            admit(
-                wrappers,
-                &mut Transit::new(envelope, Origin::Memory),
-                packet,
-                sink,
-            )
+        let local = inlets.receive(udp.udp_port, |envelope, bytes, count| {
+            let mut transit = Transit::new(envelope, Origin::Memory);
+            if count != 1 && wrappers.is_some() {
+                return admit_singly(
+                    wrappers,
+                    transit,
+                    Packet::parse_run(bytes, count).ok(),
+                    sink,
+                );
+            }
+            transit.count = count;
+            admit(wrappers, &mut transit, bytes, sink)
         });
         let rests = is_spinning && self.is_local && self.socket_rest != 0;
         let datagrams = match rests {
@@ -146,6 +151,24 @@ fn admit(
             release_delayed(wrappers, sink);
         }
     }
+}
+
+/// Captures and faults see each packet of a run.
+#[cold]
+fn admit_singly(
+    wrappers: &mut Option<Box<Wrappers>>,
+    mut transit: Transit,
+    run: Option<Packet>,
+    sink: &mut impl Sink,
+) {
+    let Some(run) = run else {
+        return sink.ledger().add(Counter::Malformed, 1);
+    };
+    run.split(|packet| {
+        let [bth, extensions, payload] = packet.parts();
+        let bytes = [bth, extensions, payload, &[0; icrc::LEN]].concat();
+        admit(wrappers, &mut transit, &bytes, sink);
+    });
 }
 
 /// Returns whether there were any.

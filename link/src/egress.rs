@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use rxe_rs_os::Milestone;
 use rxe_rs_os::log::{Kind, Weight, defer_slow};
 use rxe_rs_packet::mad::QP1;
-use rxe_rs_packet::{Credit, Envelope, Gid, Packet, Qpn, cnp};
+use rxe_rs_packet::{Bth, Credit, Envelope, Gid, Packet, Qpn, cnp, icrc};
 use rxe_rs_settings::{Direction, Settings};
 use rxe_rs_transport::{Counter, Fault, Mark, Pacer, Path, next_look};
 
@@ -54,25 +54,27 @@ impl Queues {
     fn push(
         &mut self,
         Outbound {
-            path, dest_qp, len, ..
+            path,
+            dest_qp,
+            len,
+            count,
+            ..
         }: Outbound,
         damage: Option<u32>,
         ledger: &mut Ledger,
         build: impl Build,
     ) -> Result<(), Fault> {
         if damage.is_none() && self.is_by_ring(path.destination, dest_qp) {
-            match self
-                .outlets
-                .push(path, dest_qp, len, |to| build(to, None))?
-            {
-                true => ledger.add(Counter::LocalSent, 1),
-                false => ledger.add(Counter::LocalOverflow, 1),
+            match (self.outlets).push(path, dest_qp, len, count, |to| build(to, None))? {
+                true => ledger.add(Counter::LocalSent, count.into()),
+                false => ledger.add(Counter::LocalOverflow, count.into()),
             }
-            ledger.add(Counter::SentBytes, len as u64);
+            let headers_left_out = usize::from(count - 1) * (Bth::LEN + icrc::LEN);
+            ledger.add(Counter::SentBytes, (len + headers_left_out) as u64);
         } else {
             self.outbox.push(path, dest_qp, len, damage, build)?;
         }
-        ledger.add(Counter::Sent, 1);
+        ledger.add(Counter::Sent, count.into());
         Ok(())
     }
 }
@@ -103,6 +105,7 @@ impl Sink for Queueing<'_> {
             source_qp: self.source_qp,
             dest_qp: destination_qp(packet).unwrap_or_default(),
             len: packet.len(),
+            count: 1,
         };
         let _ = self
             .queues
@@ -331,6 +334,14 @@ impl Link for Egress {
     #[inline]
     fn room_at(&mut self, qpn: Qpn) -> usize {
         self.queues.outlets.room(qpn)
+    }
+
+    #[inline]
+    fn room_for_run(&mut self, destination: Gid, qpn: Qpn) -> usize {
+        match self.wrappers.is_none() && self.addresses().have(destination) {
+            true => self.queues.outlets.room_for_run(qpn),
+            false => 0,
+        }
     }
 
     fn unread(&mut self, destination: Gid, qpn: Qpn) -> Option<Range<u64>> {

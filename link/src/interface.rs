@@ -74,9 +74,10 @@ pub struct Outbound<'a> {
     pub dest_qp: Qpn,
     /// From the BTH to the ICRC.
     pub len: usize,
+    /// More than 1 only for a run that [`Link::room_for_run`] has allowed.
+    pub count: u8,
 }
 
-/// Where a lane puts its packets. A destination is an address and the slot of a QP there.
 /// Writes all of a packet but its ICRC. If the packet needs one, it may leave its payload's sum.
 pub trait Build: FnOnce(&mut [u8], Option<&mut Option<PayloadSum>>) -> Result<(), Fault> {}
 
@@ -90,6 +91,7 @@ pub fn copy_of(packet: &[u8]) -> impl Build {
     }
 }
 
+/// Where a lane puts its packets. A destination is an address and the slot of a QP there.
 pub trait Link {
     /// How many more packets surely fit.
     fn room(&self) -> usize;
@@ -115,6 +117,8 @@ pub trait Link {
     ) -> Result<bool, Instant>;
     /// For a QP of this host: how many more requests its ring takes.
     fn room_at(&mut self, qpn: Qpn) -> usize;
+    /// As [`rxe_rs_transport::Host::room_for_run`].
+    fn room_for_run(&mut self, destination: Gid, qpn: Qpn) -> usize;
     /// The part of the destination's ring that it has yet to read, if there is any.
     fn unread(&mut self, destination: Gid, qpn: Qpn) -> Option<Range<u64>>;
     /// What the link knows of the way to a peer that does not answer.
@@ -138,6 +142,8 @@ pub struct Transit {
     pub origin: Origin,
     /// A random number that says which bit to flip once the packet has its ICRC.
     pub damage: Option<u32>,
+    /// The packets that the bytes stand for. Only a ring brings more than 1.
+    pub count: u8,
 }
 
 impl Transit {
@@ -147,6 +153,7 @@ impl Transit {
             envelope,
             origin,
             damage: None,
+            count: 1,
         }
     }
 }

@@ -12,6 +12,7 @@ pub struct Headers {
     bth: Bth,
     extensions: [u8; MAX_EXTENSIONS_LEN],
     payload_len: usize,
+    count: u8,
 }
 
 impl Headers {
@@ -22,7 +23,22 @@ impl Headers {
             bth: Bth::new(opcode, dest_qp, psn, payload_len.wrapping_neg() % 4),
             extensions: [0; MAX_EXTENSIONS_LEN],
             payload_len,
+            count: 1,
         }
+    }
+
+    /// Those of a run of `count` such packets: see [`crate::Packet`].
+    #[inline]
+    pub fn run_of(self, count: u8) -> Self {
+        Self {
+            payload_len: self.payload_len * usize::from(count),
+            count,
+            ..self
+        }
+    }
+
+    pub fn count(&self) -> u8 {
+        self.count
     }
 
     /// Sets an extension header. Does nothing if the opcode has no such header.

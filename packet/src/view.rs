@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::{Bth, Extension, Mtu, Opcode, icrc};
+use crate::{Bth, Extension, Mtu, Opcode, Position, Psn, Service, icrc};
 
 /// Why some bytes are not a RoCEv2 packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,6 +18,9 @@ pub enum Malformed {
 }
 
 /// A packet whose lengths agree with its opcode. [`icrc::verify`] checks its contents.
+///
+/// In shared memory it may be a run: the first header and all the payloads of several packets from
+/// the middle of one RC message.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet<'a> {
     pub opcode: Opcode,
@@ -25,12 +28,20 @@ pub struct Packet<'a> {
     extensions: &'a [u8],
     /// Without the pad.
     pub payload: &'a [u8],
+    /// The packets that it stands for. It is 1 except in a run.
+    pub count: u8,
 }
 
 impl<'a> Packet<'a> {
     /// Parses a UDP payload, from the BTH to the ICRC.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        Self::parse_run(bytes, 1)
+    }
+
+    /// As [`Self::parse`], for bytes that stand for `count` packets.
+    #[inline]
+    pub fn parse_run(bytes: &'a [u8], count: u8) -> Result<Self, Malformed> {
         let truncated = Malformed::Truncated(bytes.len());
         let (body, _) = bytes.split_last_chunk::<{ icrc::LEN }>().ok_or(truncated)?;
         let (bth, rest) = Bth::ref_from_prefix(body).map_err(|_| truncated)?;
@@ -43,7 +54,11 @@ impl<'a> Packet<'a> {
             .split_at_checked(opcode.extensions.wire_len())
             .ok_or(truncated)?;
         let most = usize::from(opcode.operation.has_payload()) * Mtu::M4096.bytes();
-        if padded.len() % 4 != 0 || !(bth.pad()..=most).contains(&padded.len()) {
+        let fits = match count {
+            1 => padded.len() % 4 == 0 && (bth.pad()..=most).contains(&padded.len()),
+            _ => is_run(opcode, bth, padded.len(), count.into(), most),
+        };
+        if !fits {
             return Err(Malformed::PayloadLength(padded.len()));
         }
         Ok(Self {
@@ -51,12 +66,33 @@ impl<'a> Packet<'a> {
             bth,
             extensions,
             payload: &padded[..padded.len() - bth.pad()],
+            count,
         })
     }
 
-    /// The length of the whole UDP payload.
+    /// The length of the whole UDP payload, or of all those of a run.
     pub fn wire_len(&self) -> usize {
-        Bth::LEN + self.extensions.len() + self.payload.len().next_multiple_of(4) + icrc::LEN
+        (Bth::LEN + self.extensions.len() + icrc::LEN) * usize::from(self.count)
+            + self.payload.len().next_multiple_of(4)
+    }
+
+    /// The PSN of a run's last packet.
+    pub fn last_psn(&self) -> Psn {
+        self.bth.psn() + u32::from(self.count - 1)
+    }
+
+    /// Visits the packets of a run.
+    pub fn split(&self, mut visit: impl FnMut(&Packet)) {
+        let (mut bth, len) = (*self.bth, self.payload.len() / usize::from(self.count));
+        for index in 0..self.count {
+            bth.set_psn(self.bth.psn() + u32::from(index));
+            visit(&Packet {
+                bth: &bth,
+                payload: &self.payload[usize::from(index) * len..][..len],
+                count: 1,
+                ..*self
+            });
+        }
     }
 
     /// Its bytes up to the pad.
@@ -70,4 +106,12 @@ impl<'a> Packet<'a> {
         let offset = self.opcode.extensions.offset_of::<H>()?;
         Some(H::ref_from_prefix(&self.extensions[offset..]).ok()?.0)
     }
+}
+
+fn is_run(opcode: Opcode, bth: &Bth, len: usize, count: usize, most_of_one: usize) -> bool {
+    (opcode.service, opcode.position) == (Service::Rc, Position::Middle)
+        && !bth.ack_request()
+        && bth.pad() == 0
+        && (1..=count * most_of_one).contains(&len)
+        && len.is_multiple_of(4 * count)
 }

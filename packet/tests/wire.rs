@@ -137,6 +137,33 @@ fn each_kind_of_malformed_packet_is_named() {
 }
 
 #[test]
+fn run_splits_into_its_packets_across_the_psn_wrap() {
+    let build = |opcode, count| {
+        let opcode = Opcode::from_byte(opcode).unwrap();
+        let headers = Headers::new(opcode, Qpn::new(7), Psn::new(0xff_ffff), 256).run_of(count);
+        let mut bytes = vec![0; headers.packet_len()];
+        let payloads = headers.emit(&mut bytes).chunks_mut(256);
+        payloads.zip(1..).for_each(|(payload, n)| payload.fill(n));
+        bytes
+    };
+    let [rc_middle, rc_last, uc_middle] = [0x01, 0x02, 0x21].map(|opcode| build(opcode, 3));
+    let run = Packet::parse_run(&rc_middle, 3).unwrap();
+    let mut seen = Vec::new();
+    run.split(|one| seen.push((one.bth.psn().get(), one.payload.to_vec())));
+    let expected = [(0xff_ffff, 1), (0, 2), (1, 3)].map(|(psn, n)| (psn, vec![n; 256]));
+    assert_eq!(seen, expected);
+    assert_eq!((run.wire_len(), run.last_psn()), (3 * 272, Psn::new(1)));
+    for (bytes, count) in [
+        (&rc_middle, 0),
+        (&rc_middle, 5),
+        (&rc_last, 3),
+        (&uc_middle, 3),
+    ] {
+        assert!(Packet::parse_run(bytes, count).is_err());
+    }
+}
+
+#[test]
 fn ipv4_grh_is_a_valid_header_in_the_last_20_bytes() {
     let grh = envelope(true, 77).grh(100);
     let ip = Ipv4Packet::new(&grh[20..]).unwrap();

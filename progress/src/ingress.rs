@@ -67,7 +67,7 @@ pub struct Ingress<'a> {
 
 impl Sink for Ingress<'_> {
     fn take(&mut self, transit: &mut Transit, bytes: &[u8]) -> Fate {
-        let packet = Packet::parse(bytes).ok();
+        let packet = Packet::parse_run(bytes, transit.count).ok();
         let Some(qpn) = packet
             .map(|it| it.bth.dest_qp())
             .or_else(|| cnp::parse(bytes))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use rxe_rs_packet::{Headers, Psn, Qpn};
+use rxe_rs_packet::{Headers, Psn, Qpn, Service};
 
 use crate::{
     Attributes, Completion, Declined, DirectRequest, Fault, Incident, Memory, Path, ReceiveQueue,
@@ -152,6 +152,10 @@ pub trait Host {
     fn room_at(&mut self, _dest_qp: Qpn) -> usize {
         usize::MAX
     }
+    /// The most payload that the link now takes as one run: see [`rxe_rs_packet::Packet`].
+    fn room_for_run(&mut self, _path: &Path, _dest_qp: Qpn) -> usize {
+        0
+    }
     /// On a link that loses nothing, the stretch of it that a living peer has yet to read.
     fn unread(&mut self, _path: &Path, _dest_qp: Qpn) -> Option<Range<u64>> {
         None
@@ -184,4 +188,19 @@ pub trait Host {
 pub(crate) fn send_bare(host: &mut impl Host, path: &Path, headers: &Headers) {
     // Only filling a payload can fail.
     let _ = host.send(path, headers, |_, _| Ok(()));
+}
+
+/// How many of these packets from the middle of a message can go as one. It is at least 1.
+#[inline]
+pub(crate) fn run_len(
+    host: &mut impl Host,
+    service: Service,
+    attributes: &Attributes,
+    middles: u64,
+) -> u8 {
+    if middles < 2 || service != Service::Rc {
+        return 1;
+    }
+    let room = host.room_for_run(&attributes.path, attributes.dest_qp) / attributes.mtu.bytes();
+    middles.min(room as u64).clamp(1, u8::MAX.into()) as u8
 }

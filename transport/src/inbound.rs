@@ -148,8 +148,9 @@ impl Inbound {
         host: &mut impl Host,
     ) -> Result<(), Refusal> {
         let position = packet.opcode.position;
-        let (size, mtu) = (packet.payload.len(), attributes.mtu.bytes());
-        if size > mtu || size < mtu && !position.ends() {
+        let size = packet.payload.len();
+        let full = attributes.mtu.bytes() * usize::from(packet.count);
+        if size > full || size < full && !position.ends() {
             return Err(Refusal::InvalidRequest(Flaw::PayloadLen(size)));
         }
         let message = match (packet.opcode.operation, position.starts(), self.message) {

@@ -2,6 +2,7 @@
 
 use rxe_rs_packet::{AtomicEth, Deth, Feth, Headers, Ieth, ImmDt, Opcode, Position, Reth, XrcEth};
 
+use crate::host::run_len;
 use crate::send_queue::{SendQueue, Sequence, Wqe, psn};
 use crate::{Action, Atomic, Attributes, Host, QpSpec, Remote, SendFlags, Status};
 
@@ -152,13 +153,21 @@ impl Middles<'_> {
         let mut headers = Headers::new(opcode, attributes.dest_qp, psn(first), mtu).with(XrcEth {
             srq: wqe.remote_srq.into(),
         });
-        for sent in 0..count {
+        let (mut sent, mut run) = (0, u8::MAX);
+        while sent < count {
+            // A link that has refused one run is not asked again.
+            if run != 1 {
+                run = run_len(host, spec.service, attributes, count - sent);
+            }
             headers.set_psn(psn(first + sent));
             let fill = |memory: &_, payload: &mut _| queue.gather(wqe, memory, offset, payload);
-            if host.room() <= 1 || host.send(&attributes.path, &headers, fill).is_err() {
+            if host.room() <= 1
+                || (host.send(&attributes.path, &headers.run_of(run), fill)).is_err()
+            {
                 return sent;
             }
-            offset += mtu as u32;
+            sent += u64::from(run);
+            offset += mtu as u32 * u32::from(run);
         }
         count
     }

@@ -223,6 +223,9 @@ impl QueuePair {
     }
 
     pub fn handle_packet(&mut self, packet: &Packet, envelope: &Envelope, host: &mut impl Host) {
+        if packet.count != 1 && !self.takes_whole(packet, envelope) {
+            return self.handle_singly(packet, envelope, host);
+        }
         if let Some(cause) = self.mismatch(packet, envelope.source) {
             return report_drop(packet, Counter::Foreign, cause, host);
         }
@@ -252,6 +255,20 @@ impl QueuePair {
         if self.responder.has_kept() {
             self.handle_kept(envelope, host);
         }
+    }
+
+    /// Only a run that is next in order is taken in one step.
+    fn takes_whole(&self, run: &Packet, envelope: &Envelope) -> bool {
+        self.mismatch(run, envelope.source).is_none()
+            && match run.opcode.operation.is_response() {
+                true => self.requester.awaits_run(run, &self.send_queue),
+                false => run.bth.psn() == self.responder.expected && !self.responder.has_kept(),
+            }
+    }
+
+    #[cold]
+    fn handle_singly(&mut self, run: &Packet, envelope: &Envelope, host: &mut impl Host) {
+        run.split(|packet| self.handle_packet(packet, envelope, host));
     }
 
     #[cold]

@@ -63,6 +63,10 @@ impl Link for ListLink {
         usize::MAX
     }
 
+    fn room_for_run(&mut self, _: Gid, _: Qpn) -> usize {
+        0
+    }
+
     fn unread(&mut self, _: Gid, _: Qpn) -> Option<Range<u64>> {
         self.unread.clone()
     }

@@ -11,7 +11,7 @@ use rxe_rs_packet::Envelope;
 use zerocopy::FromBytes;
 
 use super::mapping::Mapping;
-use super::records::{ADDRESSES, PACKET, PathBytes};
+use super::records::{ADDRESSES, PathBytes, packets_in};
 use super::ring::Reader;
 use crate::interface::envelope_of;
 use crate::slot::PeerId;
@@ -84,15 +84,19 @@ impl Inlets {
         self.inlets.iter().any(|inlet| !inlet.reader.is_empty())
     }
 
-    /// Returns how many bytes of packets there were.
+    /// `deliver` is told how many packets the bytes stand for. Returns how many bytes there were.
     #[inline]
-    pub fn receive(&mut self, udp_port: u16, mut deliver: impl FnMut(Envelope, &[u8])) -> usize {
+    pub fn receive(
+        &mut self,
+        udp_port: u16,
+        mut deliver: impl FnMut(Envelope, &[u8], u8),
+    ) -> usize {
         let mut received = 0;
         for inlet in &mut self.inlets {
             inlet.reader.read(BYTES_AT_ONCE, |kind, bytes| {
-                if kind == PACKET {
+                if let Some(count) = packets_in(kind) {
                     received += bytes.len();
-                    deliver(inlet.envelope, bytes);
+                    deliver(inlet.envelope, bytes, count);
                 } else if let (ADDRESSES, Ok(path)) = (kind, PathBytes::read_from_bytes(bytes)) {
                     inlet.envelope = envelope_of(&path.into(), udp_port, udp_port);
                 }

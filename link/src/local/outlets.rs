@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use super::inlets::Inlets;
 use super::mapping::Mapping;
-use super::records::{ADDRESSES, PACKET, PathBytes};
+use super::records::{ADDRESSES, PathBytes, kind_of_packets};
 use super::ring::{Storage, Writer};
 use crate::slot::{PeerId, Slot};
 
@@ -22,6 +22,8 @@ const MOST_RINGS: usize = 64;
 const PATIENCE: Duration = Duration::from_millis(100);
 
 const RESERVE: usize = 16 * MAX_PACKET_LEN;
+/// The reader cannot start on a run until all of it is written, so a longer one gains nothing.
+const LONGEST_RUN: usize = 32 << 10;
 
 /// Another slot's holder, which takes rings.
 pub trait RingReader: Send {
@@ -143,6 +145,7 @@ impl Outlets {
         path: &Path,
         qpn: Qpn,
         len: usize,
+        count: u8,
         build: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
     ) -> Result<bool, Fault> {
         let slot = Slot::of(qpn);
@@ -160,7 +163,7 @@ impl Outlets {
             }
             open.path = Some(*path);
         }
-        let written = open.writer.write(PACKET, len, build);
+        let written = open.writer.write(kind_of_packets(count), len, build);
         Ok(written.transpose()?.is_some())
     }
 
@@ -168,6 +171,14 @@ impl Outlets {
     #[inline]
     pub fn room(&mut self, qpn: Qpn) -> usize {
         self.find(Slot::of(qpn)).map_or(usize::MAX, Open::room)
+    }
+
+    /// A run leaves the reserve alone, even if a filler must go before it.
+    #[inline]
+    pub fn room_for_run(&mut self, qpn: Qpn) -> usize {
+        const NEEDS: usize = RESERVE + 2 * LONGEST_RUN;
+        let open = self.find(Slot::of(qpn));
+        LONGEST_RUN * usize::from(open.is_some_and(|open| open.writer.free(NEEDS) >= NEEDS))
     }
 
     /// Since when the reader has left no room, if a packet that nobody would send again should wait.

@@ -6,6 +6,7 @@ const LOCAL_PACKETS: &str = "hw_counters/local_link_pkts";
 
 pub fn register(suite: &mut Suite) {
     suite.add_each(["rc", "uc", "ud"], carries_verified_data_with_no_udp);
+    suite.add(long_messages_count_as_packets_and_meet_the_faults_of_their_receiver);
     suite.add(either_side_can_turn_it_off);
     suite.add(one_sided_requests_go_as_packets_where_direct_access_is_refused);
     suite.add(ring_alone_needs_a_running_target);
@@ -23,6 +24,26 @@ fn carries_verified_data_with_no_udp(service: &str) {
     assert_eq!(counters::read(network.server(), LOCAL_PACKETS), sent);
     // A newcomer probes for its socket's place.
     assert!(tally.packets() < 20);
+}
+
+fn long_messages_count_as_packets_and_meet_the_faults_of_their_receiver() {
+    let network = Network::new(Topology::OneHost);
+    let host = network.server();
+    let count = |name| counters::read(host, &format!("hw_counters/{name}"));
+    let line = |options| format!("rxe-rs run --local-link ring {options} -- verify -m 1024");
+    let run = |options| {
+        let client = format!("{} 192.0.2.1", line(""));
+        Pair::start(host, &line(options), RENDEZVOUS_PORT, host, &client)
+            .succeed()
+            .assert_prints("verified");
+    };
+    run("");
+    assert_eq!(count("rcvd_pkts"), count("sent_pkts"));
+    assert_eq!(count("rcvd_bytes"), count("sent_bytes"));
+    assert!(count("sent_bytes") < 1100 * count("sent_pkts"));
+    run("--fault drop,p=3%,dir=in");
+    assert!(count("injected_drops") > 10);
+    assert_eq!(count("malformed_pkts"), 0);
 }
 
 fn either_side_can_turn_it_off() {

@@ -8,6 +8,14 @@ use crate::send_queue::{SendQueue, Sequence, psn};
 use crate::{Action, Answers, Attributes, Counter, Host, Status};
 
 impl Requester {
+    /// Whether all of a run of READ responses is what comes next.
+    pub fn awaits_run(&self, run: &Packet, queue: &SendQueue) -> bool {
+        let end = self.acked + u64::from(run.count);
+        run.bth.psn() == psn(self.acked)
+            && end <= self.sent
+            && queue.get(0).is_some_and(|wqe| end < wqe.end)
+    }
+
     /// Fails with the status of the oldest request.
     pub fn handle_response(
         &mut self,
@@ -124,7 +132,7 @@ impl Requester {
             }
             _ => return Err(Status::BadResponse),
         };
-        let end = self.acked + 1;
+        let end = self.acked + u64::from(packet.count);
         if data.len() != wqe.bytes(self.acked, end, attributes.mtu) as usize {
             return Err(Status::BadResponse);
         }

@@ -7,7 +7,7 @@ use rxe_rs_packet::{
 };
 
 use crate::backlog::TURN_PACKETS;
-use crate::host::send_bare;
+use crate::host::{run_len, send_bare};
 use crate::{Access, Attributes, Domain, Host, Memory, Sge, limits};
 
 #[derive(Clone, Copy, Debug)]
@@ -102,11 +102,13 @@ impl Replies {
         attributes: &Attributes,
         host: &mut impl Host,
     ) -> Result<(), Psn> {
-        for _ in 0..TURN_PACKETS {
+        let mut turn = 0;
+        while turn < TURN_PACKETS {
             let Some(reply) = self.with_data.front_mut().filter(|_| host.room() != 0) else {
                 break;
             };
             let aeth = Aeth::new(Syndrome::Ack, reply.msn);
+            let mut run = 1;
             let ends = match &mut reply.data {
                 Data::Atomic { original } => {
                     let eth = AtomicAckEth {
@@ -128,16 +130,21 @@ impl Replies {
                     rest,
                     started,
                 } => {
-                    let piece = rest.take(attributes.mtu.bytes() as u32);
+                    if *started {
+                        let middles = attributes.mtu.packets(rest.len) - 1;
+                        run = run_len(host, service, attributes, middles.into());
+                    }
+                    let piece = rest.take(attributes.mtu.bytes() as u32 * u32::from(run));
                     let position = Position::new(!std::mem::replace(started, true), rest.len == 0);
                     let headers = headers(
                         service,
                         Operation::ReadResponse,
                         position,
                         reply.psn,
-                        piece.len,
+                        piece.len.min(attributes.mtu.bytes() as u32),
                         attributes,
-                    );
+                    )
+                    .run_of(run);
                     let sent =
                         host.send(&attributes.path, &headers.with(aeth), |memory, payload| {
                             match piece.len {
@@ -152,7 +159,8 @@ impl Replies {
                     position.ends() || sent.is_err()
                 }
             };
-            reply.psn = reply.psn + 1;
+            reply.psn = reply.psn + u32::from(run);
+            turn += usize::from(run);
             if ends {
                 self.with_data.pop_front();
             }

@@ -109,13 +109,13 @@ impl Responder {
                 .place(packet, attributes, host)
                 .map_err(|refusal| inbound.blame_receive(refusal, packet, host))?;
             self.msn = self.msn.wrapping_add(packet.opcode.position.ends().into());
-            (self.expected, self.fetches_from) = (psn + 1, None);
+            (self.expected, self.fetches_from) = (packet.last_psn() + 1, None);
             // A NAK that has not left yet is out of date.
             let (is_asked, hint) = (packet.bth.ack_request(), packet.bth.hint());
             let may_wait = hint & hint::ACK_MAY_WAIT != 0;
             self.peer_fills_gaps |= hint & hint::FILLS_GAPS != 0;
             if is_asked && !may_wait || self.replies.acknowledgement.is_some() {
-                self.answer(psn, Syndrome::Ack);
+                self.answer(packet.last_psn(), Syndrome::Ack);
             } else {
                 self.owes_late_ack |= is_asked;
             }

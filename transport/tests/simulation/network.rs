@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use crate::node::Node;
+use crate::node::{Node, parse};
 
 const LATENCY: Duration = Duration::from_micros(20);
 
@@ -43,7 +43,15 @@ impl Network {
     pub fn step(&mut self) -> bool {
         for from in 0..2 {
             for packet in self.nodes[from].transmit() {
-                self.carry(1 - from, &packet);
+                // A receiver with faults of its own takes a run apart.
+                let run = parse(&packet);
+                if run.count != 1 && self.random.bool() {
+                    run.split(|one| {
+                        self.carry(1 - from, &[&one.parts().concat(), &[0; 4][..]].concat())
+                    });
+                } else {
+                    self.carry(1 - from, &packet);
+                }
             }
         }
         let arrival = self.in_flight.first_key_value().map(|((at, _), _)| *at);

@@ -74,6 +74,7 @@ pub struct VectorHost {
     pub counters: [u64; Counter::NAMES.len()],
     pub window: Window,
     pub pacer: Pacer,
+    pub room_for_run: usize,
 }
 
 impl Host for VectorHost {
@@ -108,8 +109,14 @@ impl Host for VectorHost {
         assert_ne!(self.room(), 0, "sent with no room");
         let mut packet = vec![0; headers.packet_len()];
         fill(&self.region, headers.emit(&mut packet))?;
+        *packet.last_mut().unwrap() = headers.count() - 1;
+        self.counters[Counter::LocalSent as usize] += u64::from(headers.count() != 1);
         self.outbox.push(packet);
         Ok(())
+    }
+
+    fn room_for_run(&mut self, _: &Path, _: Qpn) -> usize {
+        self.room_for_run
     }
 
     fn window(&mut self, _: Route) -> &mut Window {
@@ -146,6 +153,11 @@ impl Host for VectorHost {
     fn count(&mut self, counter: Counter) {
         self.counters[counter as usize] += 1;
     }
+}
+
+/// In place of an ICRC, the last byte counts the packets of a run after its first.
+pub fn parse(bytes: &[u8]) -> Packet<'_> {
+    Packet::parse_run(bytes, bytes.last().unwrap() + 1).unwrap()
 }
 
 pub struct Node {
@@ -201,6 +213,7 @@ impl Node {
             counters: [0; _],
             window: Window::new(socket_buffer),
             pacer: Pacer::new(socket_buffer, now),
+            room_for_run: 0,
         };
         attributes.access = Access::all();
         for state in [State::Init, State::ReadyToReceive, State::ReadyToSend] {
@@ -212,11 +225,8 @@ impl Node {
     }
 
     pub fn receive(&mut self, bytes: &[u8]) {
-        self.qp.handle_packet(
-            &Packet::parse(bytes).unwrap(),
-            &Envelope::default(),
-            &mut self.host,
-        );
+        self.qp
+            .handle_packet(&parse(bytes), &Envelope::default(), &mut self.host);
     }
 
     /// All that the QP can send now.

@@ -124,7 +124,7 @@ fn exchange(faults: Faults, mut random: Rng) -> [u64; Counter::NAMES.len()] {
             completed: 0,
             received: 0,
         });
-    let nodes = [(); 2].map(|()| {
+    let mut nodes = [(); 2].map(|()| {
         Node::new(
             Service::Rc,
             attributes,
@@ -133,6 +133,9 @@ fn exchange(faults: Faults, mut random: Rng) -> [u64; Counter::NAMES.len()] {
             now,
         )
     });
+    for node in &mut nodes {
+        node.host.room_for_run = random.choice([0, 2, 7]).unwrap() * mtu.bytes();
+    }
     let mut network = Network::new(nodes, faults, random.fork());
     loop {
         let is_active = network.step();
@@ -181,6 +184,7 @@ fn clean_link_needs_no_retransmission() {
     let total = totals(Faults::default());
     assert_eq!(total(Counter::Retransmit), 0);
     assert_ne!(total(Counter::RnrReceived), 0);
+    assert_ne!(total(Counter::LocalSent), 0, "no run was sent");
 }
 
 #[test]
