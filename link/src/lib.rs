@@ -27,7 +27,7 @@ pub use interface::{
     Build, Counts, Fate, Ledger, Link, Origin, Outbound, Sink, Transit, envelope_of,
 };
 pub use local::outlets::{Outlets, RingReader};
-pub use local::records::{PACKET, PathBytes};
+pub use local::records::PathBytes;
 pub use port::addresses::Addresses;
 pub use port::events::{AsyncEvent, AsyncEventKind};
 pub use port::known::{KnownPort, KnownPorts, PortWatch};

@@ -128,17 +128,17 @@ mod tests {
     #[test]
     fn the_ratio_of_medians_is_held_to_the_target() {
         assert_eq!(
-            against_10_microseconds(&[30.0, 8.0, 13.0]),
-            "13.00 (8.00-30.00)||UDP ping-pong|10.00 (10.00-10.00)||1.30|≤ 1.30 met"
+            against_10_microseconds(&[30.0, 8.0, 15.0]),
+            "15.00 (8.00-30.00)||UDP ping-pong|10.00 (10.00-10.00)||1.50|≤ 1.50 met"
         );
-        assert!(against_10_microseconds(&[14.0]).ends_with("|1.40|≤ 1.30 MISSED"));
+        assert!(against_10_microseconds(&[16.0]).ends_with("|1.60|≤ 1.50 MISSED"));
     }
 
     #[test]
     fn a_missing_figure_gives_no_ratio_or_verdict() {
         assert_eq!(
             against_10_microseconds(&[]),
-            "failed||UDP ping-pong|10.00 (10.00-10.00)|||≤ 1.30"
+            "failed||UDP ping-pong|10.00 (10.00-10.00)|||≤ 1.50"
         );
     }
 
