@@ -41,7 +41,7 @@ fn long_messages_count_as_packets_and_meet_the_faults_of_their_receiver() {
     assert_eq!(count("rcvd_pkts"), count("sent_pkts"));
     assert_eq!(count("rcvd_bytes"), count("sent_bytes"));
     assert!(count("sent_bytes") < 1100 * count("sent_pkts"));
-    run("--fault drop,p=3%,dir=in");
+    run("--log off --fault drop,p=3%,dir=in");
     assert!(count("injected_drops") > 10);
     assert_eq!(count("malformed_pkts"), 0);
 }
