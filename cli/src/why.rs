@@ -62,6 +62,10 @@ fn packets(process: &Process) -> u64 {
     counts.into_iter().flatten().sum()
 }
 
+fn has_injected_drops(process: &Process) -> bool {
+    (process.counters.get("injected_drops")).is_some_and(|&count| count != 0)
+}
+
 impl Scene {
     fn look(settings: &Settings) -> Result<Self> {
         let processes = Process::gather(settings.udp_port)?;
@@ -179,6 +183,10 @@ impl Scene {
             (Some((_, peer)), _) if peer.peer_qpn != Some(qp.qpn) => {
                 "is connected to another QP. Check its dest_qp_num.".into()
             }
+            (Some((theirs, _)), _) if is_still => match [process, theirs].map(has_injected_drops) {
+                [false, false] => "is ready, so the network loses or delays their packets.".into(),
+                _ => "is ready, but faults have dropped packets. See `rxe-rs fault list`.".into(),
+            },
             (None, Some(process)) if !process.answered => "is stopped.".into(),
             (None, _) if peer_host.is_some() => {
                 "does not exist. Check dest_qp_num, and that the peer runs.".into()

@@ -48,6 +48,8 @@ fn added_fault_stops_a_running_pair_until_it_is_cleared(program: &str) {
     wait_until("a packet is dropped", || {
         counters::read(&host, "hw_counters/injected_drops") > 0
     });
+    host.run("rxe-rs why")
+        .assert_prints("faults have dropped packets");
     host.run("rxe-rs fault clear").assert_success();
     await_more(&host, "rcvd_pkts");
     assert!(!pair.is_over());
