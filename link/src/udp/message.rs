@@ -49,7 +49,7 @@ struct ControlHeader {
 #[derive(Default)]
 pub struct Messages {
     all: Vec<Outgoing>,
-    runs: Vec<libc::iovec>,
+    spans: Vec<libc::iovec>,
 }
 
 /// A `msghdr` with all that it points to, but for the packets.
@@ -57,8 +57,8 @@ pub struct Outgoing {
     pub socket: RawFd,
     header: libc::msghdr,
     name: SockAddr,
-    /// Its part of [`Messages::runs`].
-    runs: Range<usize>,
+    /// Its part of [`Messages::spans`].
+    spans: Range<usize>,
     control: [usize; CONTROL_LEN / size_of::<usize>()],
     control_len: usize,
 }
@@ -76,33 +76,33 @@ impl Messages {
     pub fn fill(&mut self, outbox: &mut Outbox) -> (&mut [Outgoing], bool) {
         let (batches, bytes, senders) = outbox.begin_send();
         self.all.clear();
-        self.runs.clear();
+        self.spans.clear();
         for batch in batches {
-            let first = self.runs.len();
-            self.runs.extend(batch.runs().map(|run| libc::iovec {
-                iov_len: run.len(),
-                iov_base: bytes[run].as_ptr().cast_mut().cast(),
+            let first = self.spans.len();
+            self.spans.extend(batch.spans().map(|span| libc::iovec {
+                iov_len: span.len(),
+                iov_base: bytes[span].as_ptr().cast_mut().cast(),
             }));
-            (self.all).push(Outgoing::new(batch, first..self.runs.len(), senders));
+            (self.all).push(Outgoing::new(batch, first..self.spans.len(), senders));
         }
         for message in &mut self.all {
-            let runs = &self.runs[message.runs.clone()];
-            message.header.msg_iov = runs.as_ptr().cast_mut();
-            message.header.msg_iovlen = runs.len() as _;
+            let spans = &self.spans[message.spans.clone()];
+            message.header.msg_iov = spans.as_ptr().cast_mut();
+            message.header.msg_iovlen = spans.len() as _;
         }
-        let is_lone = matches!(self.runs[..], [run] if run.iov_len <= MAX_PACKET_LEN);
+        let is_lone = matches!(self.spans[..], [span] if span.iov_len <= MAX_PACKET_LEN);
         (&mut self.all, !is_lone)
     }
 }
 
 impl Outgoing {
-    fn new(batch: &Batch, runs: Range<usize>, senders: &Senders) -> Self {
+    fn new(batch: &Batch, spans: Range<usize>, senders: &Senders) -> Self {
         let (path, sender) = (batch.path(), &senders[batch.sender]);
         let mut message = Self {
             socket: sender.socket.as_raw_fd(),
             header: empty_header(),
             name: socket_address(path.destination.ip(), senders.udp_port, sender.scope()).into(),
-            runs,
+            spans,
             control: [0; _],
             control_len: 0,
         };

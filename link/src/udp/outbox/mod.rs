@@ -46,7 +46,7 @@ struct Target {
 pub struct Batch {
     target: Target,
     pub sender: SenderId,
-    /// The runs of its packets before the latest. Other flows' packets lie between them.
+    /// The spans of its packets before the latest. Other flows' packets lie between them.
     earlier: Vec<Range<usize>>,
     latest: Range<usize>,
     len: usize,
@@ -102,7 +102,7 @@ impl Batch {
         &self.target.path
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+    pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
         self.earlier.iter().chain([&self.latest]).cloned()
     }
 }
@@ -309,7 +309,7 @@ impl Outbox {
         envelope_of(path, source_port, self.senders.udp_port)
     }
 
-    /// The batches of one send, and the bytes that their runs are in. Each counts as sent, unless
+    /// The batches of one send, and the bytes that their spans are in. Each counts as sent, unless
     /// [`Self::note_failure`] is told otherwise.
     pub fn begin_send(&mut self) -> (&[Batch], &[u8], &Senders) {
         self.seal();
@@ -375,9 +375,9 @@ impl Outbox {
             let sender = &mut self.senders[batch.sender];
             let (mut icrc, source_port) = (sender.icrc, sender.port);
             let envelope = envelope_of(batch.path(), source_port, self.senders.udp_port);
-            for run in batch.runs() {
-                for start in run.clone().step_by(batch.segment_len) {
-                    let packet = start..run.end.min(start + batch.segment_len);
+            for span in batch.spans() {
+                for start in span.clone().step_by(batch.segment_len) {
+                    let packet = start..span.end.min(start + batch.segment_len);
                     icrc.seal(&envelope, [&mut self.bytes[packet.clone()]]);
                     (self.batches).push(Batch::new(batch.target, batch.sender, packet));
                 }

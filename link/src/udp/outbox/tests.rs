@@ -39,7 +39,7 @@ fn send(outbox: &mut Outbox, refusal: impl Fn(u16) -> Option<i32>) -> Vec<Vec<u8
             continue;
         }
         let envelope = envelope_of(batch.path(), senders[batch.sender].port, senders.udp_port);
-        let packets = batch.runs().flat_map(|run| bytes[run].chunks(LEN));
+        let packets = batch.spans().flat_map(|span| bytes[span].chunks(LEN));
         sent.push(Vec::from_iter(packets.zip(0..).map(|(packet, id)| {
             assert_eq!(icrc::verify(&envelope, packet), Some(id));
             packet[0]
