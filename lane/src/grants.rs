@@ -1,4 +1,4 @@
-//! Shares the socket's buffer among the UC and UD senders that ask for credit.
+//! Shares the receiving buffer among the UC and UD senders that ask for credit.
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ pub struct Grants {
 
 impl Grants {
     /// As for RC's window, half of the buffer is left for the kernel's overhead.
-    pub fn grant(&mut self, asker: (Gid, Slot), socket_buffer: usize, now: Instant) -> u32 {
+    pub fn grant(&mut self, asker: (Gid, Slot), buffer: usize, now: Instant) -> u32 {
         if self.period_end.is_none_or(|end| now >= end) {
             (self.earlier_askers, self.period_end) = (self.askers.len(), Some(now + PERIOD));
             self.askers.clear();
@@ -28,6 +28,6 @@ impl Grants {
         if self.askers.len() < MOST_SHARES {
             self.askers.insert(asker);
         }
-        (socket_buffer / 2 / self.askers.len().max(self.earlier_askers)).max(LEAST_GRANT) as u32
+        (buffer / 2 / self.askers.len().max(self.earlier_askers)).max(LEAST_GRANT) as u32
     }
 }

@@ -29,8 +29,9 @@ pub struct Lane<L> {
     pub groups: Groups,
     held: Held,
     grants: Grants,
-    /// [`Self::held`] may take as much.
     socket_buffer: usize,
+    /// [`Self::held`] may take as much as any buffer that credit has been given for.
+    most_held: usize,
     /// How many packets of WRITEs have come. The program may wait for those on its memory.
     pub writes: u64,
     /// The last packet was a request that asked for no ACK, so its sender has more.
@@ -51,6 +52,7 @@ impl<L: Link> Lane<L> {
             held: Held::default(),
             grants: Grants::default(),
             socket_buffer: 0,
+            most_held: 0,
             writes: 0,
             expects_more: false,
         }
@@ -59,7 +61,7 @@ impl<L: Link> Lane<L> {
     /// QPs can be made from here on. `secret` hides the order of their numbers.
     pub fn start(&mut self, slot: Slot, secret: [u32; 4], socket_buffer: usize) {
         self.qps.number_from(slot, secret);
-        self.socket_buffer = socket_buffer;
+        (self.socket_buffer, self.most_held) = (socket_buffer, socket_buffer);
     }
 
     /// Call it before the first post. An adversary needs the lane to have all of its CQs to itself.
@@ -195,7 +197,7 @@ impl<L: Link> Lane<L> {
         self.held
             .push(qpn, envelope, bytes, self.resources.ledger.now);
         self.release(qpn);
-        while let Some(hog) = self.held.hog(self.socket_buffer) {
+        while let Some(hog) = self.held.hog(self.most_held) {
             self.deliver_first_held(hog);
         }
     }
@@ -262,11 +264,15 @@ impl<L: Link> Lane<L> {
                 (envelope.source, Slot::of(sender)),
                 self.resources.ledger.now,
             );
+            // A neighbour's packets wait in a ring, which may hold more than the socket.
+            let buffer =
+                (self.resources.link.buffer_of(envelope.source, sender)).max(self.socket_buffer);
+            self.most_held = self.most_held.max(buffer);
             let credit = Credit {
                 sender,
                 receiver,
                 psn: packet.bth.psn(),
-                bytes: self.grants.grant(asker, self.socket_buffer, now),
+                bytes: self.grants.grant(asker, buffer, now),
             };
             self.resources.send_credit(credit, envelope);
         }
