@@ -51,9 +51,11 @@ impl UdpPath {
             bytes_in += bytes.len();
             deliver(message::parse(name, control, bytes, udp_port));
         };
-        let datagrams = if is_spinning && self.arrivals.expects_lone_datagram() {
+        // A ring finds a lone datagram later than a plain call does.
+        let is_lone = self.arrivals.expects_lone_datagram();
+        let datagrams = if is_spinning && is_lone {
             mmsg::receive::<1>(&self.receiver, 0, &mut self.buffers, deliver)
-        } else if let Some(ring) = self.rings.for_this_thread(&mut self.buffers) {
+        } else if !is_lone && let Some(ring) = self.rings.for_this_thread(&mut self.buffers) {
             ring.receive(&self.receiver, &mut self.buffers, deliver)
         } else {
             mmsg::receive::<BUFFERS>(&self.receiver, 0, &mut self.buffers, deliver)
