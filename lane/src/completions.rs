@@ -149,7 +149,7 @@ impl Completions {
             completion.timestamp = clock();
         }
         contents.entries.push_back((ticket, completion));
-        if contents.withheld_from.is_none() {
+        if contents.armed.is_some() && contents.withheld_from.is_none() {
             self.announce(contents, ticket);
         }
         Some(ticket)

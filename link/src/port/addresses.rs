@@ -41,8 +41,14 @@ impl Addresses {
     #[inline]
     pub fn refresh(&mut self) {
         if self.version != self.known.version() {
-            *self = Self::new(&self.known, &self.known.0[self.own]);
+            self.reload();
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reload(&mut self) {
+        *self = Self::new(&self.known, &self.known.0[self.own]);
     }
 
     #[inline]
