@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rxe_rs_os::log::{Kind, Weight, defer};
-use rxe_rs_packet::{Envelope, Packet, icrc};
+use rxe_rs_packet::{Envelope, Packet};
 use rxe_rs_settings::{Direction, Error, Settings};
 use rxe_rs_transport::Counter;
 
@@ -164,9 +164,10 @@ fn admit_singly(
     let Some(run) = run else {
         return sink.ledger().add(Counter::Malformed, 1);
     };
+    let mut bytes = Vec::new();
     run.split(|packet| {
-        let [bth, extensions, payload] = packet.parts();
-        let bytes = [bth, extensions, payload, &[0; icrc::LEN]].concat();
+        bytes.clear();
+        packet.append_to(&mut bytes);
         admit(wrappers, &mut transit, &bytes, sink);
     });
 }

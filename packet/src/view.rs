@@ -95,9 +95,12 @@ impl<'a> Packet<'a> {
         }
     }
 
-    /// Its bytes up to the pad.
-    pub fn parts(&self) -> [&'a [u8]; 3] {
-        [self.bth.as_bytes(), self.extensions, self.payload]
+    /// Appends the bytes of a single packet, with zeroes for its pad and its ICRC.
+    pub fn append_to(&self, bytes: &mut impl Extend<&'a u8>) {
+        let trailer = &[0; 3 + icrc::LEN][..self.bth.pad() + icrc::LEN];
+        for part in [self.bth.as_bytes(), self.extensions, self.payload, trailer] {
+            bytes.extend(part);
+        }
     }
 
     /// The extension header `H`, if the opcode has it.

@@ -51,7 +51,7 @@ impl UdpPath {
             bytes_in += bytes.len();
             deliver(message::parse(name, control, bytes, udp_port));
         };
-        // A ring finds a lone datagram later than a plain call does.
+        // io_uring finds a lone datagram later than a plain call does.
         let is_lone = self.arrivals.expects_lone_datagram();
         let datagrams = if is_spinning && is_lone {
             mmsg::receive::<1>(&self.receiver, 0, &mut self.buffers, deliver)

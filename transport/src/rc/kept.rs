@@ -45,8 +45,7 @@ impl Kept {
             && psn.since(expected) < FURTHEST
             && let Some(mut bytes) = host.window(self.route).buffers.take(len)
         {
-            (packet.parts().into_iter()).for_each(|part| bytes.extend_from_slice(part));
-            bytes.resize(len, 0);
+            packet.append_to(&mut bytes);
             self.packets.insert(place, (psn, bytes));
         }
     }

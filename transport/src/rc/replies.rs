@@ -102,7 +102,7 @@ impl Replies {
         attributes: &Attributes,
         host: &mut impl Host,
     ) -> Result<(), Psn> {
-        let mut turn = 0;
+        let (mut turn, mut takes_runs) = (0, true);
         while turn < TURN_PACKETS {
             let Some(reply) = self.with_data.front_mut().filter(|_| host.room() != 0) else {
                 break;
@@ -130,9 +130,11 @@ impl Replies {
                     rest,
                     started,
                 } => {
-                    if *started {
+                    if *started && takes_runs {
                         let middles = attributes.mtu.packets(rest.len) - 1;
                         run = run_len(host, service, attributes, middles.into());
+                        // A link that has refused one run is not asked again in this turn.
+                        takes_runs = run != 1 || middles < 2;
                     }
                     let piece = rest.take(attributes.mtu.bytes() as u32 * u32::from(run));
                     let position = Position::new(!std::mem::replace(started, true), rest.len == 0);

@@ -47,7 +47,9 @@ impl Network {
                 let run = parse(&packet);
                 if run.count != 1 && self.random.bool() {
                     run.split(|one| {
-                        self.carry(1 - from, &[&one.parts().concat(), &[0; 4][..]].concat())
+                        let mut bytes = Vec::new();
+                        one.append_to(&mut bytes);
+                        self.carry(1 - from, &bytes);
                     });
                 } else {
                     self.carry(1 - from, &packet);
