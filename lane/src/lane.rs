@@ -36,6 +36,8 @@ pub struct Lane<L> {
     pub writes: u64,
     /// The last packet was a request that asked for no ACK, so its sender has more.
     pub expects_more: bool,
+    /// A request has been posted that should not wait for later ones.
+    pub has_awaited_post: bool,
 }
 
 fn lacks_receive<L: Link>(qp: &QueuePair, packet: &Packet, resources: &mut Resources<L>) -> bool {
@@ -55,6 +57,7 @@ impl<L: Link> Lane<L> {
             most_held: 0,
             writes: 0,
             expects_more: false,
+            has_awaited_post: false,
         }
     }
 
@@ -108,9 +111,10 @@ impl<L: Link> Lane<L> {
             if resources.postings.is_some() && qp.pending().0 != 0 {
                 resources.follow_send(qp.spec(), request);
             }
-            Ok(())
+            Ok(qp.is_newest_awaited())
         };
-        self.with_qp(qpn, post).unwrap_or(Ok(()))
+        self.has_awaited_post |= self.with_qp(qpn, post).unwrap_or(Ok(false))?;
+        Ok(())
     }
 
     #[inline]

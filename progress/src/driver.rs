@@ -253,8 +253,12 @@ impl Driver {
     pub fn post<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> Result<R, Error> {
         let (_no_fork, mut state) = self.lock()?;
         let joins_batch = self.has_deferred_posts() && state.policy.join_batch();
-        let plan = (!joins_batch).then(|| self.plan_post(&mut state));
+        let mut plan = (!joins_batch).then(|| self.plan_post(&mut state));
         let result = call(&mut state.engine);
+        let is_awaited = std::mem::take(&mut state.engine.lane.has_awaited_post);
+        if is_awaited && state.policy.end_batch() {
+            plan = Some(Post::Send);
+        }
         if plan == Some(Post::Send) {
             state.send();
             state.policy.end_post(Instant::now);

@@ -169,6 +169,12 @@ impl QueuePair {
         Ok(())
     }
 
+    /// Whether the program is likely to wait for the request that it has just posted.
+    #[inline]
+    pub fn is_newest_awaited(&self) -> bool {
+        self.send_queue.newest().is_some_and(|wqe| wqe.is_awaited)
+    }
+
     /// Makes sure that the send queue takes `count` more requests.
     pub fn reserve_sends(&mut self, count: usize, host: &impl Host) -> Result<(), PostError> {
         self.send_queue.reserve(count, host)

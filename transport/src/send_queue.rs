@@ -11,6 +11,9 @@ use crate::{
     SendRequest, Sge, Status, flow, limits,
 };
 
+/// A signalled request that follows this many unsignalled ones is worth an ACK of its own.
+const MANY_UNSIGNALLED: u8 = 15;
+
 /// A PSN that does not wrap.
 pub(crate) type Sequence = u64;
 
@@ -29,6 +32,8 @@ pub(crate) struct Wqe {
     /// `None` for inline data.
     sge_count: Option<u8>,
     slot: u32,
+    /// It is signalled, and the many before it were not, so the program will wait for just this one.
+    pub is_awaited: bool,
     /// Its packets, or those of a READ's answer, are `first..end`.
     pub first: Sequence,
     pub end: Sequence,
@@ -70,6 +75,8 @@ pub(crate) struct SendQueue {
     slots: Vec<Sge>,
     stride: usize,
     next_slot: u32,
+    /// Since the last signalled request.
+    unsignalled: u8,
     pub next_sequence: Sequence,
 }
 
@@ -94,6 +101,7 @@ impl SendQueue {
             slots: Vec::new(),
             stride: stride as usize,
             next_slot: 0,
+            unsignalled: 0,
             next_sequence: 0,
         }
     }
@@ -156,6 +164,9 @@ impl SendQueue {
             ..
         } = *request;
         let end = self.next_sequence;
+        let is_signalled = self.signal_all || flags.contains(SendFlags::SIGNALED);
+        let is_awaited = is_signalled && self.unsignalled >= MANY_UNSIGNALLED;
+        self.unsignalled = self.unsignalled.saturating_add(1) * u8::from(!is_signalled);
         self.wqes.push_back(Wqe {
             id,
             action,
@@ -164,6 +175,7 @@ impl SendQueue {
             len,
             sge_count,
             slot,
+            is_awaited,
             first,
             end,
         });
@@ -202,6 +214,10 @@ impl SendQueue {
     #[inline]
     pub fn unfinished(&self) -> impl ExactSizeIterator<Item = &Wqe> {
         self.wqes.iter()
+    }
+
+    pub fn newest(&self) -> Option<&Wqe> {
+        self.wqes.back()
     }
 
     pub fn is_signalled(&self, wqe: &Wqe) -> bool {

@@ -275,6 +275,13 @@ impl Policy {
         }
     }
 
+    /// The program will wait for what it has just posted. Returns whether that was deferred, and is
+    /// now to leave, so that its ACK can come while the program posts more.
+    #[inline]
+    pub fn end_batch(&mut self) -> bool {
+        self.holder == Holder::Poller && self.posts.end_batch()
+    }
+
     /// What was posted has left.
     #[inline]
     pub fn end_post(&mut self, clock: impl FnOnce() -> Instant) {

@@ -8,8 +8,8 @@ pub const BURST: u32 = 8;
 const LONGEST_GAP: Duration = Duration::from_micros(50);
 /// A polling program may fill a queue of this depth before it polls again, however long that takes.
 const LONGEST_ROW: u32 = 256;
-/// The most posts that wait for a poll.
-pub const BATCHED_POSTS: u32 = 64;
+/// This many posts wait for a poll, or a few more until the next clock read.
+pub const BATCHED_POSTS: u32 = 96;
 /// A clock read costs as much as the rest of a small post, so within a batch only one post in this many has one.
 const POSTS_PER_CLOCK_READ: u32 = 16;
 /// Slower posts fill no batch: they leave when its first has waited this long.
@@ -34,6 +34,8 @@ pub struct Posts {
     untimed: u32,
     /// Since the last poll or pause.
     pub in_a_row: u32,
+    /// How many of those came before the open batch.
+    before_batch: u32,
     come_in_bursts: bool,
     /// Since the last poll, a post has come late or a batch has left. Either may be our own slowness.
     has_paused: bool,
@@ -53,7 +55,8 @@ impl Posts {
             0 => {}
             posts => self.come_in_bursts = posts >= BURST,
         }
-        (self.deferred, self.batch_start, self.has_paused) = (0, None, false);
+        (self.deferred, self.before_batch) = (0, 0);
+        (self.batch_start, self.has_paused) = (None, false);
     }
 
     pub fn begin_round(&mut self) {
@@ -101,12 +104,23 @@ impl Posts {
         if self.in_a_row < BURST && !self.come_in_bursts {
             return Post::Send;
         }
-        let is_full = self.in_a_row > 1 && self.in_a_row % BATCHED_POSTS == 1;
+        let is_full = self.in_a_row.saturating_sub(self.before_batch) > BATCHED_POSTS;
         if is_full || now > *self.batch_start.get_or_insert(now) + LONGEST_BATCH {
-            (self.batch_start, self.has_paused) = (None, true);
+            self.end_batch();
+            // This post opens the next.
+            self.before_batch -= 1;
             return Post::DriveFirst;
         }
         Post::Defer
+    }
+
+    /// Returns whether there was one.
+    #[inline]
+    pub fn end_batch(&mut self) -> bool {
+        let was_open = self.batch_start.take().is_some();
+        self.has_paused |= was_open;
+        self.before_batch = self.in_a_row;
+        was_open
     }
 
     #[inline]

@@ -80,6 +80,18 @@ fn most_posts_of_a_burst_need_no_clock_and_its_batches_stay_the_same() {
 }
 
 #[test]
+fn awaited_post_ends_its_batch_and_the_next_is_a_whole_one() {
+    let now = Instant::now();
+    let mut policy = taken_over(now);
+    policy.handle_post(now);
+    assert!(!policy.end_batch(), "a lone post has left already");
+    (0..40).for_each(|_| _ = policy.handle_post(now));
+    assert!(policy.end_batch());
+    assert!((0..posts::BATCHED_POSTS).all(|_| policy.handle_post(now) == Post::Defer));
+    assert_eq!(policy.handle_post(now), Post::DriveFirst);
+}
+
+#[test]
 fn slow_sending_hides_no_burst_but_a_slow_program_makes_none() {
     let is_batched = |sending, pause| {
         let mut now = Instant::now();

@@ -195,6 +195,7 @@ impl Requester {
             let needs_ack = gives_way
                 || room_at_peer == 1
                 || self.probing
+                || wqe.is_awaited && end == wqe.end
                 || wqe.action.fetches()
                 || !window.admits(2 * cost)
                 || self.unasked + cost >= most_unasked(window);

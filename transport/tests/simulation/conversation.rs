@@ -1,17 +1,20 @@
-//! In a quick exchange, one ACK stands for many unsignalled messages.
+//! One ACK stands for many unsignalled messages.
 
 use std::time::Instant;
 
 use rxe_rs_packet::{Mtu, Operation, Psn, Service};
 use rxe_rs_transport::*;
 
-use crate::node::Node;
+use crate::node::{Node, parse};
 use crate::reliable::{WRITE, attributes, deliver, post};
 
+fn node(now: Instant) -> Node {
+    let attributes = attributes(Mtu::M1024, Psn::new(0), 1);
+    Node::with_signals(false, Service::Rc, attributes, vec![0; 8], 1 << 20, now)
+}
+
 fn acks_in_100_exchanges(flags: SendFlags) -> usize {
-    let (attributes, now) = (attributes(Mtu::M1024, Psn::new(0), 1), Instant::now());
-    let node = |()| Node::with_signals(false, Service::Rc, attributes, vec![0; 8], 1 << 20, now);
-    let mut nodes = [(); 2].map(node);
+    let mut nodes = [Instant::now(); 2].map(node);
     let mut acks = 0;
     for _ in 0..200 {
         let [speaker, listener] = &mut nodes;
@@ -27,4 +30,22 @@ fn acks_in_100_exchanges(flags: SendFlags) -> usize {
 fn only_signalled_messages_get_an_ack_each() {
     assert_eq!(acks_in_100_exchanges(SendFlags::SIGNALED), 199);
     assert!((4..10).contains(&acks_in_100_exchanges(SendFlags::empty())));
+}
+
+#[test]
+fn burst_asks_for_an_ack_at_its_end_and_where_a_signal_is_rare() {
+    let asking_if_signalled_every = |period| {
+        let mut node = node(Instant::now());
+        for place in 1..=40 {
+            let mut flags = SendFlags::empty();
+            flags.set(SendFlags::SIGNALED, place % period == 0);
+            post(&mut node, WRITE, 8, flags);
+        }
+        let asking = (1..).zip(node.transmit());
+        let asking = asking.filter(|(_, packet)| parse(packet).bth.ack_request());
+        Vec::from_iter(asking.map(|(place, _)| place))
+    };
+    assert_eq!(asking_if_signalled_every(1), [40]);
+    assert_eq!(asking_if_signalled_every(4), [40]);
+    assert_eq!(asking_if_signalled_every(16), [16, 32, 40]);
 }
