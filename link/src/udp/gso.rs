@@ -1,4 +1,4 @@
-//! Whether to send batches.
+//! Whether to send batches, and how long they may be.
 //!
 //! The errors that GSO causes have other causes too, such as a route with a small MTU. So after
 //! one of them the batch's packets are sent one by one, and GSO stays off only if that works.
@@ -12,6 +12,18 @@ const ERRORS: [i32; 5] = [
     libc::EOPNOTSUPP,
     libc::ENOPROTOOPT,
 ];
+
+/// How many packets the running kernel takes in one batch. Nothing asks it but a real send.
+pub fn most_segments() -> u16 {
+    segments_in_release(&rustix::system::uname().release().to_string_lossy())
+}
+
+fn segments_in_release(release: &str) -> u16 {
+    let numbers = release
+        .split(['.', '-'])
+        .map_while(|it| it.parse::<u32>().ok());
+    if numbers.ge([6, 9]) { 128 } else { 64 }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Segmenting {
@@ -40,5 +52,16 @@ impl Segmenting {
         };
         *self = Self::Off;
         Some(errno)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn batches_are_longer_from_linux_6_9_on() {
+        let older = ["5.15.0-91-generic", "6.1.0-40-amd64", "6.8.12", ""];
+        assert_eq!(older.map(super::segments_in_release), [64; 4]);
+        let newer = ["6.9-rc5", "6.12.48+deb13-amd64", "7.0.1"];
+        assert_eq!(newer.map(super::segments_in_release), [128; 3]);
     }
 }

@@ -11,7 +11,7 @@ use rxe_rs_packet::{Envelope, MAX_PACKET_LEN, Qpn, icrc};
 use rxe_rs_settings::Gso;
 use rxe_rs_transport::{Fault, Path};
 
-use super::gso::Segmenting;
+use super::gso::{Segmenting, most_segments};
 use super::senders::{FLOWS, Flow, SenderId, Senders};
 use crate::interface::{Build, envelope_of, management_mad};
 use crate::reach::SendError;
@@ -28,8 +28,7 @@ const MOST_UNSEALED: usize = 12 << 10;
 const SHORT_LEN: usize = 32;
 const LONGEST_MERGED: usize = 1024;
 pub const MAX_BATCHES: usize = 64;
-/// The kernel's limits for one send.
-const MAX_SEGMENTS: u16 = 64;
+/// The kernel's limit for one send.
 const MAX_BATCH_LEN: usize = 65_535 - 40 - 8;
 
 /// What all packets of a batch have in common.
@@ -71,10 +70,10 @@ impl Batch {
     }
 
     #[inline]
-    fn takes(&self, len: usize) -> bool {
+    fn takes(&self, len: usize, most_segments: u16) -> bool {
         len <= self.segment_len
             && self.len == self.segment_len * usize::from(self.segments)
-            && self.segments < MAX_SEGMENTS
+            && self.segments < most_segments
             && self.len + len <= MAX_BATCH_LEN
     }
 
@@ -119,6 +118,7 @@ pub struct Outbox {
     /// The length of their payloads if those have been summed, and else 0.
     summed_len: usize,
     segmenting: Segmenting,
+    most_segments: u16,
     has_enough: bool,
     /// See [`Self::merge_flows`].
     merges_flows: bool,
@@ -142,6 +142,7 @@ impl Outbox {
                 Gso::Off => Segmenting::Off,
                 _ => Segmenting::On,
             },
+            most_segments: most_segments(),
             has_enough: false,
             merges_flows: false,
             first_open: 0,
@@ -226,7 +227,7 @@ impl Outbox {
         damage.inspect(|&random| self.damage(len, random));
         self.has_enough = self.len >= ENOUGH
             && len > SHORT_LEN
-            && !self.batches[self.current].takes(len)
+            && !self.batches[self.current].takes(len, self.most_segments)
             // Other flows' batches would leave half full.
             && self.batches.iter().all(|batch| batch.target.flow == target.flow);
         Ok(())
@@ -238,7 +239,9 @@ impl Outbox {
         let packet = self.len..self.len + len;
         let open = self.latest_batch_for(target).filter(|&index| {
             let batch = &self.batches[index];
-            self.segmenting == Segmenting::On && batch.target == *target && batch.takes(len)
+            self.segmenting == Segmenting::On
+                && batch.target == *target
+                && batch.takes(len, self.most_segments)
         });
         if open != Some(self.current) || summed_len != self.summed_len {
             self.seal();
