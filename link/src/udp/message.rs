@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_UDP};
-use rxe_rs_packet::{Envelope, Gid, MAX_PACKET_LEN};
+use rxe_rs_packet::{Envelope, Gid};
 use socket2::SockAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -72,8 +72,8 @@ pub fn empty_header() -> libc::msghdr {
 }
 
 impl Messages {
-    /// Returns a message for each batch, and whether they are more than one short datagram.
-    pub fn fill(&mut self, outbox: &mut Outbox) -> (&mut [Outgoing], bool) {
+    /// Returns a message for each batch, and their bytes in all.
+    pub fn fill(&mut self, outbox: &mut Outbox) -> (&mut [Outgoing], usize) {
         let (batches, bytes, senders) = outbox.begin_send();
         self.all.clear();
         self.spans.clear();
@@ -90,8 +90,8 @@ impl Messages {
             message.header.msg_iov = spans.as_ptr().cast_mut();
             message.header.msg_iovlen = spans.len() as _;
         }
-        let is_lone = matches!(self.spans[..], [span] if span.iov_len <= MAX_PACKET_LEN);
-        (&mut self.all, !is_lone)
+        let len = self.spans.iter().map(|span| span.iov_len).sum();
+        (&mut self.all, len)
     }
 }
 
