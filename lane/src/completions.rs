@@ -1,6 +1,7 @@
 //! A CQ's contents. They have their own lock, so that polling never waits for the lane.
 
 use std::collections::VecDeque;
+use std::os::fd::RawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -8,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use rxe_rs_link::AsyncEventKind;
 use rxe_rs_os::log::{Kind, Weight, defer};
-use rxe_rs_os::{EventQueue, lock};
+use rxe_rs_os::{EventQueue, ReadyList, lock};
 use rxe_rs_packet::Qpn;
 use rxe_rs_settings::{Error, limits};
 use rxe_rs_transport::{Completion, Status};
@@ -21,6 +22,14 @@ pub enum Notify {
     /// A solicited message or an error.
     Solicited,
     Any,
+}
+
+/// The thread that drives a lane, as far as it waits for the events that it raises.
+#[derive(Default)]
+pub struct Waiter {
+    /// The epoll set in whose wait it is.
+    pub set: Option<RawFd>,
+    pub ready: Arc<ReadyList>,
 }
 
 pub struct CqState {
@@ -124,7 +133,7 @@ impl Completions {
     }
 
     /// Returns the ticket, or `None` if the completion is lost to an overrun.
-    pub fn push(&self, completion: &Completion) -> Option<u64> {
+    pub(crate) fn push(&self, completion: &Completion, waiter: &Waiter) -> Option<u64> {
         let mut contents = lock(&self.contents);
         self.may_have_any.store(true, Relaxed);
         let capacity = contents.capacity as usize;
@@ -150,21 +159,31 @@ impl Completions {
         }
         contents.entries.push_back((ticket, completion));
         if contents.armed.is_some() && contents.withheld_from.is_none() {
-            self.announce(contents, ticket);
+            self.announce(contents, ticket, Some(waiter));
         }
         Some(ticket)
     }
 
     /// Raises an event, if the CQ is armed for one of its entries from this ticket on.
     #[inline]
-    fn announce(&self, mut contents: MutexGuard<Contents>, first: u64) {
+    fn announce(&self, mut contents: MutexGuard<Contents>, first: u64, waiter: Option<&Waiter>) {
         let Some(armed) = contents.armed else { return };
         let mut news = (contents.entries.iter().rev()).take_while(|(ticket, _)| *ticket >= first);
         if news.any(|(_, it)| armed == Notify::Any || it.solicited || it.status != Status::Success)
         {
             contents.armed = None;
             drop(contents);
-            (self.channel.as_ref()).inspect(|channel| channel.push(self.owner.tag));
+            match (&self.channel, waiter) {
+                (
+                    Some(channel),
+                    Some(Waiter {
+                        set: Some(set),
+                        ready,
+                    }),
+                ) => ready.push(*set, channel, self.owner.tag),
+                (Some(channel), _) => channel.push(self.owner.tag),
+                (None, _) => {}
+            }
         }
     }
 
@@ -177,12 +196,12 @@ impl Completions {
     pub(crate) fn release(&self) {
         let mut contents = lock(&self.contents);
         if let Some(first) = contents.withheld_from.take() {
-            self.announce(contents, first);
+            self.announce(contents, first, None);
         }
     }
 
     pub(crate) fn announce_contents(&self) {
-        self.announce(lock(&self.contents), 0);
+        self.announce(lock(&self.contents), 0, None);
     }
 
     pub fn state(&self) -> CqState {

@@ -18,7 +18,7 @@ use rxe_rs_transport::{
 use slab::Slab;
 
 use crate::adversary::Adversary;
-use crate::completions::Completions;
+use crate::completions::{Completions, Waiter};
 use crate::neighbours::{Neighbours, count_as_packets};
 use crate::postings::Postings;
 use crate::srq::{Srq, XrcBinding};
@@ -44,6 +44,7 @@ pub struct Resources<L> {
     pub neighbours: Neighbours,
     /// By the device's numbers, those that this lane's QPs have used.
     cqs: Vec<Option<Arc<Completions>>>,
+    pub waiter: Waiter,
     pub srqs: Slab<Srq>,
     /// How many completions there have been, and how many of them were of receives.
     pub completed: u64,
@@ -71,6 +72,7 @@ impl<L: Link> Resources<L> {
             regions: RegionCache::new(regions),
             neighbours: Neighbours::default(),
             cqs: Vec::new(),
+            waiter: Waiter::default(),
             srqs: Slab::new(),
             completed: 0,
             messages: 0,
@@ -287,10 +289,12 @@ impl<L: Link> Host for Resources<L> {
         if self.postings.is_some() {
             self.follow_completion(cq, completion);
         }
-        self.cq(cq).push(completion).unwrap_or_else(|| {
-            self.raise(QpEvent::Fatal);
-            u64::MAX
-        })
+        self.cq(cq)
+            .push(completion, &self.waiter)
+            .unwrap_or_else(|| {
+                self.raise(QpEvent::Fatal);
+                u64::MAX
+            })
     }
 
     fn polled(&self, cq: CqId) -> u64 {

@@ -2,14 +2,21 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicUsize;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::ReadWriteFlags;
 
 use crate::lock::Lock;
+
+/// An epoll set that holds a queue's descriptor, and what it reports for that.
+#[derive(Clone, Copy, Debug)]
+pub struct Interest {
+    pub set: RawFd,
+    pub data: u64,
+}
 
 /// A queue whose descriptor is readable while it holds events. It is a semaphore eventfd, so
 /// poll, epoll, `O_NONBLOCK`, signals and cancellation all behave as on a kernel channel.
@@ -19,6 +26,9 @@ pub struct EventQueue<T> {
     /// Their number, for those who need no lock.
     unread: AtomicUsize,
     semaphore: OwnedFd,
+    /// The only event's count is here and not in the descriptor, while a `ReadyList` has it.
+    has_uncounted: AtomicBool,
+    interest: Lock<Option<Interest>>,
 }
 
 impl<T> EventQueue<T> {
@@ -29,6 +39,8 @@ impl<T> EventQueue<T> {
             events: Lock::default(),
             unread: 0.into(),
             semaphore,
+            has_uncounted: false.into(),
+            interest: Lock::default(),
         })
     }
 
@@ -45,9 +57,50 @@ impl<T> EventQueue<T> {
         self.add_count();
     }
 
+    /// Returns whether the descriptor does not show it, which is so only if it is the sole event.
+    pub(crate) fn push_uncounted(&self, event: T) -> bool {
+        let is_sole = self.change(|events| {
+            events.push_back(event);
+            events.len() == 1 && !self.has_uncounted.swap(true, Relaxed)
+        });
+        if !is_sole {
+            self.add_count();
+        }
+        is_sole
+    }
+
+    pub(crate) fn has_uncounted(&self) -> bool {
+        self.has_uncounted.load(Relaxed)
+    }
+
+    fn take_uncounted(&self) -> bool {
+        self.has_uncounted() && self.has_uncounted.swap(false, Relaxed)
+    }
+
+    /// After this the descriptor shows every event.
+    pub(crate) fn settle(&self) {
+        if self.take_uncounted() {
+            self.write_count(1);
+        }
+    }
+
     fn add_count(&self) {
+        self.write_count(1 + u64::from(self.take_uncounted()));
+    }
+
+    fn write_count(&self, count: u64) {
         // Only a count near 2⁶⁴ fails.
-        let _ = rustix::io::write(&self.semaphore, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.semaphore, &count.to_ne_bytes());
+    }
+
+    #[doc(hidden)]
+    pub fn interest(&self) -> Option<Interest> {
+        *self.interest.lock()
+    }
+
+    #[doc(hidden)]
+    pub fn set_interest(&self, interest: Option<Interest>) {
+        *self.interest.lock() = interest;
     }
 
     #[doc(hidden)]
@@ -63,12 +116,14 @@ impl<T> EventQueue<T> {
         result
     }
 
-    /// Takes one count from the descriptor, if it has any.
+    /// Takes one count, if there is any.
     #[doc(hidden)]
     pub fn try_count(&self) -> bool {
         let mut count = [0; 8];
         let buffers = &mut [IoSliceMut::new(&mut count)];
-        rustix::io::preadv2(&self.semaphore, buffers, u64::MAX, ReadWriteFlags::NOWAIT).is_ok()
+        self.take_uncounted()
+            || rustix::io::preadv2(&self.semaphore, buffers, u64::MAX, ReadWriteFlags::NOWAIT)
+                .is_ok()
     }
 
     /// Whether there are events, and all are of this sort.

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use rxe_rs_os as os;
-use rxe_rs_os::{NoFork, lock, log, try_lock};
+use rxe_rs_os::{NoFork, ReadyList, lock, log, try_lock};
 use rxe_rs_settings::Error;
 
 use crate::engine::Engine;
@@ -61,6 +61,8 @@ pub struct Driver {
     pub(crate) watch: OnceLock<Watch>,
     /// The thread that last armed a CQ, or 0.
     pub(crate) armer: AtomicUsize,
+    /// The events that it has raised in its own wait.
+    pub(crate) ready: Arc<ReadyList>,
     /// The program's threads that are asleep on the link.
     pub(crate) sleepers: AtomicU32,
     /// Set to have the progress thread send all that is owed, and cleared when it has.
@@ -101,6 +103,7 @@ impl Driven {
 impl Driver {
     pub fn new(engine: Engine) -> Self {
         Self {
+            ready: engine.lane.resources.waiter.ready.clone(),
             state: Mutex::new(Driven {
                 policy: Policy::new(engine.now()),
                 engine,
@@ -173,6 +176,10 @@ impl Driver {
             signs.spare_polls.store(0, Relaxed);
         }
         let mut orders = state.policy.take_orders();
+        // A thread that has been told of an event may never read it, nor wait where we see it.
+        if holder != Holder::Loop || orders.alarm.is_some() {
+            self.ready.settle();
+        }
         if let Some(watch) = self.watch.get() {
             orders.alarm.inspect(|&at| watch.set_alarm(at));
             if state.thread_watches != state.policy.thread_watches() {

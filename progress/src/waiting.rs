@@ -3,13 +3,14 @@
 //! A packet then wakes that thread itself. The caller makes the system calls that wait: it calls
 //! [`begin`], then [`look`] as long as that asks for it, and then sleeps between [`fall_asleep`] and
 //! [`wake_up`] until it has what it waits for. It may stop at any point, as every lease ends.
+//! A caller that names the epoll set on which it waits must report what [`offer_events`] gives it.
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::{Arc, Weak};
 
-use rxe_rs_os::this_thread;
+use rxe_rs_os::{Interest, this_thread};
 
 use crate::driver::{Driven, Driver};
 use crate::policy::Holder;
@@ -108,8 +109,10 @@ fn any_lane(mut call: impl FnMut(&mut Armed, &Driver, &mut Driven) -> bool) -> b
 }
 
 /// Returns whether it has made a completion.
-fn drive(state: &mut Driven) -> bool {
+fn drive(state: &mut Driven, set: Option<RawFd>) -> bool {
+    state.engine.lane.resources.waiter.set = set;
     let has_completed = state.drive().has_completed;
+    state.engine.lane.resources.waiter.set = None;
     if has_completed {
         state.policy.end_wait(state.engine.now());
     }
@@ -123,32 +126,42 @@ pub fn may_have_lanes() -> bool {
 }
 
 /// Sends what is due, and takes in what has come. Returns whether the thread has any lane.
-pub fn begin() -> bool {
-    any_lane(|_, _, state| {
+pub fn begin(set: Option<RawFd>) -> bool {
+    any_lane(|_, driver, state| {
+        driver.ready.settle();
         let now = state.engine.now();
         let is_ours = state.policy.begin_wait(now);
         if is_ours {
-            drive(state);
+            drive(state, set);
         }
         is_ours
     })
 }
 
-/// For a thread that looks for an event and will not wait. That is like polling a CQ.
-pub fn glance() {
+fn each_own_driver(mut visit: impl FnMut(&Driver)) {
     with_armed(|armed| {
         let drivers = armed.iter().filter_map(|lane| lane.driver.upgrade());
-        (drivers.filter(|driver| driver.armer.load(Relaxed) == this_thread()))
-            .for_each(|it| _ = it.poll());
+        (drivers.filter(|it| it.is_running() && it.armer.load(Relaxed) == this_thread()))
+            .for_each(|it| visit(&it));
     });
 }
 
+/// For a thread that looks for an event and will not wait. That is like polling a CQ.
+pub fn glance() {
+    each_own_driver(|driver| _ = driver.poll());
+}
+
+/// Offers the unread events that no descriptor shows. Those that `report` declines then show.
+pub fn offer_events(mut report: impl FnMut(Interest) -> bool) {
+    each_own_driver(|driver| driver.ready.offer(&mut report));
+}
+
 /// Returns whether it has made a completion, or `None` if it is time to sleep.
-pub fn look() -> Option<bool> {
+pub fn look(set: Option<RawFd>) -> Option<bool> {
     let mut has_completed = false;
     let spins = any_lane(|_, _, state| {
         let spins = state.policy.loop_spins(state.engine.now());
-        has_completed |= spins && drive(state);
+        has_completed |= spins && drive(state, set);
         spins
     });
     spins.then_some(has_completed)
@@ -174,9 +187,9 @@ pub fn fall_asleep(mut watch: impl FnMut(RawFd)) -> bool {
     })
 }
 
-pub fn wake_up() {
+pub fn wake_up(set: Option<RawFd>) {
     any_lane(|_, _, state| {
         state.policy.wake_up(state.engine.now());
-        state.policy.holder() == Holder::Loop && drive(state)
+        state.policy.holder() == Holder::Loop && drive(state, set)
     });
 }

@@ -40,17 +40,30 @@ struct Identity {
     mark: c_int,
 }
 
-impl Identity {
-    fn mark(fd: RawFd) {
-        // SAFETY: the caller has the descriptor open. There are 64 signals.
-        unsafe {
-            // A socket has an inode of its own, and the program may want its signals.
-            if rustix::net::sockopt::socket_type(BorrowedFd::borrow_raw(fd)).is_err() {
-                libc::fcntl(fd, F_SETSIG, 1 + fd % 64);
-            }
+/// There are 64 signals.
+fn mark_for(fd: RawFd) -> c_int {
+    1 + fd % 64
+}
+
+/// The caller has the descriptor open.
+pub fn mark(fd: RawFd) {
+    // SAFETY: neither call touches memory of ours.
+    unsafe {
+        // A socket has an inode of its own, and the program may want its signals.
+        if rustix::net::sockopt::socket_type(BorrowedFd::borrow_raw(fd)).is_err() {
+            libc::fcntl(fd, F_SETSIG, mark_for(fd));
         }
     }
+}
 
+/// Whether the number still stands for the file that was marked under it.
+#[inline]
+pub fn has_mark(fd: RawFd) -> bool {
+    // SAFETY: it only fails on a closed number.
+    unsafe { libc::fcntl(fd, F_GETSIG) == mark_for(fd) }
+}
+
+impl Identity {
     fn of(fd: RawFd) -> Option<Self> {
         // SAFETY: both calls only fail on a closed number, and no caller passes -1.
         unsafe {
@@ -84,7 +97,7 @@ pub fn share(semaphore: BorrowedFd, object: Object) -> Result<OwnedFd> {
 
 pub fn list(fd: RawFd, semaphore: Option<RawFd>, object: Object) -> Result<()> {
     let (word, bit) = bit(fd).ok_or(Errno::new(libc::EMFILE))?;
-    Identity::mark(fd);
+    mark(fd);
     let entry = Entry {
         object,
         semaphore,
@@ -115,13 +128,17 @@ pub fn with_ready_channel<R>(
     fd: RawFd,
     take: impl FnOnce(&CompletionChannel) -> Option<R>,
 ) -> Option<R> {
-    let (channel, mark) = TABLE.with(|table| {
-        let entry = table.get(&fd)?;
-        let channel = entry.object.clone().downcast::<CompletionChannel>().ok()?;
-        (channel.events().unread() != 0).then_some((channel, entry.identity.mark))
+    let channel = TABLE.with(|table| {
+        let object = table.get(&fd)?.object.clone();
+        let channel = object.downcast::<CompletionChannel>().ok()?;
+        (channel.events().unread() != 0).then_some(channel)
     })?;
-    // SAFETY: it only fails on a closed number.
-    (unsafe { libc::fcntl(fd, F_GETSIG) } == mark).then(|| take(&channel))?
+    has_mark(fd).then(|| take(&channel))?
+}
+
+pub fn all<T: Any + Send + Sync>() -> Vec<Arc<T>> {
+    let of_type = |entry: &Entry| entry.object.clone().downcast().ok();
+    TABLE.with(|table| table.values().filter_map(of_type).collect())
 }
 
 /// The object behind `fd`, if it has this type.

@@ -100,15 +100,22 @@ fn await_completion(semaphore: c_int) -> bool {
     }
     // `ppoll` does not say whose handler has ended it, so all must be of one kind.
     let is_plain = kinds_of_handlers() == SOME_RESTART | SOME_INTERRUPT
-        || !sleeping::begin()
+        || !sleeping::begin(None)
         || !lacks_completion();
     if is_plain {
         return true;
     }
     let (before, check) = (kinds_of_handlers(), || c_int::from(!lacks_completion()));
     // SAFETY: there is no mask.
-    let found =
-        unsafe { sleeping::wait(&[sleeping::readable(semaphore)], None, ptr::null(), check) };
+    let found = unsafe {
+        sleeping::wait(
+            &[sleeping::readable(semaphore)],
+            None,
+            None,
+            ptr::null(),
+            check,
+        )
+    };
     let error = Errno::from(std::io::Error::last_os_error());
     let goes_on = found > 0
         || error.code != libc::EINTR

@@ -9,6 +9,7 @@
 mod by_descriptor;
 mod by_path;
 mod by_socket;
+mod epoll_sets;
 mod lifetime;
 mod naming;
 mod opening;

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
 
-use libc::{epoll_event, nfds_t, pollfd, sigset_t, timespec};
+use libc::{nfds_t, pollfd, sigset_t, timespec};
 use rxe_rs_provider::waiting::{self, MOST_DESCRIPTORS};
 
 use super::real::real;
@@ -19,17 +19,26 @@ const MOST_POLLED: usize = 256;
 const LOOKS_FOR_A_CHECK: u32 = 32;
 
 /// Runs a step of [`waiting`], and leaves errno as it was.
-fn step<T: Default>(call: impl FnOnce() -> T) -> T {
+pub fn step<T: Default>(call: impl FnOnce() -> T) -> T {
     let errno = Errno::from(std::io::Error::last_os_error());
     let result = boundary::contain(|| Ok(call())).unwrap_or_default();
     errno.set();
     result
 }
 
-/// Returns whether this thread has lanes to drive, and has now done so once.
+/// Returns whether this thread has lanes to drive, and has now done so once. `set` is the epoll
+/// set on which it waits.
 #[inline]
-pub fn begin() -> bool {
-    waiting::may_have_lanes() && !boundary::is_entered() && step(waiting::begin)
+pub fn begin(set: Option<c_int>) -> bool {
+    waiting::may_have_lanes() && !boundary::is_entered() && step(|| waiting::begin(set))
+}
+
+/// Makes the descriptors show the events that an earlier `epoll_wait` has reported.
+#[inline]
+pub fn settle() {
+    if waiting::may_have_lanes() && !boundary::is_entered() {
+        step(|| waiting::offer_events(|_| false));
+    }
 }
 
 pub fn glance() {
@@ -53,6 +62,7 @@ pub fn readable(fd: c_int) -> pollfd {
 /// `mask` must be null or valid.
 pub unsafe fn wait(
     own: &[pollfd],
+    set: Option<c_int>,
     timeout: Option<Duration>,
     mask: *const sigset_t,
     check: impl Fn() -> c_int + Copy,
@@ -66,7 +76,7 @@ pub unsafe fn wait(
     // A handler that ran while we drive would not end the wait.
     with_signals_held(|usual| {
         for looks in 1.. {
-            match step(waiting::look).filter(|_| left() != Some(Duration::ZERO)) {
+            match step(|| waiting::look(set)).filter(|_| left() != Some(Duration::ZERO)) {
                 None => break,
                 Some(false) if looks % LOOKS_FOR_A_CHECK != 0 => continue,
                 Some(_) => {}
@@ -79,7 +89,8 @@ pub unsafe fn wait(
         loop {
             let mask = if mask.is_null() { usual } else { mask };
             // SAFETY: the caller's.
-            if unsafe { sleep_once(own, left(), mask) } < 0 {
+            if unsafe { sleep_once(own, set, left(), mask) } < 0 {
+                settle();
                 return -1;
             }
             let found = check();
@@ -90,7 +101,12 @@ pub unsafe fn wait(
     })
 }
 
-unsafe fn sleep_once(own: &[pollfd], timeout: Option<Duration>, mask: *const sigset_t) -> c_int {
+unsafe fn sleep_once(
+    own: &[pollfd],
+    set: Option<c_int>,
+    timeout: Option<Duration>,
+    mask: *const sigset_t,
+) -> c_int {
     let mut all = [MaybeUninit::uninit(); MOST_POLLED + MOST_DESCRIPTORS];
     let mut len = 0;
     let mut add = |fd| {
@@ -106,7 +122,7 @@ unsafe fn sleep_once(own: &[pollfd], timeout: Option<Duration>, mask: *const sig
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
     // SAFETY: `len` entries are set, and the caller vouches for the mask.
     let result = unsafe { real_ppoll()(all.as_mut_ptr().cast(), len as nfds_t, timeout, mask) };
-    step(waiting::wake_up);
+    step(|| waiting::wake_up(set));
     result
 }
 
@@ -116,7 +132,7 @@ pub fn real_ppoll()
     unsafe { real!(ppoll: fn(*mut pollfd, nfds_t, *const timespec, *const sigset_t) -> c_int) }
 }
 
-fn from_millis(millis: c_int) -> Option<Duration> {
+pub fn from_millis(millis: c_int) -> Option<Duration> {
     Some(Duration::from_millis(millis.try_into().ok()?))
 }
 
@@ -127,19 +143,20 @@ unsafe fn poll_and_drive(
     timeout: Option<Duration>,
     mask: *const sigset_t,
 ) -> Option<c_int> {
+    settle();
     if !waiting::may_have_lanes() || fds.is_null() || len as usize > MOST_POLLED {
         return None;
     }
     // SAFETY: the caller's array has `len` entries, which are copied before the kernel writes them.
     unsafe {
         let given = slice::from_raw_parts(fds, len as usize);
-        if !given.iter().any(|it| descriptors::is_listed(it.fd)) || !begin() {
+        if !given.iter().any(|it| descriptors::is_listed(it.fd)) || !begin(None) {
             return None;
         }
         let (mut own, at_once) = ([readable(-1); MOST_POLLED], mem::zeroed());
         let own = &mut own[..given.len()];
         own.copy_from_slice(given);
-        Some(wait(own, timeout, mask, || {
+        Some(wait(own, None, timeout, mask, || {
             real_ppoll()(fds, len, &at_once, mask)
         }))
     }
@@ -193,46 +210,6 @@ unsafe extern "C-unwind" fn __poll_chk(
             false => real!(__poll_chk: fn(*mut pollfd, nfds_t, c_int, usize) -> c_int)(
                 fds, len, millis, room,
             ),
-        }
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn epoll_wait(
-    epoll: c_int,
-    events: *mut epoll_event,
-    most: c_int,
-    millis: c_int,
-) -> c_int {
-    // SAFETY: the arguments are the caller's.
-    unsafe {
-        let real = real!(epoll_wait: fn(c_int, *mut epoll_event, c_int, c_int) -> c_int);
-        match begin() {
-            true => wait(&[readable(epoll)], from_millis(millis), ptr::null(), || {
-                real(epoll, events, most, 0)
-            }),
-            false => real(epoll, events, most, millis),
-        }
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn epoll_pwait(
-    epoll: c_int,
-    events: *mut epoll_event,
-    most: c_int,
-    millis: c_int,
-    mask: *const sigset_t,
-) -> c_int {
-    // SAFETY: the arguments are the caller's.
-    unsafe {
-        let real =
-            real!(epoll_pwait: fn(c_int, *mut epoll_event, c_int, c_int, *const sigset_t) -> c_int);
-        match begin() {
-            true => wait(&[readable(epoll)], from_millis(millis), mask, || {
-                real(epoll, events, most, 0, mask)
-            }),
-            false => real(epoll, events, most, millis, mask),
         }
     }
 }

@@ -1,0 +1,59 @@
+//! Events that an `epoll_wait` of ours reports by itself.
+//!
+//! A thread that raises an event inside its own wait would write the descriptor, have the kernel tell
+//! it so, and read the descriptor again. The list spares it that. An event that is still unread when
+//! anything else may look at the descriptor is settled, which makes that readable after all.
+
+use std::os::fd::RawFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::events::{EventQueue, Interest};
+use crate::lock::try_lock;
+
+/// No call waits for its lock, as a signal handler may have interrupted the holder.
+#[derive(Debug, Default)]
+pub struct ReadyList {
+    entries: Mutex<Vec<(Weak<EventQueue<u64>>, Interest)>>,
+    has_any: AtomicBool,
+}
+
+impl ReadyList {
+    /// Raises an event in a thread that waits on the epoll set `set`.
+    pub fn push(&self, set: RawFd, queue: &Arc<EventQueue<u64>>, event: u64) {
+        let interest = queue.interest().filter(|interest| interest.set == set);
+        let Some((interest, mut entries)) = interest.zip(try_lock(&self.entries)) else {
+            return queue.push(event);
+        };
+        if queue.push_uncounted(event) {
+            entries.push((Arc::downgrade(queue), interest));
+            self.has_any.store(true, Relaxed);
+        }
+    }
+
+    /// Offers each unread event to `report`, and settles those that it declines.
+    #[inline]
+    pub fn offer(&self, mut report: impl FnMut(Interest) -> bool) {
+        if self.has_any.load(Relaxed)
+            && let Some(mut entries) = try_lock(&self.entries)
+        {
+            entries.retain(|(queue, interest)| {
+                let Some(queue) = queue.upgrade() else {
+                    return false;
+                };
+                let is_reported = queue.has_uncounted() && report(*interest);
+                if !is_reported {
+                    queue.settle();
+                }
+                is_reported
+            });
+            self.has_any.store(!entries.is_empty(), Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn settle(&self) {
+        self.offer(|_| false);
+    }
+}
