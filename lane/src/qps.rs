@@ -279,7 +279,7 @@ impl Qps {
         // The last place is left for an ACK.
         while resources.room() > 1 {
             let peer_of = |qpn| Some(self.entries.get(&qpn)?.qp.attributes().dest_qp);
-            let flow_of = |qpn| Flow::to(peer_of(qpn).unwrap_or_default());
+            let flow_of = |qpn| Flow::between(qpn, peer_of(qpn).unwrap_or_default());
             let Some(qpn) = self.schedule.next_ready(flow_of) else {
                 break;
             };

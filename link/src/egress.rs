@@ -23,7 +23,7 @@ use crate::port::addresses::Addresses;
 use crate::reach::{Reach, SendError};
 use crate::slot::Slot;
 use crate::udp::outbox::Outbox;
-use crate::udp::senders::Senders;
+use crate::udp::senders::{Flow, Senders};
 use crate::wrappers::Wrappers;
 
 pub struct Egress {
@@ -55,10 +55,10 @@ impl Queues {
         &mut self,
         Outbound {
             path,
+            source_qp,
             dest_qp,
             len,
             count,
-            ..
         }: Outbound,
         damage: Option<u32>,
         ledger: &mut Ledger,
@@ -72,7 +72,8 @@ impl Queues {
             let headers_left_out = usize::from(count - 1) * (Bth::LEN + icrc::LEN);
             ledger.add(Counter::SentBytes, (len + headers_left_out) as u64);
         } else {
-            self.outbox.push(path, dest_qp, len, damage, build)?;
+            self.outbox
+                .push(path, (source_qp, dest_qp), len, damage, build)?;
         }
         ledger.add(Counter::Sent, count.into());
         Ok(())
@@ -83,7 +84,8 @@ impl Queues {
 struct Queueing<'a> {
     queues: &'a mut Queues,
     ledger: &'a mut Ledger,
-    source_qp: Qpn,
+    /// The QP that is sending, which is not that of a delayed packet.
+    running: Qpn,
 }
 
 impl Sink for Queueing<'_> {
@@ -102,7 +104,7 @@ impl Sink for Queueing<'_> {
                 traffic_class,
                 hop_limit,
             },
-            source_qp: self.source_qp,
+            source_qp: transit.source_qp,
             dest_qp: destination_qp(packet).unwrap_or_default(),
             len: packet.len(),
             count: 1,
@@ -114,7 +116,7 @@ impl Sink for Queueing<'_> {
     }
 
     fn own_qp(&self, _: &[u8]) -> Option<Qpn> {
-        Some(self.source_qp)
+        Some(self.running)
     }
 
     fn fail_qp(&mut self, _: Qpn) {
@@ -224,7 +226,7 @@ impl Egress {
             let mut next = Queueing {
                 queues: &mut self.queues,
                 ledger,
-                source_qp: Qpn::default(),
+                running: Qpn::default(),
             };
             while next.queues.outbox.room() != 0 && wrappers.release(&mut next) {}
         }
@@ -279,20 +281,19 @@ impl Link for Egress {
         };
         self.scratch.resize(packet.len, 0);
         build(&mut self.scratch, None)?;
+        let flow = Flow::between(packet.source_qp, packet.dest_qp);
         let envelope = match wrappers.has_capture() {
-            true => self.queues.outbox.envelope_for(packet.path, packet.dest_qp),
+            true => self.queues.outbox.envelope_for(packet.path, flow),
             false => envelope_of(packet.path, 0, 0),
         };
         let mut next = Queueing {
             queues: &mut self.queues,
             ledger,
-            source_qp: packet.source_qp,
+            running: packet.source_qp,
         };
-        wrappers.pass(
-            &mut Transit::new(envelope, Origin::Memory),
-            &self.scratch,
-            &mut next,
-        );
+        let mut transit = Transit::new(envelope, Origin::Memory);
+        transit.source_qp = packet.source_qp;
+        wrappers.pass(&mut transit, &self.scratch, &mut next);
         Ok(())
     }
 

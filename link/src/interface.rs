@@ -144,6 +144,8 @@ pub struct Transit {
     pub damage: Option<u32>,
     /// The packets that the bytes stand for. Only a ring brings more than 1.
     pub count: u8,
+    /// Of a packet on its way out.
+    pub source_qp: Qpn,
 }
 
 impl Transit {
@@ -154,6 +156,7 @@ impl Transit {
             origin,
             damage: None,
             count: 1,
+            source_qp: Qpn::default(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use rxe_rs_packet::Gid;
+use rxe_rs_packet::mad::QP1;
 use rxe_rs_settings::Gso;
 use rxe_rs_transport::Path;
 
@@ -46,13 +47,7 @@ impl Prober {
         let Self(outbox) = self;
         outbox.senders.addresses.refresh();
         outbox.senders.udp_port = udp_port;
-        let _ = outbox.push(
-            path,
-            rxe_rs_packet::mad::QP1,
-            packet.len(),
-            None,
-            copy_of(packet),
-        );
+        let _ = outbox.push(path, (QP1, QP1), packet.len(), None, copy_of(packet));
         let (mut messages, mut has_failed) = (Messages::default(), false);
         let (messages, _) = messages.fill(outbox);
         mmsg::send(messages, |_, _| has_failed = true);

@@ -43,9 +43,10 @@ pub struct Flow(u8);
 impl Flow {
     pub const ANY_INTERFACE: Self = Self(u8::MAX);
 
+    /// It is the same at both ends, so the ACKs of one batch make one batch too.
     #[inline]
-    pub fn to(dest_qp: Qpn) -> Self {
-        Self((dest_qp.get() % FLOWS) as u8)
+    pub fn between(source_qp: Qpn, dest_qp: Qpn) -> Self {
+        Self(((source_qp.get() ^ dest_qp.get()) % FLOWS) as u8)
     }
 }
 

@@ -183,12 +183,12 @@ impl Outbox {
     }
 
     #[inline]
-    fn flow_for(&mut self, dest_qp: Qpn, len: usize) -> Flow {
+    fn flow_for(&mut self, (source_qp, dest_qp): (Qpn, Qpn), len: usize) -> Flow {
         if self.merges_flows && (len > LONGEST_MERGED || dest_qp == QP1) {
             (self.merges_flows, self.first_open) = (false, self.batches.len());
         }
         let first = self.batches.first().filter(|_| self.merges_flows);
-        first.map_or(Flow::to(dest_qp), |batch| batch.target.flow)
+        first.map_or(Flow::between(source_qp, dest_qp), |batch| batch.target.flow)
     }
 
     /// `damage` chooses a bit to flip once the packet has its ICRC.
@@ -196,7 +196,7 @@ impl Outbox {
     pub fn push(
         &mut self,
         path: &Path,
-        dest_qp: Qpn,
+        (source_qp, dest_qp): (Qpn, Qpn),
         len: usize,
         damage: Option<u32>,
         build: impl Build,
@@ -211,7 +211,7 @@ impl Outbox {
             flow: if is_answer {
                 Flow::ANY_INTERFACE
             } else {
-                self.flow_for(dest_qp, len)
+                self.flow_for((source_qp, dest_qp), len)
             },
             slot: (dest_qp != QP1).then(|| Slot::of(dest_qp)),
         };
@@ -305,9 +305,9 @@ impl Outbox {
         icrc::damage(&envelope, &mut self.bytes[self.len - len..self.len], random);
     }
 
-    /// As a packet to this QP would leave, if it were alone.
-    pub fn envelope_for(&mut self, path: &Path, dest_qp: Qpn) -> Envelope {
-        let sender = self.senders.find(path, Flow::to(dest_qp));
+    /// As a packet of this flow would leave, if it were alone.
+    pub fn envelope_for(&mut self, path: &Path, flow: Flow) -> Envelope {
+        let sender = self.senders.find(path, flow);
         let source_port = sender.map_or(0, |sender| self.senders[sender].port);
         envelope_of(path, source_port, self.senders.udp_port)
     }

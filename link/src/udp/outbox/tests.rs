@@ -23,7 +23,13 @@ fn push(outbox: &mut Outbox, dest_qps: &[u32]) {
     for (&qpn, place) in dest_qps.iter().zip(0..) {
         let packet = [place; LEN];
         outbox
-            .push(&path, Qpn::new(qpn), LEN, None, copy_of(&packet))
+            .push(
+                &path,
+                (Qpn::default(), Qpn::new(qpn)),
+                LEN,
+                None,
+                copy_of(&packet),
+            )
             .unwrap();
     }
 }
