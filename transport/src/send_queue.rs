@@ -146,6 +146,10 @@ impl SendQueue {
         self.next_slot = if slot + 1 == self.depth { 0 } else { slot + 1 };
         let start = slot as usize * self.stride;
         if self.slots.len() == start {
+            // Most of many QPs never have a second request at once.
+            if self.wqes.capacity() == 0 {
+                self.wqes.reserve_exact(1);
+            }
             self.slots.resize(start + self.stride, Sge::new_zeroed());
         }
         self.slots[start..].as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
