@@ -195,6 +195,13 @@ impl Driver {
         log::flush();
     }
 
+    /// As [`Self::unlock`], where the policy has decided nothing.
+    #[inline]
+    fn unlock_unchanged(state: MutexGuard<Driven>) {
+        drop(state);
+        log::flush();
+    }
+
     pub(crate) fn wake(&self) {
         self.watch.get().inspect(|watch| watch.doorbell.ring());
     }
@@ -208,15 +215,17 @@ impl Driver {
     /// For a call that posts receives. A packet that has waited for one may ask for credit.
     #[inline]
     pub fn post_receives<R>(&self, call: impl FnOnce(&mut Engine) -> R) -> Result<R, Error> {
-        self.locked(|state| {
-            let result = call(&mut state.engine);
-            let resources = &state.engine.lane.resources;
-            if resources.link.has_unsent() || resources.adversary.is_some() {
-                state.engine.read_clock();
-                state.send();
-            }
-            result
-        })
+        let (_no_fork, mut state) = self.lock()?;
+        let result = call(&mut state.engine);
+        let resources = &state.engine.lane.resources;
+        if resources.link.has_unsent() || resources.adversary.is_some() {
+            state.engine.read_clock();
+            state.send();
+            self.unlock(state);
+        } else {
+            Self::unlock_unchanged(state);
+        }
+        Ok(result)
     }
 
     /// Runs a call, and then sends what it has caused.
@@ -272,11 +281,7 @@ impl Driver {
         }
         match plan {
             Some(_) => self.unlock(state),
-            // The policy has decided nothing.
-            None => {
-                drop(state);
-                log::flush();
-            }
+            None => Self::unlock_unchanged(state),
         }
         Ok(result)
     }

@@ -22,7 +22,8 @@ const MOST_RINGS: usize = 64;
 const PATIENCE: Duration = Duration::from_millis(100);
 
 const RESERVE: usize = 16 * MAX_PACKET_LEN;
-/// The reader cannot start on a run until all of it is written, so runs are kept short.
+/// The reader cannot start on a run until all of it is written, so runs are kept short. A quarter
+/// of this was an eighth slower, and four times it gains nothing.
 const LONGEST_RUN: usize = 32 << 10;
 
 /// Another slot's holder, which takes rings.
