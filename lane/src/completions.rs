@@ -27,8 +27,8 @@ pub enum Notify {
 /// The thread that drives a lane, as far as it waits for the events that it raises.
 #[derive(Default)]
 pub struct Waiter {
-    /// The epoll set in whose wait it is.
-    pub set: Option<RawFd>,
+    /// See [`ReadyList::push`].
+    pub awaited: Option<RawFd>,
     pub ready: Arc<ReadyList>,
 }
 
@@ -177,10 +177,10 @@ impl Completions {
                 (
                     Some(channel),
                     Some(Waiter {
-                        set: Some(set),
+                        awaited: Some(awaited),
                         ready,
                     }),
-                ) => ready.push(*set, channel, self.owner.tag),
+                ) => ready.push(*awaited, channel, self.owner.tag),
                 (Some(channel), _) => channel.push(self.owner.tag),
                 (None, _) => {}
             }

@@ -73,7 +73,9 @@ impl<T> EventQueue<T> {
         self.has_uncounted.load(Relaxed)
     }
 
-    fn take_uncounted(&self) -> bool {
+    /// As [`Self::try_count`], for the count that the descriptor does not show.
+    #[doc(hidden)]
+    pub fn take_uncounted(&self) -> bool {
         self.has_uncounted() && self.has_uncounted.swap(false, Relaxed)
     }
 

@@ -1,10 +1,10 @@
-//! Events that an `epoll_wait` of ours reports by itself.
+//! Events that a wait of ours reports by itself.
 //!
 //! A thread that raises an event inside its own wait would write the descriptor, have the kernel tell
 //! it so, and read the descriptor again. The list spares it that. An event that is still unread when
 //! anything else may look at the descriptor is settled, which makes that readable after all.
 
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
@@ -20,9 +20,12 @@ pub struct ReadyList {
 }
 
 impl ReadyList {
-    /// Raises an event in a thread that waits on the epoll set `set`.
-    pub fn push(&self, set: RawFd, queue: &Arc<EventQueue<u64>>, event: u64) {
-        let interest = queue.interest().filter(|interest| interest.set == set);
+    /// Raises an event in a thread that waits on `awaited`: an epoll set, or a queue's own descriptor.
+    pub fn push(&self, awaited: RawFd, queue: &Arc<EventQueue<u64>>, event: u64) {
+        let interest = match queue.as_fd().as_raw_fd() {
+            own if own == awaited => Some(Interest { set: own, data: 0 }),
+            _ => queue.interest().filter(|interest| interest.set == awaited),
+        };
         let Some((interest, mut entries)) = interest.zip(try_lock(&self.entries)) else {
             return queue.push(event);
         };

@@ -3,7 +3,8 @@
 //! A packet then wakes that thread itself. The caller makes the system calls that wait: it calls
 //! [`begin`], then [`look`] as long as that asks for it, and then sleeps between [`fall_asleep`] and
 //! [`wake_up`] until it has what it waits for. It may stop at any point, as every lease ends.
-//! A caller that names the epoll set on which it waits must report what [`offer_events`] gives it.
+//! A caller that names the epoll set or the channel on which it waits must look for the events that
+//! no descriptor shows: see [`offer_events`].
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::{AsRawFd, RawFd};
@@ -109,10 +110,10 @@ fn any_lane(mut call: impl FnMut(&mut Armed, &Driver, &mut Driven) -> bool) -> b
 }
 
 /// Returns whether it has made a completion.
-fn drive(state: &mut Driven, set: Option<RawFd>) -> bool {
-    state.engine.lane.resources.waiter.set = set;
+fn drive(state: &mut Driven, awaited: Option<RawFd>) -> bool {
+    state.engine.lane.resources.waiter.awaited = awaited;
     let has_completed = state.drive().has_completed;
-    state.engine.lane.resources.waiter.set = None;
+    state.engine.lane.resources.waiter.awaited = None;
     if has_completed {
         state.policy.end_wait(state.engine.now());
     }
@@ -126,13 +127,13 @@ pub fn may_have_lanes() -> bool {
 }
 
 /// Sends what is due, and takes in what has come. Returns whether the thread has any lane.
-pub fn begin(set: Option<RawFd>) -> bool {
+pub fn begin(awaited: Option<RawFd>) -> bool {
     any_lane(|_, driver, state| {
         driver.ready.settle();
         let now = state.engine.now();
         let is_ours = state.policy.begin_wait(now);
         if is_ours {
-            drive(state, set);
+            drive(state, awaited);
         }
         is_ours
     })
@@ -157,11 +158,11 @@ pub fn offer_events(mut report: impl FnMut(Interest) -> bool) {
 }
 
 /// Returns whether it has made a completion, or `None` if it is time to sleep.
-pub fn look(set: Option<RawFd>) -> Option<bool> {
+pub fn look(awaited: Option<RawFd>) -> Option<bool> {
     let mut has_completed = false;
     let spins = any_lane(|_, _, state| {
         let spins = state.policy.loop_spins(state.engine.now());
-        has_completed |= spins && drive(state, set);
+        has_completed |= spins && drive(state, awaited);
         spins
     });
     spins.then_some(has_completed)
@@ -187,9 +188,9 @@ pub fn fall_asleep(mut watch: impl FnMut(RawFd)) -> bool {
     })
 }
 
-pub fn wake_up(set: Option<RawFd>) {
+pub fn wake_up(awaited: Option<RawFd>) {
     any_lane(|_, _, state| {
         state.policy.wake_up(state.engine.now());
-        state.policy.holder() == Holder::Loop && drive(state, set)
+        state.policy.holder() == Holder::Loop && drive(state, awaited)
     });
 }

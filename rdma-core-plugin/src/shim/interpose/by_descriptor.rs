@@ -79,13 +79,14 @@ fn serve(fd: c_int, call: impl Fn(&dyn Any, bool) -> Result<Outcome> + Copy) -> 
     }
 }
 
-/// Whether this thread is served by a completion channel, and that has no event.
+/// Whether this thread is served by a completion channel, and `holds` for that.
+fn is_served_by_channel(holds: impl Fn(&CompletionChannel) -> bool) -> bool {
+    let is_such = |entry: &Entry| entry.object.downcast_ref().is_some_and(&holds);
+    (SERVED.try_with(|served| served.borrow().as_ref().is_some_and(is_such))).unwrap_or(false)
+}
+
 fn lacks_completion() -> bool {
-    let is_empty = |entry: &Entry| {
-        let channel = entry.object.downcast_ref::<CompletionChannel>();
-        channel.is_some_and(|channel| channel.events().unread() == 0)
-    };
-    (SERVED.try_with(|served| served.borrow().as_ref().is_some_and(is_empty))).unwrap_or(false)
+    is_served_by_channel(|channel| channel.events().unread() == 0)
 }
 
 /// Drives this thread's lanes in place of blocking in `read`. Returns false if a signal ends that.
@@ -100,7 +101,7 @@ fn await_completion(semaphore: c_int) -> bool {
     }
     // `ppoll` does not say whose handler has ended it, so all must be of one kind.
     let is_plain = kinds_of_handlers() == SOME_RESTART | SOME_INTERRUPT
-        || !sleeping::begin(None)
+        || !sleeping::begin(Some(semaphore))
         || !lacks_completion();
     if is_plain {
         return true;
@@ -110,7 +111,7 @@ fn await_completion(semaphore: c_int) -> bool {
     let found = unsafe {
         sleeping::wait(
             &[sleeping::readable(semaphore)],
-            None,
+            Some(semaphore),
             None,
             ptr::null(),
             check,
@@ -125,6 +126,9 @@ fn await_completion(semaphore: c_int) -> bool {
 }
 
 fn take_count(semaphore: c_int) -> bool {
+    if is_served_by_channel(|channel| channel.events().take_uncounted()) {
+        return true;
+    }
     let mut count = 0u64;
     // SAFETY: `count` has room for an eventfd's.
     unsafe {

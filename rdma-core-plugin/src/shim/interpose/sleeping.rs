@@ -26,11 +26,11 @@ pub fn step<T: Default>(call: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Returns whether this thread has lanes to drive, and has now done so once. `set` is the epoll
-/// set on which it waits.
+/// Returns whether this thread has lanes to drive, and has now done so once. `awaited` is the epoll
+/// set or the channel on which it waits.
 #[inline]
-pub fn begin(set: Option<c_int>) -> bool {
-    waiting::may_have_lanes() && !boundary::is_entered() && step(|| waiting::begin(set))
+pub fn begin(awaited: Option<c_int>) -> bool {
+    waiting::may_have_lanes() && !boundary::is_entered() && step(|| waiting::begin(awaited))
 }
 
 /// Makes the descriptors show the events that an earlier `epoll_wait` has reported.
@@ -62,7 +62,7 @@ pub fn readable(fd: c_int) -> pollfd {
 /// `mask` must be null or valid.
 pub unsafe fn wait(
     own: &[pollfd],
-    set: Option<c_int>,
+    awaited: Option<c_int>,
     timeout: Option<Duration>,
     mask: *const sigset_t,
     check: impl Fn() -> c_int + Copy,
@@ -76,7 +76,7 @@ pub unsafe fn wait(
     // A handler that ran while we drive would not end the wait.
     with_signals_held(|usual| {
         for looks in 1.. {
-            match step(|| waiting::look(set)).filter(|_| left() != Some(Duration::ZERO)) {
+            match step(|| waiting::look(awaited)).filter(|_| left() != Some(Duration::ZERO)) {
                 None => break,
                 Some(false) if looks % LOOKS_FOR_A_CHECK != 0 => continue,
                 Some(_) => {}
@@ -89,7 +89,7 @@ pub unsafe fn wait(
         loop {
             let mask = if mask.is_null() { usual } else { mask };
             // SAFETY: the caller's.
-            if unsafe { sleep_once(own, set, left(), mask) } < 0 {
+            if unsafe { sleep_once(own, awaited, left(), mask) } < 0 {
                 settle();
                 return -1;
             }
@@ -103,7 +103,7 @@ pub unsafe fn wait(
 
 unsafe fn sleep_once(
     own: &[pollfd],
-    set: Option<c_int>,
+    awaited: Option<c_int>,
     timeout: Option<Duration>,
     mask: *const sigset_t,
 ) -> c_int {
@@ -122,7 +122,7 @@ unsafe fn sleep_once(
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
     // SAFETY: `len` entries are set, and the caller vouches for the mask.
     let result = unsafe { real_ppoll()(all.as_mut_ptr().cast(), len as nfds_t, timeout, mask) };
-    step(|| waiting::wake_up(set));
+    step(|| waiting::wake_up(awaited));
     result
 }
 
