@@ -113,7 +113,12 @@ pub fn list(fd: RawFd, semaphore: Option<RawFd>, object: Object) -> Result<()> {
 
 pub fn entry(fd: RawFd) -> Option<Entry> {
     let entry = TABLE.with(|table| table.get(&fd).cloned())?;
-    if Identity::of(fd) == Some(entry.identity) {
+    // The mark alone vouches for a completion channel, which spares each event a system call.
+    let is_ours = match entry.object.is::<CompletionChannel>() {
+        true => has_mark(fd),
+        false => Identity::of(fd) == Some(entry.identity),
+    };
+    if is_ours {
         return Some(entry);
     }
     drop(entry);
@@ -121,19 +126,20 @@ pub fn entry(fd: RawFd) -> Option<Entry> {
     None
 }
 
-/// Runs `take` if `fd` is a completion channel that has events. The mark alone vouches for it,
-/// which spares each event a system call.
+/// The completion channel that `fd` was made for. [`has_mark`] tells whether it still is.
+#[inline]
+pub fn listed_channel(fd: RawFd) -> Option<Arc<CompletionChannel>> {
+    TABLE.with(|table| table.get(&fd)?.object.clone().downcast().ok())
+}
+
+/// Runs `take` if `fd` is a completion channel that has events.
 #[inline]
 pub fn with_ready_channel<R>(
     fd: RawFd,
     take: impl FnOnce(&CompletionChannel) -> Option<R>,
 ) -> Option<R> {
-    let channel = TABLE.with(|table| {
-        let object = table.get(&fd)?.object.clone();
-        let channel = object.downcast::<CompletionChannel>().ok()?;
-        (channel.events().unread() != 0).then_some(channel)
-    })?;
-    has_mark(fd).then(|| take(&channel))?
+    let channel = listed_channel(fd)?;
+    (channel.events().unread() != 0 && has_mark(fd)).then(|| take(&channel))?
 }
 
 pub fn all<T: Any + Send + Sync>() -> Vec<Arc<T>> {

@@ -36,9 +36,9 @@ unsafe extern "C-unwind" fn epoll_ctl(
 }
 
 fn note_interest(set: c_int, fd: c_int, event: Option<epoll_event>) -> Option<()> {
-    let channel = descriptors::get::<CompletionChannel>(fd)?;
+    let channel = descriptors::listed_channel(fd)?;
     let is_plain = |events: c_int| events & libc::EPOLLIN != 0 && events & !PLAIN == 0;
-    let interest = event.filter(|event| is_plain(event.events as c_int));
+    let interest = event.filter(|it| is_plain(it.events as c_int) && descriptors::has_mark(fd));
     let interest = interest.map(|event| Interest {
         set,
         data: event.u64,
