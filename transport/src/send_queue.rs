@@ -11,8 +11,8 @@ use crate::{
     SendRequest, Sge, Status, flow, limits,
 };
 
-/// A signalled request that follows this many unsignalled ones is worth an ACK of its own.
-const MANY_UNSIGNALLED: u8 = 15;
+/// Fewer requests than this are not worth a send and an ACK of their own.
+const LEAST_AWAITED: u32 = 16;
 
 /// A PSN that does not wrap.
 pub(crate) type Sequence = u64;
@@ -32,7 +32,7 @@ pub(crate) struct Wqe {
     /// `None` for inline data.
     sge_count: Option<u8>,
     slot: u32,
-    /// It is signalled, and the many before it were not, so the program will wait for just this one.
+    /// Its completion frees over half of the queue, so the program cannot go on for long without it.
     pub is_awaited: bool,
     /// Its packets, or those of a READ's answer, are `first..end`.
     pub first: Sequence,
@@ -76,7 +76,7 @@ pub(crate) struct SendQueue {
     stride: usize,
     next_slot: u32,
     /// Since the last signalled request.
-    unsignalled: u8,
+    unsignalled: u32,
     pub next_sequence: Sequence,
 }
 
@@ -169,8 +169,9 @@ impl SendQueue {
         } = *request;
         let end = self.next_sequence;
         let is_signalled = self.signal_all || flags.contains(SendFlags::SIGNALED);
-        let is_awaited = is_signalled && self.unsignalled >= MANY_UNSIGNALLED;
-        self.unsignalled = self.unsignalled.saturating_add(1) * u8::from(!is_signalled);
+        let frees = self.unsignalled + 1;
+        let is_awaited = is_signalled && frees >= LEAST_AWAITED && frees > self.depth / 2;
+        self.unsignalled = if is_signalled { 0 } else { frees };
         self.wqes.push_back(Wqe {
             id,
             action,

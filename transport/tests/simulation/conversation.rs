@@ -5,7 +5,7 @@ use std::time::Instant;
 use rxe_rs_packet::{Mtu, Operation, Psn, Service};
 use rxe_rs_transport::*;
 
-use crate::node::{Node, parse};
+use crate::node::{DEPTH, Node, parse};
 use crate::reliable::{WRITE, attributes, deliver, post};
 
 fn node(now: Instant) -> Node {
@@ -33,10 +33,10 @@ fn only_signalled_messages_get_an_ack_each() {
 }
 
 #[test]
-fn burst_asks_for_an_ack_at_its_end_and_where_a_signal_is_rare() {
+fn burst_asks_for_an_ack_at_its_end_and_where_a_signal_frees_most_of_the_queue() {
     let asking_if_signalled_every = |period| {
         let mut node = node(Instant::now());
-        for place in 1..=40 {
+        for place in 1..=200 {
             let mut flags = SendFlags::empty();
             flags.set(SendFlags::SIGNALED, place % period == 0);
             post(&mut node, WRITE, 8, flags);
@@ -45,7 +45,13 @@ fn burst_asks_for_an_ack_at_its_end_and_where_a_signal_is_rare() {
         let asking = asking.filter(|(_, packet)| parse(packet).bth.ack_request());
         Vec::from_iter(asking.map(|(place, _)| place))
     };
-    assert_eq!(asking_if_signalled_every(1), [40]);
-    assert_eq!(asking_if_signalled_every(4), [40]);
-    assert_eq!(asking_if_signalled_every(16), [16, 32, 40]);
+    let half = DEPTH / 2;
+    for period in [1, 16, half] {
+        assert_eq!(
+            asking_if_signalled_every(period),
+            asking_if_signalled_every(DEPTH)
+        );
+    }
+    assert!(!asking_if_signalled_every(DEPTH).contains(&(half + 1)));
+    assert!(asking_if_signalled_every(half + 1).contains(&(half + 1)));
 }
