@@ -23,10 +23,15 @@ pub(crate) enum Congestion {
     Mark,
 }
 
+/// In nanoseconds, as each ACK would otherwise divide two durations.
 #[derive(Clone, Copy, Debug)]
 struct RoundTrip {
-    smoothed: Duration,
-    least: Duration,
+    smoothed: u64,
+    least: u64,
+}
+
+const fn nanos(time: Duration) -> u64 {
+    time.as_nanos() as u64
 }
 
 /// For one peer's packets that our responders keep beyond gaps. They are used again, since fresh
@@ -144,12 +149,13 @@ impl Window {
     }
 
     pub(crate) fn observe_round_trip(&mut self, sample: Duration, now: Instant) {
+        let sample = nanos(sample);
         let known = self.round_trip.get_or_insert(RoundTrip {
             smoothed: sample,
             least: sample,
         });
         // One long wait for a core must not pass for a slow route.
-        let sample = sample.min(known.smoothed * 4 + Self::PROBE_DELAYS[0]);
+        let sample = sample.min(known.smoothed * 4 + nanos(Self::PROBE_DELAYS[0]));
         known.smoothed = known.smoothed - known.smoothed / 8 + sample / 8;
         known.least = known.least.min(sample);
         if self.has_queue() && self.size > Self::SMALLEST_FOR_DELAY {
@@ -162,7 +168,7 @@ impl Window {
 
     fn has_queue(&self) -> bool {
         self.round_trip
-            .is_some_and(|known| known.smoothed > known.least * 2 + Self::QUEUE_DELAY)
+            .is_some_and(|known| known.smoothed > known.least * 2 + nanos(Self::QUEUE_DELAY))
     }
 
     pub(crate) fn shrink(&mut self, cause: Congestion, now: Instant) {
@@ -180,9 +186,7 @@ impl Window {
     }
 
     fn shrink_to(&mut self, size: u64, now: Instant) {
-        let round_trip = self
-            .round_trip
-            .map_or(Duration::ZERO, |known| known.smoothed);
+        let round_trip = Duration::from_nanos(self.round_trip.map_or(0, |known| known.smoothed));
         if self.shrunk_at.is_none_or(|at| now >= at + round_trip) {
             self.size = size.max(Self::SMALLEST);
             (self.threshold, self.shrunk_at) = (self.size, Some(now));
@@ -201,7 +205,7 @@ impl Window {
     /// How long an ACK may take before the last packets are thought lost.
     pub(crate) fn probe_delay(&self, now: Instant) -> Option<Duration> {
         Some(
-            (self.round_trip?.smoothed * 2)
+            Duration::from_nanos(self.round_trip?.smoothed * 2)
                 .max(Self::PROBE_DELAYS[usize::from(self.is_clean(now))]),
         )
     }
