@@ -309,7 +309,7 @@ impl<L: Link> Lane<L> {
         self.qps.transmit(&mut self.resources);
     }
 
-    /// Call it after [`Self::transmit`], so that an ACK can end a GSO batch. Sent ahead of an
+    /// For UDP, call it after [`Self::transmit`], so that an ACK can end a GSO batch. Sent ahead of an
     /// answer, it would add half as much latency again.
     #[inline]
     pub fn acknowledge(&mut self) {

@@ -162,6 +162,10 @@ impl Engine {
             return;
         };
         lane.resources.link.refresh_addresses();
+        // A neighbour sees each record at once, and so takes the ACK while we build the answer.
+        if with_acks && carrier.is_local() && lane.qps.owe_acks() {
+            lane.acknowledge();
+        }
         for _ in 0..OUTBOXES_AT_ONCE {
             lane.transmit();
             lane.resources
