@@ -1,8 +1,8 @@
 //! A thread of the program that waits for events drives the lanes whose CQs it has armed.
 //!
 //! A packet then wakes that thread itself. The caller makes the system calls that wait: it calls
-//! [`begin`], then [`look`] as long as that asks for it, and then sleeps between [`fall_asleep`] and
-//! [`wake_up`] until it has what it waits for. It may stop at any point, as every lease ends.
+//! [`begin`], and then, until it has what it waits for, [`look`] as long as that asks for it and
+//! sleeps between [`fall_asleep`] and [`wake_up`]. It may stop at any point, as every lease ends.
 //! A caller that names the epoll set or the channel on which it waits must look for the events that
 //! no descriptor shows: see [`offer_events`].
 
@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 use rxe_rs_os::{Interest, this_thread};
 
 use crate::driver::{Driven, Driver};
-use crate::policy::Holder;
+use crate::policy::{Found, Holder, Input};
 
 /// Lanes beyond these, of further devices, are left to their progress threads.
 const MOST_LANES: usize = 8;
@@ -112,10 +112,16 @@ fn any_lane(mut call: impl FnMut(&mut Armed, &Driver, &mut Driven) -> bool) -> b
 /// Returns whether it has made a completion.
 fn drive(state: &mut Driven, awaited: Option<RawFd>) -> bool {
     state.engine.lane.resources.waiter.awaited = awaited;
-    let has_completed = state.drive().has_completed;
+    let Found {
+        has_completed,
+        input,
+        ..
+    } = state.drive();
     state.engine.lane.resources.waiter.awaited = None;
     if has_completed {
         state.policy.end_wait(state.engine.now());
+    } else if input == Input::Stream {
+        state.policy.handle_stream(state.engine.now());
     }
     has_completed
 }

@@ -354,7 +354,7 @@ impl Policy {
 
     /// Whether the waiting thread is to look at the link again, and not to sleep.
     pub fn loop_spins(&self, now: Instant) -> bool {
-        self.holder == Holder::Loop && self.loop_spin.is_on(now)
+        self.holder == Holder::Loop && (self.loop_spin.is_on(now) || now < self.stream_until)
     }
 
     /// The waiting thread has made a completion.
@@ -428,7 +428,7 @@ impl Policy {
         }
     }
 
-    /// The progress thread has found packets that come, or leave, back to back. It waits for the
+    /// The thread that drives has found packets that come, or leave, back to back. It waits for the
     /// next awake, since waking it would slow their sender.
     pub fn handle_stream(&mut self, now: Instant) {
         self.stream_until = now + SPIN;

@@ -205,6 +205,15 @@ fn thread_spins_only_just_after_a_stream() {
 }
 
 #[test]
+fn waiting_thread_spins_just_after_a_stream() {
+    let now = Instant::now();
+    let mut policy = Policy::new(now);
+    assert!(policy.begin_wait(now) && !policy.loop_spins(now));
+    policy.handle_stream(now);
+    assert!(policy.loop_spins(now + SPIN / 2) && !policy.loop_spins(now + SPIN));
+}
+
+#[test]
 fn event_loop_spins_only_where_that_pays() {
     let spins_in_10_000 = |wait: Duration| {
         let mut now = Instant::now();

@@ -17,6 +17,8 @@ use crate::descriptors;
 const MOST_POLLED: usize = 256;
 /// Looking at the link costs no system call, and checking the program's other descriptors does.
 const LOOKS_FOR_A_CHECK: u32 = 32;
+/// Only a sleep lets signals in, so a stream that raises no event is interrupted after so many.
+const MOST_LOOKS: u32 = 1024;
 
 /// Runs a step of [`waiting`], and leaves errno as it was.
 pub fn step<T: Default>(call: impl FnOnce() -> T) -> T {
@@ -75,18 +77,18 @@ pub unsafe fn wait(
     let left = || end.map(|end| end.saturating_duration_since(Instant::now()));
     // A handler that ran while we drive would not end the wait.
     with_signals_held(|usual| {
-        for looks in 1.. {
-            match step(|| waiting::look(awaited)).filter(|_| left() != Some(Duration::ZERO)) {
-                None => break,
-                Some(false) if looks % LOOKS_FOR_A_CHECK != 0 => continue,
-                Some(_) => {}
-            }
-            match check() {
-                0 => rustix::thread::sched_yield(),
-                found => return found,
-            }
-        }
         loop {
+            for looks in 1..=MOST_LOOKS {
+                match step(|| waiting::look(awaited)).filter(|_| left() != Some(Duration::ZERO)) {
+                    None => break,
+                    Some(false) if looks % LOOKS_FOR_A_CHECK != 0 => continue,
+                    Some(_) => {}
+                }
+                match check() {
+                    0 => rustix::thread::sched_yield(),
+                    found => return found,
+                }
+            }
             let mask = if mask.is_null() { usual } else { mask };
             // SAFETY: the caller's.
             if unsafe { sleep_once(own, awaited, left(), mask) } < 0 {
