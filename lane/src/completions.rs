@@ -32,6 +32,16 @@ pub struct Waiter {
     pub ready: Arc<ReadyList>,
 }
 
+impl Waiter {
+    #[inline]
+    fn raise(&self, channel: &Arc<EventQueue<u64>>, tag: u64) {
+        match self.awaited {
+            Some(awaited) => self.ready.push(awaited, channel, tag),
+            None => channel.push(tag),
+        }
+    }
+}
+
 pub struct CqState {
     pub capacity: u32,
     pub unpolled: usize,
@@ -158,32 +168,31 @@ impl Completions {
             completion.timestamp = clock();
         }
         contents.entries.push_back((ticket, completion));
-        if contents.armed.is_some() && contents.withheld_from.is_none() {
-            self.announce(contents, ticket, Some(waiter));
+        if contents.withheld_from.is_none()
+            && let Some(channel) = self.disarm(contents, ticket)
+        {
+            waiter.raise(channel, self.owner.tag);
         }
         Some(ticket)
     }
 
-    /// Raises an event, if the CQ is armed for one of its entries from this ticket on.
+    /// Gives the channel that is due an event, if the CQ is armed for an entry from this ticket on.
     #[inline]
-    fn announce(&self, mut contents: MutexGuard<Contents>, first: u64, waiter: Option<&Waiter>) {
-        let Some(armed) = contents.armed else { return };
+    fn disarm(
+        &self,
+        mut contents: MutexGuard<Contents>,
+        first: u64,
+    ) -> Option<&Arc<EventQueue<u64>>> {
+        let armed = contents.armed?;
         let mut news = (contents.entries.iter().rev()).take_while(|(ticket, _)| *ticket >= first);
-        if news.any(|(_, it)| armed == Notify::Any || it.solicited || it.status != Status::Success)
-        {
-            contents.armed = None;
-            drop(contents);
-            match (&self.channel, waiter) {
-                (
-                    Some(channel),
-                    Some(Waiter {
-                        awaited: Some(awaited),
-                        ready,
-                    }),
-                ) => ready.push(*awaited, channel, self.owner.tag),
-                (Some(channel), _) => channel.push(self.owner.tag),
-                (None, _) => {}
-            }
+        news.find(|(_, it)| armed == Notify::Any || it.solicited || it.status != Status::Success)?;
+        contents.armed = None;
+        self.channel.as_ref()
+    }
+
+    fn announce(&self, contents: MutexGuard<Contents>, first: u64) {
+        if let Some(channel) = self.disarm(contents, first) {
+            channel.push(self.owner.tag);
         }
     }
 
@@ -196,12 +205,12 @@ impl Completions {
     pub(crate) fn release(&self) {
         let mut contents = lock(&self.contents);
         if let Some(first) = contents.withheld_from.take() {
-            self.announce(contents, first, None);
+            self.announce(contents, first);
         }
     }
 
     pub(crate) fn announce_contents(&self) {
-        self.announce(lock(&self.contents), 0, None);
+        self.announce(lock(&self.contents), 0);
     }
 
     pub fn state(&self) -> CqState {

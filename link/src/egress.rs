@@ -281,9 +281,9 @@ impl Link for Egress {
         };
         self.scratch.resize(packet.len, 0);
         build(&mut self.scratch, None)?;
-        let flow = Flow::between(packet.source_qp, packet.dest_qp);
         let envelope = match wrappers.has_capture() {
-            true => self.queues.outbox.envelope_for(packet.path, flow),
+            true => (self.queues.outbox)
+                .envelope_for(packet.path, Flow::between(packet.source_qp, packet.dest_qp)),
             false => envelope_of(packet.path, 0, 0),
         };
         let mut next = Queueing {

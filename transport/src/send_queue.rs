@@ -168,7 +168,7 @@ impl SendQueue {
             ..
         } = *request;
         let end = self.next_sequence;
-        let is_signalled = self.signal_all || flags.contains(SendFlags::SIGNALED);
+        let is_signalled = self.is_signalled(flags);
         let frees = self.unsignalled + 1;
         let is_awaited = is_signalled && frees >= LEAST_AWAITED && frees > self.depth / 2;
         self.unsignalled = if is_signalled { 0 } else { frees };
@@ -225,8 +225,8 @@ impl SendQueue {
         self.wqes.back()
     }
 
-    pub fn is_signalled(&self, wqe: &Wqe) -> bool {
-        self.signal_all || wqe.flags.contains(SendFlags::SIGNALED)
+    pub fn is_signalled(&self, flags: SendFlags) -> bool {
+        self.signal_all || flags.contains(SendFlags::SIGNALED)
     }
 
     /// Completes the oldest unfinished request. A failure is reported even if unsignalled.
@@ -235,7 +235,7 @@ impl SendQueue {
             return;
         };
         self.finished += 1;
-        if self.is_signalled(wqe) || status != Status::Success {
+        if self.is_signalled(wqe.flags) || status != Status::Success {
             let completion =
                 Completion::new(wqe.id, self.qpn, wqe.action.completion_kind(), status);
             let len = wqe.len;

@@ -34,7 +34,7 @@ impl Requester {
         } else {
             MOST_UNACKNOWLEDGED
         };
-        let may_wait = !queue.is_signalled(wqe)
+        let may_wait = !queue.is_signalled(wqe.flags)
             && matches!(wqe.action, Action::Send { .. } | Action::Write { .. })
             && [conversation.answered, self.sent, wqe.end - 1] == [wqe.first; 3]
             && self.cursor + 1 < most
@@ -55,7 +55,7 @@ impl Requester {
     /// Before a flush: a NIC would long have had the ACKs of the messages that the peer has answered.
     pub fn finish_answered(&mut self, queue: &mut SendQueue, host: &mut impl Host) {
         let end = self.conversation.answered.min(self.conversation.hinted);
-        while (queue.get(0)).is_some_and(|wqe| wqe.first < end && !queue.is_signalled(wqe)) {
+        while (queue.get(0)).is_some_and(|wqe| wqe.first < end && !queue.is_signalled(wqe.flags)) {
             queue.finish(Status::Success, host);
         }
     }

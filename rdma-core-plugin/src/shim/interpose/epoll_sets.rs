@@ -1,6 +1,6 @@
 //! The program's epoll sets: which completion channels they hold, and waiting on them.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr;
 
 use libc::{epoll_event, sigset_t};
@@ -143,24 +143,4 @@ unsafe extern "C-unwind" fn epoll_pwait(
             real(set, events, most, millis, mask)
         })
     }
-}
-
-/// The waits that we leave to the kernel, which must know of every event.
-macro_rules! settling {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> c_int {
-            sleeping::settle();
-            // SAFETY: the arguments are the caller's.
-            unsafe { real!($name: fn($($type),*) -> c_int)($($argument),*) }
-        }
-    )*};
-}
-
-type Opaque = *mut c_void;
-
-settling! {
-    select(count: c_int, read: Opaque, write: Opaque, except: Opaque, timeout: Opaque);
-    pselect(count: c_int, read: Opaque, write: Opaque, except: Opaque, timeout: Opaque, mask: Opaque);
-    epoll_pwait2(set: c_int, events: Opaque, most: c_int, timeout: Opaque, mask: Opaque);
 }

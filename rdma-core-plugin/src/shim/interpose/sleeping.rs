@@ -1,6 +1,6 @@
 //! The replaced functions in which a thread sleeps. It drives its lanes meanwhile.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
@@ -214,4 +214,24 @@ unsafe extern "C-unwind" fn __poll_chk(
             ),
         }
     }
+}
+
+/// The waits that we leave to the kernel, which must know of every event.
+macro_rules! settling {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> c_int {
+            settle();
+            // SAFETY: the arguments are the caller's.
+            unsafe { real!($name: fn($($type),*) -> c_int)($($argument),*) }
+        }
+    )*};
+}
+
+type Opaque = *mut c_void;
+
+settling! {
+    select(count: c_int, read: Opaque, write: Opaque, except: Opaque, timeout: Opaque);
+    pselect(count: c_int, read: Opaque, write: Opaque, except: Opaque, timeout: Opaque, mask: Opaque);
+    epoll_pwait2(set: c_int, events: Opaque, most: c_int, timeout: Opaque, mask: Opaque);
 }
