@@ -14,6 +14,7 @@ use crate::egress::{Egress, Queues};
 use crate::faults::rules::Faults;
 use crate::interface::{Ledger, Origin, Sink, Transit, management_mad};
 use crate::local::inlets::Inlets;
+use crate::local::pace::Pace;
 use crate::port::addresses::Addresses;
 use crate::udp::datapath::UdpPath;
 use crate::udp::message::Datagram;
@@ -26,6 +27,7 @@ const SOCKET_REST: u8 = 15;
 pub struct Carrier {
     udp: UdpPath,
     pub inlets: Inlets,
+    pace: Pace,
     wrappers: Option<Box<Wrappers>>,
     addresses: Addresses,
     is_local: bool,
@@ -41,6 +43,7 @@ impl Carrier {
         Ok(Self {
             udp: UdpPath::new(settings, receiver)?,
             inlets: Inlets::new()?,
+            pace: Pace::default(),
             wrappers: Wrappers::new(Capture::open(settings, addresses.own()), Direction::In),
             addresses,
             is_local: false,
@@ -68,7 +71,10 @@ impl Carrier {
     #[inline]
     pub fn send(&mut self, egress: &mut Egress, ledger: &mut Ledger) {
         let Queues { outbox, outlets } = &mut egress.queues;
-        outlets.flush(&mut self.inlets);
+        if outlets.need_flush() {
+            self.pace.note_write();
+            outlets.flush(&mut self.inlets);
+        }
         if !outbox.is_empty() {
             ledger.add(Counter::SentBytes, self.udp.send(outbox, ledger.now) as u64);
         }
@@ -81,26 +87,18 @@ impl Carrier {
     /// A caller that `is_spinning` will call again at once, and may be given only a part.
     #[inline]
     pub fn receive(&mut self, is_spinning: bool, sink: &mut impl Sink) -> bool {
+        let now = sink.ledger().now;
+        let mut local = 0;
+        if !(is_spinning && self.pace.rests(now)) {
+            local = self.receive_local(sink);
+            self.pace.note_look(local != 0, now);
+        }
         let Self {
             udp,
-            inlets,
             wrappers,
             addresses,
             ..
         } = self;
-        let local = inlets.receive(udp.udp_port, |envelope, bytes, count| {
-            let mut transit = Transit::new(envelope, Origin::Memory);
-            if count != 1 && wrappers.is_some() {
-                return admit_singly(
-                    wrappers,
-                    transit,
-                    Packet::parse_run(bytes, count).ok(),
-                    sink,
-                );
-            }
-            transit.count = count;
-            admit(wrappers, &mut transit, bytes, sink)
-        });
         let rests = is_spinning && self.is_local && self.socket_rest != 0;
         let datagrams = match rests {
             true => 0,
@@ -116,6 +114,21 @@ impl Carrier {
         };
         self.is_local = datagrams == 0 && (local != 0 || self.is_local);
         release_delayed(wrappers, sink) || local + datagrams != 0
+    }
+
+    /// Returns how many bytes the rings had.
+    #[inline]
+    fn receive_local(&mut self, sink: &mut impl Sink) -> usize {
+        let wrappers = &mut self.wrappers;
+        (self.inlets).receive(self.udp.udp_port, |envelope, bytes, count| {
+            let mut transit = Transit::new(envelope, Origin::Memory);
+            if count != 1 && wrappers.is_some() {
+                let run = Packet::parse_run(bytes, count).ok();
+                return admit_singly(wrappers, transit, run, sink);
+            }
+            transit.count = count;
+            admit(wrappers, &mut transit, bytes, sink)
+        })
     }
 
     /// Takes a packet that another process's socket has received for us.

@@ -8,5 +8,6 @@ mod mapping;
 #[cfg(test)]
 mod model;
 pub mod outlets;
+pub mod pace;
 pub mod records;
 mod ring;
