@@ -12,8 +12,8 @@ use rxe_rs_os::Lock;
 use rxe_rs_packet::icrc::PayloadSum;
 use rxe_rs_packet::{Credit, Envelope, Gid, Headers, Psn, Qpn, cnp};
 use rxe_rs_transport::{
-    Attributes, Completion, Counter, CqId, Declined, DirectRequest, Fault, Host, Incident, Path,
-    QpEvent, ReceiveQueue, Route, SrqId, Window, XrcQueue,
+    Attributes, Completion, Counter, CqId, Declined, DirectRequest, Fault, Host, Incident, Memory,
+    Path, QpEvent, ReceiveQueue, Route, Source, SrqId, Window, XrcQueue,
 };
 use slab::Slab;
 
@@ -203,6 +203,16 @@ impl<L: Link> Resources<L> {
     }
 }
 
+/// Only a reliable QP slows down when a router marks its packets.
+#[inline]
+fn marked(path: &Path, headers: &Headers) -> Path {
+    let mut path = *path;
+    if headers.opcode().service.is_reliable() {
+        path.traffic_class = path.traffic_class & !cnp::ECN_BITS | cnp::ECN_CAPABLE;
+    }
+    path
+}
+
 impl<L: Link> Host for Resources<L> {
     type Memory = RegionCache;
 
@@ -230,15 +240,47 @@ impl<L: Link> Host for Resources<L> {
         headers: &Headers,
         fill: impl FnOnce(&RegionCache, &mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let mut path = *path;
-        if headers.opcode().service.is_reliable() {
-            path.traffic_class = path.traffic_class & !cnp::ECN_BITS | cnp::ECN_CAPABLE;
-        }
         self.push(
-            &path,
+            &marked(path, headers),
             headers.dest_qp(),
-            (headers.packet_len(), headers.count()),
+            (headers.packet_len(), 1),
             |regions, packet, sum| regions.fill_payload(headers.emit(packet), sum, fill),
+        )
+    }
+
+    #[inline]
+    fn room_for_run(&mut self, path: &Path, headers: &Headers) -> usize {
+        self.link.room_for_run(Outbound {
+            path: &marked(path, headers),
+            source_qp: self.running,
+            dest_qp: headers.dest_qp(),
+            len: headers.packet_len(),
+            count: 1,
+        })
+    }
+
+    fn send_run(
+        &mut self,
+        path: &Path,
+        headers: &Headers,
+        count: u8,
+        source: Source,
+    ) -> Result<(), Fault> {
+        let len = headers.packet_len();
+        let build = |regions: &RegionCache, bytes: &mut [u8], sum: Option<&mut _>| match sum {
+            Some(sum) => {
+                headers.emit_each(bytes);
+                regions.fill_packets(bytes, len, source).map(|it| *sum = it)
+            }
+            None => regions.fill_payload(headers.run_of(count).emit(bytes), None, |regions, to| {
+                regions.read(source.domain, source.range, source.access, to)
+            }),
+        };
+        self.push(
+            &marked(path, headers),
+            headers.dest_qp(),
+            (len, count),
+            build,
         )
     }
 
@@ -254,11 +296,6 @@ impl<L: Link> Host for Resources<L> {
     #[inline]
     fn room_at(&mut self, dest_qp: Qpn) -> usize {
         self.link.room_at(dest_qp)
-    }
-
-    #[inline]
-    fn room_for_run(&mut self, path: &Path, dest_qp: Qpn) -> usize {
-        self.link.room_for_run(path.destination, dest_qp)
     }
 
     fn allows_late_acks(&self) -> bool {

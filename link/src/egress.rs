@@ -43,6 +43,11 @@ pub(crate) struct Queues {
     pub outlets: Outlets,
 }
 
+#[inline]
+fn payload_of_middle(len: usize) -> usize {
+    len.saturating_sub(Bth::LEN + icrc::LEN)
+}
+
 impl Queues {
     #[inline]
     fn is_by_ring(&mut self, destination: Gid, qpn: Qpn) -> bool {
@@ -53,27 +58,27 @@ impl Queues {
     #[inline]
     fn push(
         &mut self,
-        Outbound {
-            path,
-            source_qp,
-            dest_qp,
-            len,
-            count,
-        }: Outbound,
+        packet: Outbound,
         damage: Option<u32>,
         ledger: &mut Ledger,
         build: impl Build,
     ) -> Result<(), Fault> {
+        let Outbound {
+            path,
+            dest_qp,
+            len,
+            count,
+            ..
+        } = packet;
         if damage.is_none() && self.is_by_ring(path.destination, dest_qp) {
-            match (self.outlets).push(path, dest_qp, len, count, |to| build(to, None))? {
+            let joined = len + usize::from(count - 1) * payload_of_middle(len);
+            match (self.outlets).push(path, dest_qp, joined, count, |to| build(to, None))? {
                 true => ledger.add(Counter::LocalSent, count.into()),
                 false => ledger.add(Counter::LocalOverflow, count.into()),
             }
-            let headers_left_out = usize::from(count - 1) * (Bth::LEN + icrc::LEN);
-            ledger.add(Counter::SentBytes, (len + headers_left_out) as u64);
+            ledger.add(Counter::SentBytes, len as u64 * u64::from(count));
         } else {
-            self.outbox
-                .push(path, (source_qp, dest_qp), len, damage, build)?;
+            self.outbox.push(packet, damage, build)?;
         }
         ledger.add(Counter::Sent, count.into());
         Ok(())
@@ -338,10 +343,14 @@ impl Link for Egress {
     }
 
     #[inline]
-    fn room_for_run(&mut self, destination: Gid, qpn: Qpn) -> usize {
-        match self.wrappers.is_none() && self.addresses().have(destination) {
-            true => self.queues.outlets.room_for_run(qpn),
-            false => 0,
+    fn room_for_run(&mut self, packet: Outbound) -> usize {
+        let queues = &mut self.queues;
+        if self.wrappers.is_some() {
+            0
+        } else if queues.is_by_ring(packet.path.destination, packet.dest_qp) {
+            queues.outlets.room_for_run(packet.dest_qp) / payload_of_middle(packet.len)
+        } else {
+            queues.outbox.room_for_run(packet)
         }
     }
 

@@ -66,19 +66,22 @@ impl Ledger {
     }
 }
 
-/// A packet that is about to be built.
+/// A packet, or a run of like packets, that is about to be built.
 #[derive(Clone, Copy, Debug)]
 pub struct Outbound<'a> {
     pub path: &'a Path,
     pub source_qp: Qpn,
     pub dest_qp: Qpn,
-    /// From the BTH to the ICRC.
+    /// Of each packet, from the BTH to the ICRC.
     pub len: usize,
     /// More than 1 only for a run that [`Link::room_for_run`] has allowed.
     pub count: u8,
 }
 
-/// Writes all of a packet but its ICRC. If the packet needs one, it may leave its payload's sum.
+/// Writes all of a packet but its ICRC. If the packet needs one, it may give its payload's sum.
+///
+/// A run that needs ICRCs is so many whole packets, and a sum says that each has been left its own.
+/// Any other run is the first packet's BTH and all the payloads.
 pub trait Build: FnOnce(&mut [u8], Option<&mut Option<PayloadSum>>) -> Result<(), Fault> {}
 
 impl<F: FnOnce(&mut [u8], Option<&mut Option<PayloadSum>>) -> Result<(), Fault>> Build for F {}
@@ -118,7 +121,7 @@ pub trait Link {
     /// For a QP of this host: how many more requests its ring takes.
     fn room_at(&mut self, qpn: Qpn) -> usize;
     /// As [`rxe_rs_transport::Host::room_for_run`].
-    fn room_for_run(&mut self, destination: Gid, qpn: Qpn) -> usize;
+    fn room_for_run(&mut self, packet: Outbound) -> usize;
     /// The part of the destination's ring that it has yet to read, if there is any.
     fn unread(&mut self, destination: Gid, qpn: Qpn) -> Option<Range<u64>>;
     /// What the link knows of the way to a peer that does not answer.

@@ -10,7 +10,7 @@ use rxe_rs_os::checkers::valgrind;
 use rxe_rs_packet::Key;
 use rxe_rs_packet::icrc::PayloadSum;
 use rxe_rs_transport::{
-    Access, Atomic, Binding, Declined, DirectRequest, Domain, Fault, Memory, Sge,
+    Access, Atomic, Binding, Declined, DirectRequest, Domain, Fault, Memory, Sge, Source,
 };
 
 use crate::direct::{Exposure, Neighbour};
@@ -89,6 +89,28 @@ impl RegionCache {
         }
         if self.is_watched {
             valgrind::take_as_defined(payload);
+        }
+        filled
+    }
+
+    /// Spreads a run's payloads over its packets, which are `len` bytes each and have only a BTH.
+    /// If it gives a sum, each packet has been left its own.
+    pub fn fill_packets(
+        &self,
+        packets: &mut [u8],
+        len: usize,
+        Source {
+            domain,
+            range,
+            access,
+        }: Source,
+    ) -> Result<Option<PayloadSum>, Fault> {
+        // SAFETY: `range.len` bytes lie in a region.
+        let filled = self.reach(domain, range, access, Use::Read, |from| unsafe {
+            guard::read_spreading((from, range.len as usize), packets, len, !self.is_watched)
+        });
+        if self.is_watched {
+            valgrind::take_as_defined(packets);
         }
         filled
     }

@@ -11,9 +11,10 @@ mod summing;
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
-use std::{io, ptr};
+use std::{io, ptr, slice};
 
-use rxe_rs_packet::icrc::PayloadSum;
+use rxe_rs_packet::Bth;
+use rxe_rs_packet::icrc::{self, PayloadSum};
 use rxe_rs_transport::{Atomic, Fault};
 
 pub use landing::forget_signal_mask;
@@ -102,27 +103,74 @@ pub(super) unsafe fn read(from: *const u8, to: &mut [u8]) -> Result<(), Fault> {
     })
 }
 
-/// As [`read`]. It also sets the `sum` of the bytes, where that is quicker than summing them later.
+/// Copies and sums at once.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`]. `len` must be a multiple of [`PayloadSum::BLOCK`].
+type Copier = unsafe fn(from: *const u8, to: *mut u8, len: usize) -> Option<PayloadSum>;
+
+/// There is one where that is quicker than summing `len` bytes later.
+#[inline]
+fn copier_for(len: usize) -> Option<Copier> {
+    #[cfg(target_arch = "x86_64")]
+    let widest = summing::copiers().next();
+    #[cfg(not(target_arch = "x86_64"))]
+    let widest = None;
+    widest.filter(|_| len.is_multiple_of(PayloadSum::BLOCK))
+}
+
+/// As [`read`]. It may also set the `sum` of the bytes.
 ///
 /// # Safety
 /// As for [`read`].
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 #[inline]
 pub(super) unsafe fn read_summing(
     from: *const u8,
     to: &mut [u8],
     sum: &Cell<Option<PayloadSum>>,
 ) -> Result<(), Fault> {
-    #[cfg(target_arch = "x86_64")]
-    if to.len().is_multiple_of(PayloadSum::BLOCK)
-        && let Some(copy) = summing::copiers().next()
-    {
-        let (to, len) = (to.as_mut_ptr(), to.len());
-        // SAFETY: as in `read`, and the length and the CPU have been checked.
-        return guarded(from.addr(), len, || unsafe { sum.set(copy(from, to, len)) });
-    }
-    // SAFETY: the caller's.
-    unsafe { read(from, to) }
+    let Some(copy) = copier_for(to.len()) else {
+        // SAFETY: the caller's.
+        return unsafe { read(from, to) };
+    };
+    let (to, len) = (to.as_mut_ptr(), to.len());
+    // SAFETY: as in `read`, and the length and the CPU have been checked.
+    guarded(from.addr(), len, || unsafe { sum.set(copy(from, to, len)) })
+}
+
+/// Copies into the payloads of `packets`, each of which has `packet_len` bytes and only a BTH. If it
+/// sums them, it leaves each sum in its packet, and gives the last.
+///
+/// # Safety
+/// `from` must start `len` bytes of a registered region.
+pub(super) unsafe fn read_spreading(
+    (from, len): (*const u8, usize),
+    packets: &mut [u8],
+    packet_len: usize,
+    may_sum: bool,
+) -> Result<Option<PayloadSum>, Fault> {
+    let (count, payload_len) = (
+        packets.len() / packet_len,
+        packet_len - Bth::LEN - icrc::LEN,
+    );
+    assert_eq!(count * payload_len, len);
+    let (start, copier) = (
+        packets.as_mut_ptr(),
+        copier_for(payload_len).filter(|_| may_sum),
+    );
+    // SAFETY: each payload lies within `len`, and each packet within `packets`, which are ours alone.
+    guarded(from.addr(), len, || unsafe {
+        let mut sum = None;
+        for index in 0..count {
+            let (from, packet) = (from.add(index * payload_len), start.add(index * packet_len));
+            match copier {
+                Some(copy) => sum = copy(from, packet.add(Bth::LEN), payload_len),
+                None => ptr::copy_nonoverlapping(from, packet.add(Bth::LEN), payload_len),
+            }
+            sum.inspect(|sum| sum.leave_in(slice::from_raw_parts_mut(packet, packet_len)));
+        }
+        sum
+    })
 }
 
 /// The last byte lands last, and an aligned last word lands whole: programs spin on them.

@@ -12,7 +12,6 @@ pub struct Headers {
     bth: Bth,
     extensions: [u8; MAX_EXTENSIONS_LEN],
     payload_len: usize,
-    count: u8,
 }
 
 impl Headers {
@@ -23,7 +22,6 @@ impl Headers {
             bth: Bth::new(opcode, dest_qp, psn, payload_len.wrapping_neg() % 4),
             extensions: [0; MAX_EXTENSIONS_LEN],
             payload_len,
-            count: 1,
         }
     }
 
@@ -32,13 +30,8 @@ impl Headers {
     pub fn run_of(self, count: u8) -> Self {
         Self {
             payload_len: self.payload_len * usize::from(count),
-            count,
             ..self
         }
-    }
-
-    pub fn count(&self) -> u8 {
-        self.count
     }
 
     /// Sets an extension header. Does nothing if the opcode has no such header.
@@ -120,5 +113,14 @@ impl Headers {
         // Covers any pad; the ICRC overwrites the rest.
         trailer[..icrc::LEN].fill(0);
         payload
+    }
+
+    /// As [`Self::emit`], for packets that lie one after another and whose PSNs count up.
+    #[inline]
+    pub fn emit_each(mut self, packets: &mut [u8]) {
+        for packet in packets.chunks_exact_mut(self.packet_len()) {
+            self.emit(packet);
+            self.set_psn(self.bth.psn() + 1);
+        }
     }
 }

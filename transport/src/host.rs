@@ -7,7 +7,7 @@ use rxe_rs_packet::{Headers, Psn, Qpn, Service};
 
 use crate::{
     Attributes, Completion, Declined, DirectRequest, Fault, Incident, Memory, Path, ReceiveQueue,
-    Window,
+    Source, Window,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,6 +141,17 @@ pub trait Host {
         headers: &Headers,
         fill: impl FnOnce(&Self::Memory, &mut [u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault>;
+    /// How many packets with these headers [`Self::send_run`] now takes. It may be none.
+    fn room_for_run(&mut self, path: &Path, headers: &Headers) -> usize;
+    /// Queues `count` packets from the middle of an RC message, of which `headers` are the first's.
+    /// None is sent if it fails.
+    fn send_run(
+        &mut self,
+        path: &Path,
+        headers: &Headers,
+        count: u8,
+        source: Source,
+    ) -> Result<(), Fault>;
     fn window(&mut self, route: Route) -> &mut Window;
     /// As [`crate::Pacer::spend`], for a UC or UD packet of the running QP.
     fn pace(&mut self, path: &Path, dest_qp: Qpn, psn: Psn, cost: u64) -> Result<bool, Instant>;
@@ -151,10 +162,6 @@ pub trait Host {
     /// On a link that loses nothing, how many more requests the peer has room for.
     fn room_at(&mut self, _dest_qp: Qpn) -> usize {
         usize::MAX
-    }
-    /// The most payload that the link now takes as one run: see [`rxe_rs_packet::Packet`].
-    fn room_for_run(&mut self, _path: &Path, _dest_qp: Qpn) -> usize {
-        0
     }
     /// On a link that loses nothing, the stretch of it that a living peer has yet to read.
     fn unread(&mut self, _path: &Path, _dest_qp: Qpn) -> Option<Range<u64>> {
@@ -190,17 +197,24 @@ pub(crate) fn send_bare(host: &mut impl Host, path: &Path, headers: &Headers) {
     let _ = host.send(path, headers, |_, _| Ok(()));
 }
 
-/// How many of these packets from the middle of a message can go as one. It is at least 1.
+/// Sends as many packets with these middle headers as `source` fills and the link takes as one run.
+/// Returns how many, which is 0 where a run is no gain, or has failed.
 #[inline]
-pub(crate) fn run_len(
+pub(crate) fn try_run(
     host: &mut impl Host,
-    service: Service,
     attributes: &Attributes,
-    middles: u64,
+    headers: &Headers,
+    mut source: Source,
 ) -> u8 {
-    if middles < 2 || service != Service::Rc {
-        return 1;
+    let mtu = attributes.mtu.bytes() as u32;
+    if source.range.len < 2 * mtu || headers.opcode().service != Service::Rc {
+        return 0;
     }
-    let room = host.room_for_run(&attributes.path, attributes.dest_qp) / attributes.mtu.bytes();
-    middles.min(room as u64).clamp(1, u8::MAX.into()) as u8
+    let room = host.room_for_run(&attributes.path, headers);
+    let count = (room.min((source.range.len / mtu) as usize)).min(u8::MAX.into()) as u8;
+    source.range.len = u32::from(count) * mtu;
+    match count > 1 && (host.send_run(&attributes.path, headers, count, source)).is_ok() {
+        true => count,
+        false => 0,
+    }
 }

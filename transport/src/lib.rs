@@ -34,7 +34,7 @@ pub use direct::{Declined, DirectOperation, DirectRequest};
 pub use flow::Window;
 pub use host::{Counter, CqId, Host, QpEvent, Route, SrqId, XrcQueue};
 pub use incident::{Answers, Flaw, Incident, Mismatch, Refusal};
-pub use memory::{Access, Atomic, Binding, Domain, Fault, Memory, Sge};
+pub use memory::{Access, Atomic, Binding, Domain, Fault, Memory, Sge, Source};
 pub use pacer::{Mark, Pacer, next_look};
 pub use qp::QueuePair;
 pub use receive_queue::ReceiveQueue;

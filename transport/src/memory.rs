@@ -60,6 +60,14 @@ impl Sge {
     }
 }
 
+/// Where the payloads of a run lie, one after another.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    pub domain: Domain,
+    pub range: Sge,
+    pub access: Access,
+}
+
 /// Why memory could not be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -106,6 +114,14 @@ impl Buffers<'_> {
     pub fn check_readable(self, memory: &impl Memory) -> Result<(), Fault> {
         let mut used = self.sges.iter().filter(|sge| sge.len != 0);
         used.try_for_each(|&sge| memory.check(self.domain, sge, Access::empty()))
+    }
+
+    /// From `offset` to the end of the buffer that it lies in.
+    pub fn rest_of_buffer(self, mut offset: u32) -> Option<Sge> {
+        self.sges.iter().copied().find_map(|mut sge| {
+            offset -= sge.take(offset).len;
+            (sge.len != 0).then_some(sge)
+        })
     }
 
     #[inline(always)]

@@ -2,9 +2,9 @@
 
 use rxe_rs_packet::{AtomicEth, Deth, Feth, Headers, Ieth, ImmDt, Opcode, Position, Reth, XrcEth};
 
-use crate::host::run_len;
+use crate::host::try_run;
 use crate::send_queue::{SendQueue, Sequence, Wqe, psn};
-use crate::{Action, Atomic, Attributes, Host, QpSpec, Remote, SendFlags, Status};
+use crate::{Access, Action, Atomic, Attributes, Host, QpSpec, Remote, SendFlags, Source, Status};
 
 /// A Q_Key with this bit stands for the QP's own.
 const OWN_QKEY: u32 = 1 << 31;
@@ -149,26 +149,26 @@ impl Middles<'_> {
         else {
             return 0;
         };
-        let (mtu, mut offset) = (attributes.mtu.bytes(), wqe.offset(first, attributes.mtu));
+        let (mtu, buffers) = (attributes.mtu.bytes(), queue.buffers(wqe));
         let mut headers = Headers::new(opcode, attributes.dest_qp, psn(first), mtu).with(XrcEth {
             srq: wqe.remote_srq.into(),
         });
-        let (mut sent, mut run) = (0, u8::MAX);
-        while sent < count {
-            // A link that has refused one run is not asked again.
-            if run != 1 {
-                run = run_len(host, spec.service, attributes, count - sent);
-            }
+        let mut sent = 0;
+        while sent < count && host.room() > 1 {
             headers.set_psn(psn(first + sent));
+            let offset = wqe.offset(first + sent, attributes.mtu);
+            let mut rest = buffers.rest_of_buffer(offset).unwrap_or_default();
+            let source = Source {
+                domain: buffers.domain,
+                range: rest.take(((count - sent) * mtu as u64) as u32),
+                access: Access::empty(),
+            };
             let fill = |memory: &_, payload: &mut _| queue.gather(wqe, memory, offset, payload);
-            if host.room() <= 1
-                || (host.send(&attributes.path, &headers.run_of(run), fill)).is_err()
-            {
-                return sent;
-            }
-            sent += u64::from(run);
-            offset += mtu as u32 * u32::from(run);
+            sent += match try_run(host, attributes, &headers, source) {
+                0 if host.send(&attributes.path, &headers, fill).is_err() => break,
+                run => u64::from(run.max(1)),
+            };
         }
-        count
+        sent
     }
 }

@@ -63,7 +63,7 @@ impl Link for ListLink {
         usize::MAX
     }
 
-    fn room_for_run(&mut self, _: Gid, _: Qpn) -> usize {
+    fn room_for_run(&mut self, _: Outbound) -> usize {
         0
     }
 

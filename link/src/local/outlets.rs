@@ -174,7 +174,7 @@ impl Outlets {
         self.find(Slot::of(qpn)).map_or(usize::MAX, Open::room)
     }
 
-    /// A run leaves the reserve alone, even if a filler must go before it.
+    /// In bytes. A run leaves the reserve alone, even if a filler must go before it.
     #[inline]
     pub fn room_for_run(&mut self, qpn: Qpn) -> usize {
         const NEEDS: usize = RESERVE + 2 * LONGEST_RUN;

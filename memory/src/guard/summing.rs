@@ -6,6 +6,8 @@ use std::arch::x86_64::*;
 
 use rxe_rs_packet::icrc::{PayloadSum, power};
 
+use super::Copier;
+
 const WORD: usize = size_of::<__m128i>();
 /// The sums that are in the multiplier at once.
 const SUMS: usize = 4;
@@ -27,10 +29,6 @@ fn fold(sum: __m128i, [low, high]: [i64; 2], next: __m128i) -> __m128i {
     let high = _mm_clmulepi64_si128::<0x11>(sum, factors);
     _mm_xor_si128(_mm_xor_si128(low, next), high)
 }
-
-/// # Safety
-/// As for [`std::ptr::copy_nonoverlapping`]. `len` must be a multiple of [`PayloadSum::BLOCK`].
-pub(super) type Copier = unsafe fn(from: *const u8, to: *mut u8, len: usize) -> Option<PayloadSum>;
 
 /// Those that this CPU can run, the widest first. The next is half as fast where the CPU has both.
 #[inline]

@@ -55,6 +55,23 @@ CASE(unmapped_remote_buffer_is_a_remote_error)
     check_unmapped_remote_buffer(IBV_WR_ATOMIC_FETCH_AND_ADD);
 }
 
+/* Packets from the middle of a message are copied many at a time. */
+static enum ibv_wc_status status_with_hole_in_the_middle(enum ibv_wr_opcode opcode)
+{
+    struct pair pair = connect_and_use_pair();
+    const struct ibv_mr *origin = opcode == IBV_WR_RDMA_READ ? pair.target : pair.source;
+    CHECK_EQ(munmap((uint8_t *)origin->addr + REGION_BYTES / 8 * 3, getpagesize()), 0);
+    post(&pair, request_for(&pair, opcode, REGION_BYTES));
+    return next_completion(pair.requester.send_cq).status;
+}
+
+CASE(unmapped_page_in_the_middle_of_a_long_message_fails_it)
+{
+    CHECK_EQ(status_with_hole_in_the_middle(IBV_WR_RDMA_WRITE), IBV_WC_LOC_PROT_ERR);
+    enum ibv_wc_status status = status_with_hole_in_the_middle(IBV_WR_RDMA_READ);
+    CHECK(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_OP_ERR);
+}
+
 CASE(unmapped_receive_buffer_fails_on_both_sides)
 {
     struct pair pair = connect_and_use_pair();

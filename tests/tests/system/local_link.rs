@@ -7,6 +7,7 @@ const LOCAL_PACKETS: &str = "hw_counters/local_link_pkts";
 pub fn register(suite: &mut Suite) {
     suite.add_each(["rc", "uc", "ud"], carries_verified_data_with_no_udp);
     suite.add(long_messages_count_as_packets_and_meet_the_faults_of_their_receiver);
+    suite.add_each(["ring", "udp"], run_of_packets_stops_at_an_unmapped_page);
     suite.add(either_side_can_turn_it_off);
     suite.add(one_sided_requests_go_as_packets_where_direct_access_is_refused);
     suite.add(ring_alone_needs_a_running_target);
@@ -44,6 +45,13 @@ fn long_messages_count_as_packets_and_meet_the_faults_of_their_receiver() {
     run("--log off --fault drop,p=3%,dir=in");
     assert!(count("injected_drops") > 10);
     assert_eq!(count("malformed_pkts"), 0);
+}
+
+fn run_of_packets_stops_at_an_unmapped_page(link: &str) {
+    let case = "behaviour unmapped_page_in_the_middle_of_a_long_message_fails_it";
+    let line = format!("rxe-rs run --local-link {link} -- {case}");
+    let network = Network::new(Topology::OneHost);
+    network.server().run(&line).assert_exit_code(0);
 }
 
 fn either_side_can_turn_it_off() {

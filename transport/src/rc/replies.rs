@@ -7,8 +7,8 @@ use rxe_rs_packet::{
 };
 
 use crate::backlog::TURN_PACKETS;
-use crate::host::{run_len, send_bare};
-use crate::{Access, Attributes, Domain, Host, Memory, Sge, limits};
+use crate::host::{send_bare, try_run};
+use crate::{Access, Attributes, Domain, Host, Memory, Sge, Source, limits};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Data {
@@ -49,6 +49,41 @@ impl Reply {
             Data::Read { rest, .. } => self.psn + mtu.packets(rest.len),
             Data::Atomic { .. } => self.psn + 1,
         }
+    }
+
+    /// Returns how many packets from the middle of a READ's answer have gone as a run.
+    #[inline]
+    fn send_run(&mut self, service: Service, attributes: &Attributes, host: &mut impl Host) -> u8 {
+        let Data::Read {
+            domain,
+            rest,
+            started: true,
+        } = &mut self.data
+        else {
+            return 0;
+        };
+        let (mtu, operation) = (attributes.mtu.bytes() as u32, Operation::ReadResponse);
+        let middle = headers(
+            service,
+            operation,
+            Position::Middle,
+            self.psn,
+            mtu,
+            attributes,
+        );
+        let source = Source {
+            domain: *domain,
+            // At least one byte is left for the last packet.
+            range: Sge {
+                len: rest.len - 1,
+                ..*rest
+            },
+            access: Access::REMOTE_READ,
+        };
+        let run = try_run(host, attributes, &middle, source);
+        rest.take(mtu * u32::from(run));
+        self.psn = self.psn + u32::from(run);
+        run
     }
 }
 
@@ -102,13 +137,16 @@ impl Replies {
         attributes: &Attributes,
         host: &mut impl Host,
     ) -> Result<(), Psn> {
-        let (mut turn, mut takes_runs) = (0, true);
+        let mut turn = 0;
         while turn < TURN_PACKETS {
             let Some(reply) = self.with_data.front_mut().filter(|_| host.room() != 0) else {
                 break;
             };
+            if let run @ 1.. = reply.send_run(service, attributes, host) {
+                turn += usize::from(run);
+                continue;
+            }
             let aeth = Aeth::new(Syndrome::Ack, reply.msn);
-            let mut run = 1;
             let ends = match &mut reply.data {
                 Data::Atomic { original } => {
                     let eth = AtomicAckEth {
@@ -130,23 +168,16 @@ impl Replies {
                     rest,
                     started,
                 } => {
-                    if *started && takes_runs {
-                        let middles = attributes.mtu.packets(rest.len) - 1;
-                        run = run_len(host, service, attributes, middles.into());
-                        // A link that has refused one run is not asked again in this turn.
-                        takes_runs = run != 1 || middles < 2;
-                    }
-                    let piece = rest.take(attributes.mtu.bytes() as u32 * u32::from(run));
+                    let piece = rest.take(attributes.mtu.bytes() as u32);
                     let position = Position::new(!std::mem::replace(started, true), rest.len == 0);
                     let headers = headers(
                         service,
                         Operation::ReadResponse,
                         position,
                         reply.psn,
-                        piece.len.min(attributes.mtu.bytes() as u32),
+                        piece.len,
                         attributes,
-                    )
-                    .run_of(run);
+                    );
                     let sent =
                         host.send(&attributes.path, &headers.with(aeth), |memory, payload| {
                             match piece.len {
@@ -161,8 +192,8 @@ impl Replies {
                     position.ends() || sent.is_err()
                 }
             };
-            reply.psn = reply.psn + u32::from(run);
-            turn += usize::from(run);
+            reply.psn = reply.psn + 1;
+            turn += 1;
             if ends {
                 self.with_data.pop_front();
             }

@@ -52,6 +52,7 @@ fn burst_asks_for_an_ack_at_its_end_and_where_a_signal_frees_most_of_the_queue()
             asking_if_signalled_every(DEPTH)
         );
     }
+    assert_eq!(asking_if_signalled_every(DEPTH).last(), Some(&200));
     assert!(!asking_if_signalled_every(DEPTH).contains(&(half + 1)));
     assert!(asking_if_signalled_every(half + 1).contains(&(half + 1)));
 }

@@ -109,14 +109,27 @@ impl Host for VectorHost {
         assert_ne!(self.room(), 0, "sent with no room");
         let mut packet = vec![0; headers.packet_len()];
         fill(&self.region, headers.emit(&mut packet))?;
-        *packet.last_mut().unwrap() = headers.count() - 1;
-        self.counters[Counter::LocalSent as usize] += u64::from(headers.count() != 1);
         self.outbox.push(packet);
         Ok(())
     }
 
-    fn room_for_run(&mut self, _: &Path, _: Qpn) -> usize {
+    fn room_for_run(&mut self, _: &Path, _: &Headers) -> usize {
         self.room_for_run
+    }
+
+    fn send_run(
+        &mut self,
+        path: &Path,
+        headers: &Headers,
+        count: u8,
+        source: Source,
+    ) -> Result<(), Fault> {
+        self.send(path, &headers.run_of(count), |region, to| {
+            region.read(source.domain, source.range, source.access, to)
+        })?;
+        *self.outbox.last_mut().unwrap().last_mut().unwrap() = count - 1;
+        self.count(Counter::LocalSent);
+        Ok(())
     }
 
     fn window(&mut self, _: Route) -> &mut Window {

@@ -134,7 +134,7 @@ fn exchange(faults: Faults, mut random: Rng) -> [u64; Counter::NAMES.len()] {
         )
     });
     for node in &mut nodes {
-        node.host.room_for_run = random.choice([0, 2, 7]).unwrap() * mtu.bytes();
+        node.host.room_for_run = random.choice([0, 2, 7]).unwrap();
     }
     let mut network = Network::new(nodes, faults, random.fork());
     loop {

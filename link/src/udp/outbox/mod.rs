@@ -13,7 +13,7 @@ use rxe_rs_transport::{Fault, Path};
 
 use super::gso::{Segmenting, most_segments};
 use super::senders::{FLOWS, Flow, SenderId, Senders};
-use crate::interface::{Build, envelope_of, management_mad};
+use crate::interface::{Build, Outbound, envelope_of, management_mad};
 use crate::reach::SendError;
 use crate::slot::Slot;
 
@@ -78,13 +78,13 @@ impl Batch {
     }
 
     #[inline]
-    fn add(&mut self, packet: Range<usize>) {
-        (self.len, self.segments) = (self.len + packet.len(), self.segments + 1);
-        if self.latest.end == packet.start {
-            self.latest.end = packet.end;
+    fn add(&mut self, packets: Range<usize>, count: u16) {
+        (self.len, self.segments) = (self.len + packets.len(), self.segments + count);
+        if self.latest.end == packets.start {
+            self.latest.end = packets.end;
         } else {
             self.earlier
-                .push(std::mem::replace(&mut self.latest, packet));
+                .push(std::mem::replace(&mut self.latest, packets));
         }
     }
 
@@ -195,13 +195,20 @@ impl Outbox {
     #[inline]
     pub fn push(
         &mut self,
-        path: &Path,
-        (source_qp, dest_qp): (Qpn, Qpn),
-        len: usize,
+        Outbound {
+            path,
+            source_qp,
+            dest_qp,
+            len,
+            count,
+        }: Outbound,
         damage: Option<u32>,
         build: impl Build,
     ) -> Result<(), Fault> {
-        let (packet, mut sum) = (&mut self.bytes[self.len..][..len], None);
+        let (packet, mut sum) = (
+            &mut self.bytes[self.len..][..len * usize::from(count)],
+            None,
+        );
         build(packet, Some(&mut sum))?;
         sum.inspect(|sum| sum.leave_in(packet));
         let is_answer =
@@ -215,7 +222,8 @@ impl Outbox {
             },
             slot: (dest_qp != QP1).then(|| Slot::of(dest_qp)),
         };
-        if let Err(error) = self.place(&target, len, sum.map_or(0, PayloadSum::payload_len)) {
+        let summed_len = sum.map_or(0, PayloadSum::payload_len);
+        if let Err(error) = self.place(&target, (len, count.into()), summed_len) {
             self.errors.push(SendError {
                 path: *path,
                 errno: error.raw_os_error().unwrap_or(libc::EIO),
@@ -233,29 +241,59 @@ impl Outbox {
         Ok(())
     }
 
-    /// Puts the packet that lies at the end into a batch, whose place for it decides its ICRC.
+    /// A run only fills up the batch of the packet before it, and leaves room for one more packet.
     #[inline]
-    fn place(&mut self, target: &Target, len: usize, summed_len: usize) -> io::Result<()> {
-        let packet = self.len..self.len + len;
-        let open = self.latest_batch_for(target).filter(|&index| {
+    pub fn room_for_run(&self, packet: Outbound) -> usize {
+        let target = Target {
+            path: *packet.path,
+            flow: Flow::between(packet.source_qp, packet.dest_qp),
+            slot: Some(Slot::of(packet.dest_qp)),
+        };
+        let open = self.open_batch_for(&target, packet.len);
+        let Some(batch) = (open.map(|index| &self.batches[index]))
+            .filter(|batch| batch.segment_len == packet.len && !self.merges_flows)
+        else {
+            return 0;
+        };
+        ((MAX_BATCH_LEN - batch.len) / packet.len)
+            .min((self.most_segments - batch.segments).into())
+            .min(self.room().saturating_sub(1))
+    }
+
+    #[inline]
+    fn open_batch_for(&self, target: &Target, len: usize) -> Option<usize> {
+        self.latest_batch_for(target).filter(|&index| {
             let batch = &self.batches[index];
             self.segmenting == Segmenting::On
                 && batch.target == *target
                 && batch.takes(len, self.most_segments)
-        });
+        })
+    }
+
+    /// Puts the packets that lie at the end into a batch, whose places for them decide their ICRCs.
+    #[inline]
+    fn place(
+        &mut self,
+        target: &Target,
+        (len, count): (usize, u16),
+        summed_len: usize,
+    ) -> io::Result<()> {
+        let packets = self.len..self.len + len * usize::from(count);
+        let (open, end) = (self.open_batch_for(target, len), packets.end);
         if open != Some(self.current) || summed_len != self.summed_len {
             self.seal();
             self.summed_len = summed_len;
         }
         if let Some(index) = open {
-            self.batches[index].add(packet);
+            self.batches[index].add(packets, count);
         } else {
+            debug_assert_eq!(count, 1);
             let sender = self.senders.find(&target.path, target.flow)?;
-            self.batches.push(Batch::new(*target, sender, packet));
+            self.batches.push(Batch::new(*target, sender, packets));
         }
         self.current = open.unwrap_or(self.batches.len() - 1);
-        self.len += len;
-        self.unsealed.0 += 1;
+        self.len = end;
+        self.unsealed.0 += count;
         if summed_len == 0 && self.len - self.unsealed.1 >= MOST_UNSEALED {
             self.seal();
         }

@@ -12,25 +12,29 @@ fn outbox() -> Outbox {
     outbox
 }
 
-/// Each byte of a packet is its place in `dest_qps`.
-fn push(outbox: &mut Outbox, dest_qps: &[u32]) {
+fn path() -> Path {
     let own = IpAddr::from(Ipv4Addr::LOCALHOST).into();
-    let path = Path {
+    Path {
         source: own,
         destination: own,
         ..Path::default()
-    };
+    }
+}
+
+fn to(path: &Path, qpn: u32, count: u8) -> Outbound<'_> {
+    Outbound {
+        path,
+        source_qp: Qpn::default(),
+        dest_qp: Qpn::new(qpn),
+        len: LEN,
+        count,
+    }
+}
+
+/// Each byte of a packet is its place in `dest_qps`.
+fn push(outbox: &mut Outbox, dest_qps: &[u32]) {
     for (&qpn, place) in dest_qps.iter().zip(0..) {
-        let packet = [place; LEN];
-        outbox
-            .push(
-                &path,
-                (Qpn::default(), Qpn::new(qpn)),
-                LEN,
-                None,
-                copy_of(&packet),
-            )
-            .unwrap();
+        (outbox.push(to(&path(), qpn, 1), None, copy_of(&[place; LEN]))).unwrap();
     }
 }
 
@@ -99,4 +103,31 @@ fn gso_comes_back_if_single_packets_are_refused_too() {
     assert_eq!(outbox.errors.len(), 3);
     push(&mut outbox, &[8, 8]);
     assert_eq!(send(&mut outbox, |_| None), [[0, 1]]);
+}
+
+#[test]
+fn run_joins_the_batch_of_its_flow() {
+    let mut outbox = outbox();
+    push(&mut outbox, &[8, 9]);
+    let run = [[2; LEN], [3; LEN], [4; LEN]];
+    assert!(outbox.room_for_run(to(&path(), 8, 1)) >= run.len());
+    (outbox.push(to(&path(), 8, 3), None, copy_of(run.as_flattened()))).unwrap();
+    assert_eq!(send(&mut outbox, |_| None), [vec![0, 2, 3, 4], vec![1]]);
+}
+
+#[test]
+fn run_has_room_only_in_an_open_batch_of_its_own_length() {
+    let (mut outbox, path) = (outbox(), path());
+    outbox.most_segments = 5;
+    assert_eq!(outbox.room_for_run(to(&path, 8, 1)), 0);
+    push(&mut outbox, &[8, 8]);
+    let rooms = [(8, LEN), (8, LEN - 4), (8, LEN + 4), (9, LEN)].map(|(qpn, len)| {
+        outbox.room_for_run(Outbound {
+            len,
+            ..to(&path, qpn, 1)
+        })
+    });
+    assert_eq!(rooms, [3, 0, 0, 0]);
+    push(&mut outbox, &[1]);
+    assert_eq!(outbox.room_for_run(to(&path, 8, 1)), 0);
 }
