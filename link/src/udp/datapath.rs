@@ -49,6 +49,14 @@ impl UdpPath {
 
     /// Returns how many datagrams there were.
     pub fn receive(&mut self, is_spinning: bool, mut deliver: impl FnMut(Datagram)) -> usize {
+        match self.fill_buffers(is_spinning, &mut deliver) {
+            // ACKs leave after this call, and fewer of them are needed if it takes more.
+            BUFFERS => BUFFERS + self.fill_buffers(is_spinning, &mut deliver),
+            datagrams => datagrams,
+        }
+    }
+
+    fn fill_buffers(&mut self, is_spinning: bool, deliver: &mut impl FnMut(Datagram)) -> usize {
         let (udp_port, mut bytes_in) = (self.udp_port, 0);
         let deliver = |name: &[u8], control: &[u8], bytes: &[u8]| {
             bytes_in += bytes.len();

@@ -21,8 +21,8 @@ use crate::interface::hop_limit;
 pub const NAME_LEN: usize = 32;
 pub const CONTROL_LEN: usize = 144;
 
-/// How many datagrams one call receives. Each may be a whole GRO batch.
-pub const BUFFERS: usize = 16;
+/// How many datagrams one system call receives. Each may be a whole GRO batch.
+pub const BUFFERS: usize = 8;
 /// The longest datagram, after its address and control messages.
 pub const BUFFER_LEN: usize = (1 << 16) + 4096;
 
