@@ -124,7 +124,9 @@ impl Entry {
         }
     }
 
+    /// Crates share their copy of a generic function only if it is never inlined.
     #[cold]
+    #[inline(never)]
     fn raise_events(&mut self, resources: &mut Resources<impl Link>) {
         while !resources.raised.is_empty() {
             for raised in std::mem::take(&mut resources.raised) {

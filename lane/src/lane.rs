@@ -207,7 +207,9 @@ impl<L: Link> Lane<L> {
     }
 
     /// Delivers the QP's held packets, as far as they can be taken or can wait no longer.
+    /// If it could be inlined, each crate that posts receives would get its own receive path.
     #[cold]
+    #[inline(never)]
     fn release(&mut self, qpn: Qpn) {
         while let Some(held) = self.held.first(qpn) {
             let must_wait = held.until > self.resources.ledger.now
