@@ -1,32 +1,51 @@
 //! Tells request-and-answer traffic from a stream.
 //!
 //! A batched receive pays for its batching, and for one last attempt that finds nothing. When
-//! short datagrams come one at a time, asking for just one is quicker.
+//! short datagrams come one at a time, asking for just one is quicker. A ring also pays for being
+//! woken, which only long datagrams make up for.
 
 use rxe_rs_packet::MAX_PACKET_LEN;
 
 /// A peer that has not answered within this many polls is not in a quick exchange.
 const PATIENCE: u32 = 128;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Expected {
+    /// One short datagram, after a gap.
+    Lone,
+    /// Short datagrams, such as the ACKs of our own stream.
+    Short,
+    /// Long ones, or none for a time.
+    #[default]
+    Other,
+}
+
 #[derive(Debug, Default)]
 pub struct Arrivals {
-    polls_left: u32,
-    was_idle: bool,
+    expected: Expected,
+    idle_polls: u32,
 }
 
 impl Arrivals {
-    pub fn expects_lone_datagram(&self) -> bool {
-        self.polls_left != 0
+    pub fn expected(&self) -> Expected {
+        match self.idle_polls < PATIENCE {
+            true => self.expected,
+            false => Expected::Other,
+        }
     }
 
     /// Takes the result of one receive.
     pub fn note(&mut self, datagrams: usize, bytes: usize) {
-        self.polls_left = match datagrams {
-            0 => self.polls_left.saturating_sub(1),
-            1 if self.was_idle && bytes <= MAX_PACKET_LEN => PATIENCE,
-            _ => 0,
+        if datagrams == 0 {
+            self.idle_polls = self.idle_polls.saturating_add(1);
+            return;
+        }
+        let was_idle = std::mem::take(&mut self.idle_polls) != 0;
+        self.expected = match datagrams {
+            _ if bytes > datagrams * MAX_PACKET_LEN => Expected::Other,
+            1 if was_idle => Expected::Lone,
+            _ => Expected::Short,
         };
-        self.was_idle = datagrams == 0;
     }
 }
 
@@ -34,23 +53,31 @@ impl Arrivals {
 mod tests {
     use super::*;
 
-    fn expects_lone_after(receives: impl IntoIterator<Item = (usize, usize)>) -> bool {
+    const IDLE: (usize, usize) = (0, 0);
+    const SHORT: (usize, usize) = (1, 100);
+
+    fn expected_after(receives: impl IntoIterator<Item = (usize, usize)>) -> Expected {
         let mut arrivals = Arrivals::default();
         receives
             .into_iter()
             .for_each(|(datagrams, bytes)| arrivals.note(datagrams, bytes));
-        arrivals.expects_lone_datagram()
+        arrivals.expected()
     }
 
     #[test]
     fn only_short_datagrams_with_gaps_between_are_lone() {
-        let (idle, short) = ((0, 0), (1, 100));
-        assert!(expects_lone_after([idle, short, idle]));
-        assert!(!expects_lone_after([idle, short, short]));
-        assert!(!expects_lone_after([idle, (2, 200)]));
-        assert!(!expects_lone_after([idle, (1, 60_000)]));
-        assert!(!expects_lone_after(
-            [idle, short].into_iter().chain([idle; PATIENCE as usize])
-        ));
+        assert_eq!(expected_after([IDLE, SHORT, IDLE]), Expected::Lone);
+        assert_eq!(expected_after([IDLE, SHORT, SHORT]), Expected::Short);
+        assert_eq!(expected_after([IDLE, (2, 200)]), Expected::Short);
+    }
+
+    #[test]
+    fn long_datagram_or_silence_ends_an_exchange() {
+        assert_eq!(expected_after([SHORT, (1, 60_000)]), Expected::Other);
+        let silence = [IDLE; PATIENCE as usize];
+        assert_eq!(
+            expected_after([SHORT].into_iter().chain(silence)),
+            Expected::Other
+        );
     }
 }

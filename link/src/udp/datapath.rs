@@ -7,7 +7,7 @@ use memmap2::MmapMut;
 use rxe_rs_os::checkers::valgrind;
 use rxe_rs_settings::{Datapath, Error, Settings};
 
-use super::arrivals::Arrivals;
+use super::arrivals::{Arrivals, Expected};
 use super::message::{BUFFER_LEN, BUFFERS, Datagram, Messages};
 use super::outbox::Outbox;
 use super::sockets::Receiver;
@@ -62,11 +62,12 @@ impl UdpPath {
             bytes_in += bytes.len();
             deliver(message::parse(name, control, bytes, udp_port));
         };
-        // io_uring finds a lone datagram later than a plain call does.
-        let is_lone = self.arrivals.expects_lone_datagram();
-        let datagrams = if is_spinning && is_lone {
+        let expected = self.arrivals.expected();
+        let datagrams = if is_spinning && expected == Expected::Lone {
             mmsg::receive::<1>(&self.receiver, 0, &mut self.buffers, deliver)
-        } else if !is_lone && let Some(ring) = self.rings.for_this_thread(&mut self.buffers) {
+        } else if expected == Expected::Other
+            && let Some(ring) = self.rings.for_this_thread(&mut self.buffers)
+        {
             ring.receive(&self.receiver, &mut self.buffers, deliver)
         } else {
             mmsg::receive::<BUFFERS>(&self.receiver, 0, &mut self.buffers, deliver)
