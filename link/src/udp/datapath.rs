@@ -14,9 +14,6 @@ use super::sockets::Receiver;
 use super::uring::Rings;
 use super::{message, mmsg};
 
-/// A request to a ring costs 0.2 µs more than an entry of `sendmmsg`, which shows in shorter batches.
-const LONG_BATCH: usize = 24 << 10;
-
 pub struct UdpPath {
     /// Dropped first, as the kernel may hold their buffers.
     rings: Rings,
@@ -78,14 +75,14 @@ impl UdpPath {
 
     /// Returns the bytes that left. They are copied, because zero-copy sends were a fifth slower.
     pub fn send(&mut self, outbox: &mut Outbox, now: Instant) -> usize {
-        let (messages, len) = self.messages.fill(outbox);
+        let messages = self.messages.fill(outbox);
         let on_failure = |index, error: io::Error| {
             outbox.note_failure(index, error.raw_os_error().unwrap_or(libc::EIO))
         };
-        // One submission serves several sockets, where `sendmmsg` needs a call for each.
+        // One submission serves several sockets, where `sendmmsg` needs a call for each. On one
+        // socket a ring saves nothing, and each request costs 0.3 µs more than an entry.
         let has_several_sockets = messages.windows(2).any(|it| it[0].socket != it[1].socket);
-        let suits_ring = has_several_sockets || len >= messages.len() * LONG_BATCH;
-        let ring = suits_ring.then(|| self.rings.for_this_thread(&mut self.buffers));
+        let ring = has_several_sockets.then(|| self.rings.for_this_thread(&mut self.buffers));
         match ring.flatten() {
             Some(ring) => ring.send(messages, on_failure),
             None => mmsg::send(messages, on_failure),

@@ -72,8 +72,8 @@ pub fn empty_header() -> libc::msghdr {
 }
 
 impl Messages {
-    /// Returns a message for each batch, and their bytes in all.
-    pub fn fill(&mut self, outbox: &mut Outbox) -> (&mut [Outgoing], usize) {
+    /// Returns a message for each batch.
+    pub fn fill(&mut self, outbox: &mut Outbox) -> &mut [Outgoing] {
         let (batches, bytes, senders) = outbox.begin_send();
         self.all.clear();
         self.spans.clear();
@@ -90,8 +90,7 @@ impl Messages {
             message.header.msg_iov = spans.as_ptr().cast_mut();
             message.header.msg_iovlen = spans.len() as _;
         }
-        let len = self.spans.iter().map(|span| span.iov_len).sum();
-        (&mut self.all, len)
+        &mut self.all
     }
 }
 

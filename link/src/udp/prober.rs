@@ -56,7 +56,7 @@ impl Prober {
         };
         let _ = outbox.push(outbound, None, copy_of(packet));
         let (mut messages, mut has_failed) = (Messages::default(), false);
-        let (messages, _) = messages.fill(outbox);
+        let messages = messages.fill(outbox);
         mmsg::send(messages, |_, _| has_failed = true);
         // The answer to an earlier probe fails one send.
         if has_failed {
