@@ -241,7 +241,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// A run only fills up the batch of the packet before it, and leaves room for one more packet.
+    /// A run only fills up an open batch of its flow, and leaves room for one more packet.
     #[inline]
     pub fn room_for_run(&self, packet: Outbound) -> usize {
         let target = Target {
