@@ -8,10 +8,12 @@ use rxe_rs_packet::MAX_PACKET_LEN;
 
 /// A peer that has not answered within this many polls is not in a quick exchange.
 const PATIENCE: u32 = 128;
+/// Datagrams of 8 KiB took 5% longer through a ring.
+const LONG: usize = 24 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Expected {
-    /// One short datagram, after a gap.
+    /// One packet, after a gap.
     Lone,
     /// Short datagrams, such as the ACKs of our own stream.
     Short,
@@ -42,8 +44,8 @@ impl Arrivals {
         }
         let was_idle = std::mem::take(&mut self.idle_polls) != 0;
         self.expected = match datagrams {
-            _ if bytes > datagrams * MAX_PACKET_LEN => Expected::Other,
-            1 if was_idle => Expected::Lone,
+            _ if bytes > datagrams * LONG => Expected::Other,
+            1 if was_idle && bytes <= MAX_PACKET_LEN => Expected::Lone,
             _ => Expected::Short,
         };
     }
@@ -68,6 +70,7 @@ mod tests {
     fn only_short_datagrams_with_gaps_between_are_lone() {
         assert_eq!(expected_after([IDLE, SHORT, IDLE]), Expected::Lone);
         assert_eq!(expected_after([IDLE, SHORT, SHORT]), Expected::Short);
+        assert_eq!(expected_after([IDLE, (1, 9000)]), Expected::Short);
         assert_eq!(expected_after([IDLE, (2, 200)]), Expected::Short);
     }
 
