@@ -6,8 +6,6 @@ use std::arch::x86_64::*;
 
 use rxe_rs_packet::icrc::{PayloadSum, power};
 
-use super::Copier;
-
 const WORD: usize = size_of::<__m128i>();
 /// The sums that are in the multiplier at once.
 const SUMS: usize = 4;
@@ -29,6 +27,8 @@ fn fold(sum: __m128i, [low, high]: [i64; 2], next: __m128i) -> __m128i {
     let high = _mm_clmulepi64_si128::<0x11>(sum, factors);
     _mm_xor_si128(_mm_xor_si128(low, next), high)
 }
+
+type Copier = unsafe fn(*const u8, *mut u8, usize) -> Option<PayloadSum>;
 
 /// Those that this CPU can run, the widest first. The next is half as fast where the CPU has both.
 #[inline]
