@@ -126,15 +126,21 @@ impl Buffers<'_> {
 
     #[inline(always)]
     pub fn gather(self, memory: &impl Memory, offset: u32, to: &mut [u8]) -> Result<(), Fault> {
-        self.each_piece(offset, to.len(), |piece, part| {
-            memory.read(self.domain, piece, Access::empty(), &mut to[part])
-        })
+        self.each_piece(
+            offset,
+            to.len(),
+            #[inline(always)]
+            |piece, part| memory.read(self.domain, piece, Access::empty(), &mut to[part]),
+        )
     }
 
     pub fn scatter(self, memory: &impl Memory, offset: u32, from: &[u8]) -> Result<(), Fault> {
-        self.each_piece(offset, from.len(), |piece, part| {
-            memory.write(self.domain, piece, Access::LOCAL_WRITE, &from[part])
-        })
+        self.each_piece(
+            offset,
+            from.len(),
+            #[inline(always)]
+            |piece, part| memory.write(self.domain, piece, Access::LOCAL_WRITE, &from[part]),
+        )
     }
 
     /// Splits `len` bytes from `offset` along the SGEs, and gives `copy` each piece with its range.
@@ -146,10 +152,9 @@ impl Buffers<'_> {
         mut copy: impl FnMut(Sge, Range<usize>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let mut done = 0;
-        for mut sge in self.sges.iter().copied() {
-            if done == len {
-                break;
-            }
+        let mut sges = self.sges.iter();
+        while done != len {
+            let mut sge = *sges.next().ok_or(Fault::OutOfRange)?;
             offset -= sge.take(offset).len;
             let piece = sge.take((len - done) as u32);
             if piece.len != 0 {
@@ -157,6 +162,6 @@ impl Buffers<'_> {
                 done += piece.len as usize;
             }
         }
-        (done == len).then_some(()).ok_or(Fault::OutOfRange)
+        Ok(())
     }
 }

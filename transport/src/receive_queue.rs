@@ -89,6 +89,6 @@ impl ReceiveQueue {
         (receive.id, receive.domain) = (id, self.domain);
         receive.sges.clear();
         let sges = (0..count.unwrap_or(0)).map_while(|_| self.sges.pop_front());
-        receive.sges.extend(sges);
+        sges.for_each(|sge| receive.sges.push(sge));
     }
 }

@@ -23,6 +23,8 @@ pub struct Destination {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// A tag of its own is quicker to match on than one that is packed into a field.
+#[repr(u8)]
 pub enum Action {
     Send {
         immediate: Option<u32>,

@@ -115,7 +115,6 @@ impl Contents {
 #[derive(Debug)]
 pub struct Completions {
     contents: Mutex<Contents>,
-    /// While this is false the CQ is empty, so a poll can return without taking the lock.
     may_have_any: AtomicBool,
     /// How many completions of receives a lane keeps back until their ACKs have left.
     expected: AtomicU32,
@@ -315,11 +314,14 @@ impl Completions {
         }
     }
 
+    /// While this is false the CQ is empty, so a poll can return without taking the lock.
     #[inline]
+    pub fn may_have_any(&self) -> bool {
+        self.may_have_any.load(Relaxed)
+    }
+
+    #[inline(always)]
     pub fn pop(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
-        if !self.may_have_any.load(Relaxed) {
-            return Ok(0);
-        }
         let mut contents = lock(&self.contents);
         if contents.entries.is_empty() && contents.has_overrun {
             return Err(Error::Overrun);

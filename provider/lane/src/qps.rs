@@ -142,7 +142,7 @@ impl Qps {
             let Some(&Withheld(qpn, psn, completion)) = resources.withheld.get(index) else {
                 break;
             };
-            let is_shown = self.with_entry(qpn, |entry| {
+            let is_shown = self.entry(qpn).map(|entry| {
                 let is_due = only.map_or_else(|| entry.qp.has_answered(psn), |only| only == qpn);
                 match completion {
                     _ if !is_due => {}
@@ -248,7 +248,13 @@ impl Qps {
     }
 
     /// Returns whether any timer was due.
+    #[inline]
     pub fn handle_timers(&mut self, resources: &mut Resources) -> bool {
+        self.deadline().is_some_and(|at| at <= resources.now) && self.run_due_timers(resources)
+    }
+
+    #[cold]
+    fn run_due_timers(&mut self, resources: &mut Resources) -> bool {
         let mut was_due = false;
         while let Some((at, qpn)) = self.schedule.pop_due(resources.now) {
             let entry = self.entries.get_mut(&qpn);
@@ -329,9 +335,7 @@ impl Qps {
     }
 
     pub fn acknowledge(&mut self, resources: &mut Resources) {
-        while resources.room() != 0
-            && let Some(qpn) = self.schedule.owe_acks.pop()
-        {
+        while let Some(qpn) = self.schedule.owe_acks.pop_if(|_| resources.room() != 0) {
             if let Some(entry) = self.entries.get_mut(&qpn) {
                 entry.listed.owes_ack = false;
                 entry.run(resources, |qp, resources| qp.acknowledge(resources));

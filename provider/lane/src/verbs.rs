@@ -144,7 +144,8 @@ impl Lane {
             resources.note_receive(Queue::Receives(qpn), id, qp.spec().domain(), sges);
             Ok(())
         };
-        self.with_qp(qpn, post).unwrap_or(Ok(()))?;
+        // A receive request gives a QP nothing to send, so its place in the schedule stays.
+        (self.qps.entry(qpn)).map_or(Ok(()), |entry| entry.run(&mut self.resources, post))?;
         if !self.held.is_empty() {
             self.release(qpn);
         }

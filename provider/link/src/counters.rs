@@ -35,10 +35,11 @@ impl Counters {
     #[inline]
     pub fn add(&mut self, counter: Counter, count: u64) {
         self.counts[counter as usize] += count;
-        if Counter::LOSSES.contains(&counter) {
+        let is_loss = Counter::LOSSES.contains(&counter);
+        if is_loss {
             Milestone::LostPacket.reach();
         }
-        if Counter::LOSSES.contains(&counter) || SIGNS_OF_LOSS.contains(&counter) {
+        if is_loss || SIGNS_OF_LOSS.contains(&counter) {
             self.last_loss = Some(crate::now());
         }
         self.add_to_port(counter, count);

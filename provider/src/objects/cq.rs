@@ -140,9 +140,9 @@ impl CompletionQueue {
     #[inline]
     fn pop(&self, most: usize, mut take: impl FnMut(&Completion)) -> Result<usize, Error> {
         let device = self.0.context.device();
-        // A forked child may find the lock held, so a CQ that no lane serves is not locked at all.
+        // A forked child may find the lock held. A CQ that no lane serves is empty, and so not locked.
         device.check_not_inherited()?;
-        if self.0.lanes.iter().next().is_none() {
+        if !self.0.completions.may_have_any() {
             return Ok(0);
         }
         let is_observed = device.strict().is_some() || device.lanes().are_metered();

@@ -52,7 +52,15 @@ struct Address<'a> {
     generation: Generation,
 }
 
-impl Address<'_> {
+impl<'a> Address<'a> {
+    fn of<H>(on: &Context<'a, H>, generation: Generation) -> Self {
+        Self {
+            service: on.spec.service,
+            attributes: on.attributes,
+            generation,
+        }
+    }
+
     #[inline]
     fn headers(self, operation: Operation, position: Position, psn: Psn, len: u32) -> Headers {
         let opcode = Opcode::new(self.service, operation, position);
@@ -136,14 +144,6 @@ pub(super) struct Replies {
 }
 
 impl Replies {
-    fn address<'a, H>(&self, on: &Context<'a, H>) -> Address<'a> {
-        Address {
-            service: on.spec.service,
-            attributes: on.attributes,
-            generation: self.generation,
-        }
-    }
-
     /// Whether the peer has more READs and atomics in flight than any QP takes.
     pub fn is_full(&self) -> bool {
         let most = usize::from(limits::READS);
@@ -168,11 +168,11 @@ impl Replies {
 
     /// Sends one turn of responses with data. An error is the PSN of a READ whose memory has gone.
     pub fn send_data(&mut self, on: &mut Context<impl Wire>) -> Result<(), Psn> {
-        let (to, wire, mut turn) = (self.address(on), &mut *on.host, 0);
+        let mut turn = 0;
         while turn < TURN_PACKETS
-            && let Some(reply) = self.with_data.front_mut().filter(|_| wire.room() != 0)
+            && let Some(reply) = self.with_data.front_mut().filter(|_| on.host.room() != 0)
         {
-            let (packets, ends) = match reply.send(to, wire) {
+            let (packets, ends) = match reply.send(Address::of(on, self.generation), on.host) {
                 Some(sent) => sent,
                 // The program may rightly free a region once its READ has been answered.
                 None if reply.repeated => (1, true),
@@ -188,17 +188,28 @@ impl Replies {
     }
 
     pub fn send_acknowledgement(&mut self, on: &mut Context<impl Wire>) {
-        let (to, attributes, wire) = (self.address(on), on.attributes, &mut *on.host);
-        let ack = |psn| to.headers(Operation::Ack, Position::Only, psn, 0);
+        let (to, wire) = (Address::of(on, self.generation), &mut *on.host);
         let its_turn = self.with_data.is_empty() && wire.room() != 0;
         if let Some((psn, aeth, hint)) = self.acknowledgement.take_if(|_| its_turn) {
-            send_bare(wire, &attributes.path, &ack(psn).with(aeth).hint(hint));
+            let mut ack = to
+                .headers(Operation::Ack, Position::Only, psn, 0)
+                .hint(hint);
+            ack.set(aeth);
+            send_bare(wire, &to.attributes.path, &ack);
         }
-        // A later gap whose NAK finds no room is reported again once it has become the first gap.
+        if !self.later_gaps.is_empty() {
+            self.report_later_gaps(to, wire);
+        }
+    }
+
+    /// A gap whose NAK finds no room is reported again once it has become the first gap.
+    #[cold]
+    fn report_later_gaps(&mut self, to: Address, wire: &mut impl Wire) {
         for (start, len) in self.later_gaps.drain(..) {
-            let nak = ack(start).with(Aeth::new(Syndrome::Nak(NakCode::Sequence), 0));
+            let nak = to.headers(Operation::Ack, Position::Only, start, 0);
+            let nak = nak.with(Aeth::new(Syndrome::Nak(NakCode::Sequence), 0));
             if wire.room() != 0 {
-                send_bare(wire, &attributes.path, &nak.hint(len).ack_request(true));
+                send_bare(wire, &to.attributes.path, &nak.hint(len).ack_request(true));
             }
         }
     }

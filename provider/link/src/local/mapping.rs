@@ -29,7 +29,10 @@ impl Mapping {
 
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU64 {
-        &self.0.words()[offset / size_of::<u64>()]
+        // SAFETY: the mapping starts a page, and has `FILE_LEN` bytes for as long as `self` lives. An
+        // `AtomicU64` is valid whatever the other process writes.
+        let words: &[AtomicU64; FILE_LEN / size_of::<u64>()] = unsafe { &*self.0.start().cast() };
+        &words[offset / size_of::<u64>()]
     }
 }
 

@@ -18,15 +18,19 @@ pub struct Addresses {
     /// The index of the lane's own port.
     own: usize,
     ports: Vec<Arc<Port>>,
+    /// The GIDs of all the ports, in one list because each packet searches it.
+    gids: Vec<Gid>,
     version: u64,
 }
 
 impl Addresses {
     pub fn new(known: &KnownPorts, own: usize) -> Self {
+        let (version, ports) = (known.version(), Vec::from_iter(known.iter()));
         Self {
-            version: known.version(),
+            version,
             own,
-            ports: known.iter().collect(),
+            gids: ports.iter().flat_map(|port| &port.gids).copied().collect(),
+            ports,
             known: known.clone(),
         }
     }
@@ -62,7 +66,7 @@ impl Addresses {
     /// Whether any device of the process has this GID.
     #[inline]
     pub fn have(&self, gid: Gid) -> bool {
-        self.ports.iter().any(|port| port.gids.contains(&gid))
+        self.gids.contains(&gid)
     }
 
     /// The port that has the path's source. It need not be our own, as the CM also sends for the
