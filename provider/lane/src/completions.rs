@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::ops::Index;
-use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -12,7 +11,7 @@ use rustc_hash::FxHashMap;
 use rxe_rs_error::{Error, check_range};
 use rxe_rs_link::AsyncEventKind;
 use rxe_rs_os::log::{Kind, Weight, defer};
-use rxe_rs_os::{EventQueue, ReadyList, lock};
+use rxe_rs_os::{Awaited, EventQueue, ReadyList, lock};
 use rxe_rs_packet::Qpn;
 use rxe_rs_transport::{Completion, CqId, Status};
 
@@ -38,8 +37,7 @@ impl Notify {
 /// them through a list, which saves it the system calls on the channel.
 #[derive(Default)]
 pub struct Waiter {
-    /// The epoll set or the channel on which that thread waits. See [`ReadyList::push`].
-    pub awaited: Option<RawFd>,
+    pub awaited: Option<Awaited>,
     pub ready: Arc<ReadyList>,
     /// A moderated CQ leaves here the wait that its latest completion has begun.
     pub(crate) begun: Option<Wait>,

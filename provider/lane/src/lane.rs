@@ -2,7 +2,6 @@
 //!
 //! The program's calls are in `verbs`, and arriving packets in `arrival`.
 
-use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use rxe_rs_link::{
     Slot, Tap,
 };
 use rxe_rs_memory::{Exposure, Invitation, Regions};
-use rxe_rs_os::{Lock, ReadyList};
+use rxe_rs_os::{Awaited, Lock, ReadyList};
 use rxe_rs_packet::mad::QP1;
 use rxe_rs_packet::{Gid, Qpn};
 use rxe_rs_settings::Direction::{In, Out};
@@ -159,9 +158,9 @@ impl Lane {
         self.resources.waiter.ready.clone()
     }
 
-    /// Names the epoll set or the channel on which the thread that now drives the lane waits.
+    /// Says what the thread that now drives the lane is waiting on.
     #[inline]
-    pub fn set_awaited(&mut self, awaited: Option<RawFd>) {
+    pub fn set_awaited(&mut self, awaited: Option<Awaited>) {
         self.resources.waiter.awaited = awaited;
     }
 

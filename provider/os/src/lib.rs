@@ -48,7 +48,7 @@ pub use namespace::{namespace_directories, namespace_directory_of, namespace_nam
 pub use process::{is_outside_calls, is_stopped, pid_namespace, thread_id};
 pub use quirks::await_start;
 pub use random::random;
-pub use ready_list::ReadyList;
+pub use ready_list::{Awaited, ReadyList};
 pub use shared::{SharedMemory, check_file_size};
 pub use sleepers::Sleepers;
 pub use socket::{attach_steering, enable_option, open_socket, peer_credentials, set_option};

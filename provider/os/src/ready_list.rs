@@ -12,6 +12,15 @@ use std::sync::{Arc, Mutex, Weak};
 use crate::events::{EventQueue, Interest};
 use crate::lock::try_lock;
 
+/// What a thread waits on while it raises events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// An epoll set, or a queue's own descriptor.
+    One(RawFd),
+    /// The array of a `poll`, which may name any queue's own descriptor.
+    Array,
+}
+
 /// No call waits for the list's lock, as a signal handler may have interrupted the holder.
 #[derive(Debug, Default)]
 pub struct ReadyList {
@@ -20,11 +29,12 @@ pub struct ReadyList {
 }
 
 impl ReadyList {
-    /// Raises an event in a thread that waits on `awaited`: an epoll set, or a queue's own descriptor.
-    pub fn push(&self, awaited: RawFd, queue: &Arc<EventQueue<u64>>, event: u64) {
-        let interest = match queue.beacon().descriptor() {
-            Some(own) if own == awaited => Some(Interest { set: own, data: 0 }),
-            _ => queue.interest().filter(|interest| interest.set == awaited),
+    /// Raises an event in a thread that waits on `awaited`.
+    pub fn push(&self, awaited: Awaited, queue: &Arc<EventQueue<u64>>, event: u64) {
+        let own = queue.beacon().descriptor();
+        let interest = match awaited {
+            Awaited::One(set) if own != Some(set) => queue.interest().filter(|it| it.set == set),
+            _ => own.map(|set| Interest { set, data: 0 }),
         };
         let Some((interest, mut entries)) = interest.zip(try_lock(&self.entries)) else {
             return queue.push(event);

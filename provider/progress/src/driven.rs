@@ -2,9 +2,8 @@
 //!
 //! Nothing here waits, and the caller sets the engine's time, so a simulation can play every thread.
 
-use std::os::fd::RawFd;
-
 use rxe_rs_lane::Lane;
+use rxe_rs_os::Awaited;
 use rxe_rs_transport::Instant;
 use rxe_rs_transport::tuning::{SHORTEST_PAUSE, SPARE_POLLS};
 
@@ -108,7 +107,8 @@ impl Driven {
     /// Drives the lane for a poll that found its CQ empty.
     #[inline]
     pub fn handle_poll(&mut self) -> Idleness {
-        let (has_completed, input) = self.drive(self.holder() == Holder::Poller);
+        let will_be_back = matches!(self.holder(), Holder::Poller | Holder::Loop);
+        let (has_completed, input) = self.drive(will_be_back);
         self.policy.handle_core_wait(self.engine.core_wait());
         (self.policy).handle_empty_poll(input, has_completed, self.now());
         Idleness {
@@ -164,9 +164,9 @@ impl Driven {
         self.send();
     }
 
-    /// Drives the lane once for the waiter, which is the thread that has armed a CQ. `awaited` is
-    /// the epoll set or the channel on which it waits. Returns whether there was a completion.
-    fn look(&mut self, awaited: Option<RawFd>, is_spinning: bool) -> bool {
+    /// Drives the lane once for the waiter, which is the thread that has armed a CQ. Returns whether
+    /// there was a completion.
+    fn look(&mut self, awaited: Option<Awaited>, is_spinning: bool) -> bool {
         self.engine.lane.set_awaited(awaited);
         let (has_completed, input) = self.drive(is_spinning);
         self.engine.lane.set_awaited(None);
@@ -175,7 +175,7 @@ impl Driven {
     }
 
     /// Starts the waiter's wait, and drives the lane once if it may. Returns whether it did.
-    pub fn begin_wait(&mut self, awaited: Option<RawFd>) -> bool {
+    pub fn begin_wait(&mut self, awaited: Option<Awaited>) -> bool {
         let is_ours = self.policy.handle_wait(self.now());
         if is_ours {
             self.check_at = self.now() + SHORTEST_PAUSE;
@@ -186,7 +186,7 @@ impl Driven {
 
     /// Drives the lane once more for the waiter. Returns whether it should now check if its wait is
     /// over, or `None` if it is time to sleep.
-    pub fn spin(&mut self, awaited: Option<RawFd>) -> Option<bool> {
+    pub fn spin(&mut self, awaited: Option<Awaited>) -> Option<bool> {
         let now = self.now();
         self.policy.loop_spins(now).then(|| {
             let is_due = self.look(awaited, true) || now >= self.check_at || self.gives_way();
@@ -213,7 +213,7 @@ impl Driven {
     }
 
     /// Drives the lane for a waiter that has woken. If a ring woke it, a quiet socket can wait.
-    pub fn wake_up(&mut self, awaited: Option<RawFd>) {
+    pub fn wake_up(&mut self, awaited: Option<Awaited>) {
         self.policy.handle_waking(self.now());
         if self.holder() == Holder::Loop {
             let was_rung = self.engine.was_rung();

@@ -4,15 +4,15 @@
 //! [`begin`], and then [`look`] until that says to sleep. It sleeps between [`fall_asleep`] and
 //! [`wake_up`], and starts again with [`look`]. It may stop at any point, as every lease ends.
 //!
-//! A caller that names the epoll set or the channel on which it waits must also call
-//! [`offer_events`], because no descriptor shows the events that it raises itself.
+//! The caller must also call [`offer_events`], because no descriptor shows the events that it raises
+//! itself.
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::{Arc, Weak};
 
-use rxe_rs_os::{Interest, this_thread};
+use rxe_rs_os::{Awaited, Interest, this_thread};
 
 use crate::driven::Driven;
 use crate::driver::Driver;
@@ -114,10 +114,10 @@ pub fn may_have_lanes() -> bool {
 }
 
 /// Sends what is due, and takes in what has come. Returns whether the thread has any lane.
-pub fn begin(awaited: Option<RawFd>) -> bool {
+pub fn begin(awaited: Awaited) -> bool {
     any_lane(|_, driver, state| {
         driver.ready.settle();
-        state.begin_wait(awaited)
+        state.begin_wait(Some(awaited))
     })
 }
 
@@ -142,9 +142,10 @@ pub fn offer_events(mut report: impl FnMut(Interest) -> bool) {
 
 /// Drives this thread's lanes once. Returns whether the caller should check if its wait is over, or
 /// `None` if it is time to sleep.
-pub fn look(awaited: Option<RawFd>) -> Option<bool> {
+pub fn look(awaited: Awaited) -> Option<bool> {
     let mut is_due = false;
-    any_lane(|_, _, state| state.spin(awaited).map(|it| is_due |= it).is_some()).then_some(is_due)
+    any_lane(|_, _, state| state.spin(Some(awaited)).map(|it| is_due |= it).is_some())
+        .then_some(is_due)
 }
 
 /// Gives `watch` the descriptors to sleep on. Returns whether there is work, and so no time to sleep.
@@ -160,9 +161,9 @@ pub fn fall_asleep(mut watch: impl FnMut(RawFd)) -> bool {
     })
 }
 
-pub fn wake_up(awaited: Option<RawFd>) {
+pub fn wake_up(awaited: Awaited) {
     any_lane(|_, _, state| {
-        state.wake_up(awaited);
+        state.wake_up(Some(awaited));
         true
     });
 }

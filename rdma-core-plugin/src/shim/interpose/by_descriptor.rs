@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::ffi::{c_int, c_ulong, c_void};
 use std::{ptr, slice};
 
+use rxe_rs_os::Awaited;
 use rxe_rs_provider::plugin::Internal;
 use rxe_rs_provider::{CompletionChannel, Context};
 use rxe_rs_verbs_abi::ioctl::RDMA_VERBS_IOCTL;
@@ -114,12 +115,12 @@ fn await_completion(given: c_int) -> bool {
         return true;
     }
     while let (Some(false), fd) = (has_completion(), served_descriptor(given))
-        && sleeping::begin(Some(fd))
+        && sleeping::begin(Awaited::One(fd))
     {
         let check =
             || c_int::from(has_completion() != Some(false) || served_descriptor(given) != fd);
         let own = [sleeping::readable(fd)];
-        if sleeping::wait(&own, Some(fd), None, None, check) < 0 {
+        if sleeping::wait(&own, Awaited::One(fd), None, None, check) < 0 {
             match Errno::last().code {
                 libc::EINTR if Waiter::own().has_interrupted() => return false,
                 libc::EINTR => {}

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::{Arc, Weak};
 
 use libc::{epoll_event, sigset_t};
-use rxe_rs_os::{Interest, Lock};
+use rxe_rs_os::{Awaited, Interest, Lock};
 use rxe_rs_provider::CompletionChannel;
 use rxe_rs_provider::plugin::Internal;
 use rxe_rs_provider::plugin::waiting;
@@ -88,13 +88,13 @@ unsafe fn wait(
     mask: *const sigset_t,
     real: impl Fn(c_int) -> c_int + Copy,
 ) -> c_int {
-    if !begin(Some(set)) {
+    if !begin(Awaited::One(set)) {
         return real(millis);
     }
     // SAFETY: `events` and `mask` are null or valid, as this function requires.
     let (check, mask) = unsafe { (|| add_listed(set, events, most, real(0)), mask.as_ref()) };
     let timeout = from_millis(millis);
-    sleeping::wait(&[readable(set)], Some(set), timeout, mask, check)
+    sleeping::wait(&[readable(set)], Awaited::One(set), timeout, mask, check)
 }
 
 replace! { real;

@@ -2,11 +2,12 @@
 //!
 //! rsockets, libfabric and event loops wait for a completion channel in `poll`, `ppoll` or `select`.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_short};
 use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
 
 use libc::{nfds_t, pollfd, sigset_t, timespec};
+use rxe_rs_os::{Awaited, Interest};
 use rxe_rs_provider::plugin::waiting;
 
 use super::interruptions::{MOST_POLLED, Waiter};
@@ -21,17 +22,16 @@ pub fn step<T: Default>(call: impl FnOnce() -> T) -> T {
     boundary::keeping_errno(|| Waiter::own().drive(contained))
 }
 
-/// Returns whether this thread has lanes to drive, and has now done so once. `awaited` is the epoll
-/// set or the channel on which it waits.
+/// Returns whether this thread has lanes to drive, and has now done so once.
 #[inline]
-pub fn begin(awaited: Option<c_int>) -> bool {
+pub fn begin(awaited: Awaited) -> bool {
     waiting::may_have_lanes() && !boundary::is_entered() && {
         Waiter::own().begin();
         step(|| waiting::begin(awaited))
     }
 }
 
-/// Makes the descriptors show the events that an earlier `epoll_wait` has reported.
+/// Makes the descriptors show the events that an earlier wait has reported.
 #[inline]
 pub fn settle() {
     if waiting::may_have_lanes() && !boundary::is_entered() {
@@ -58,7 +58,7 @@ pub fn readable(fd: c_int) -> pollfd {
 /// signal handler.
 pub fn wait(
     own: &[pollfd],
-    awaited: Option<c_int>,
+    awaited: Awaited,
     timeout: Option<Duration>,
     mask: Option<&sigset_t>,
     check: impl Fn() -> c_int + Copy,
@@ -83,7 +83,7 @@ pub fn wait(
 
 fn drive_until(
     own: &[pollfd],
-    awaited: Option<c_int>,
+    awaited: Awaited,
     end: Option<Instant>,
     check: impl Fn() -> c_int,
 ) -> c_int {
@@ -110,7 +110,7 @@ fn drive_until(
     -1
 }
 
-fn sleep_once(own: &[pollfd], awaited: Option<c_int>, timeout: Option<Duration>) -> c_int {
+fn sleep_once(own: &[pollfd], awaited: Awaited, timeout: Option<Duration>) -> c_int {
     let (all, mut len) = (&Waiter::own().polled, 1);
     let mut add = |fd| {
         all[len].set(fd);
@@ -140,6 +140,29 @@ pub fn from_millis(millis: c_int) -> Option<Duration> {
     Some(Duration::from_millis(millis.try_into().ok()?))
 }
 
+const READABLE: c_short = libc::POLLIN | libc::POLLRDNORM;
+
+fn asks_for(entry: &pollfd, channel: Interest) -> bool {
+    entry.fd == channel.set && entry.events & READABLE != 0
+}
+
+/// Polls without waiting, by `ask_kernel`, and adds the events that this thread has raised.
+fn poll_now(entries: &mut [pollfd], ask_kernel: impl Fn(&mut [pollfd]) -> c_int) -> c_int {
+    // An entry may be an epoll set or a duplicate, through which only the kernel can see an event.
+    step(|| waiting::offer_events(|channel| entries.iter().any(|it| asks_for(it, channel))));
+    let mut found = ask_kernel(entries);
+    let mark = |channel| {
+        let has_worked = found >= 0;
+        for entry in (entries.iter_mut()).filter(|it| has_worked && asks_for(it, channel)) {
+            found += c_int::from(entry.revents == 0);
+            entry.revents |= entry.events & READABLE;
+        }
+        has_worked
+    };
+    step(|| waiting::offer_events(mark));
+    found
+}
+
 /// Gives the result of the poll, or `None` to leave it to libc. A poll is ours if it has a
 /// descriptor of ours, and this thread has lanes to drive.
 unsafe fn poll_and_drive(
@@ -155,18 +178,21 @@ unsafe fn poll_and_drive(
     if !waiting::may_have_lanes() || fds.is_null() || len as usize > MOST_POLLED {
         return None;
     }
-    // SAFETY: the array has `len` entries, which are copied before the kernel writes them. The mask
-    // of a `ppoll` is null or valid.
+    // SAFETY: the array has `len` entries, which are this call's to write, and `given` is copied before
+    // they are written. The mask of a `ppoll` is null or valid.
     unsafe {
         let given = slice::from_raw_parts(fds, len as usize);
-        if !given.iter().any(|it| descriptors::is_listed(it.fd)) || !begin(None) {
+        if !given.iter().any(|it| descriptors::is_listed(it.fd)) || !begin(Awaited::Array) {
             return None;
         }
         let (mut own, at_once) = ([readable(-1); MOST_POLLED], mem::zeroed());
         let own = &mut own[..given.len()];
         own.copy_from_slice(given);
-        Some(wait(own, None, timeout, mask.as_ref(), || {
-            real_ppoll()(fds, len, &at_once, mask)
+        Some(wait(own, Awaited::Array, timeout, mask.as_ref(), || {
+            let entries = slice::from_raw_parts_mut(fds, len as usize);
+            poll_now(entries, |it| {
+                real_ppoll()(it.as_mut_ptr(), len, &at_once, mask)
+            })
         }))
     }
 }

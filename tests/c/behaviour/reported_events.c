@@ -1,4 +1,4 @@
-/* The shim's epoll_wait reports the events that it raises without the kernel, and programs must not notice. */
+/* The shim's waits report the events that they raise without the kernel, and programs must not notice. */
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
@@ -63,10 +63,11 @@ static bool kernel_finds_readable(int fd)
 }
 
 /* Returns false, having taken the event, if the kernel knew of it too. */
-static bool is_reported_without_the_kernel(int set, const struct pair *pair)
+static bool is_reported_without_the_kernel(int set, const struct pair *pair, bool by_poll)
 {
+    struct pollfd watched = { .fd = pair->responder.channel->fd, .events = POLLIN };
     send_for_next_wait(set, pair);
-    CHECK_EQ(await_data(set), 1);
+    CHECK_EQ(by_poll ? (uint64_t)poll(&watched, 1, LONGEST_WAIT_SECONDS * 1000) : await_data(set), 1);
     if (!kernel_finds_readable(pair->responder.channel->fd))
         return true;
     take_message(pair);
@@ -80,13 +81,14 @@ static bool select_finds_readable(int fd)
     return select(fd + 1, &fds, NULL, NULL, &(struct timeval){ 0 }) == 1;
 }
 
-CASE(event_that_epoll_has_reported_shows_to_other_waits_until_it_is_read)
+CASE(event_that_a_wait_has_reported_shows_to_other_waits_until_it_is_read)
 {
     struct pair pair = connect_pair(defaults);
     int set = new_set_with(&pair, EPOLLIN), channel = pair.responder.channel->fd;
-    for (int way = 0; way < 5; way++) {
-        describe_step("way %d", way);
-        WAIT_UNTIL(is_reported_without_the_kernel(set, &pair));
+    for (int round = 0; round < 10; round++) {
+        int way = round / 2;
+        describe_step("round %d", round);
+        WAIT_UNTIL(is_reported_without_the_kernel(set, &pair, round % 2));
         if (way == 0)
             CHECK_EQ(next_data(set, 0), 1);
         else if (way == 1)
@@ -151,6 +153,42 @@ CASE(epoll_gives_each_ready_descriptor_its_turn_in_a_short_array)
         send_for_next_wait(set, &pair);
         WAIT_UNTIL(await_data(set) == 1);
         CHECK_EQ(await_data(set), 2);
+        take_message(&pair);
+    }
+}
+
+CASE(poll_marks_each_entry_of_a_channel_as_the_kernel_would)
+{
+    struct pair pair = connect_pair(defaults);
+    int set = new_set_with(&pair, EPOLLIN), channel = pair.responder.channel->fd;
+    for (int round = 0; round < ROUNDS; round++) {
+        struct pollfd watched[] = {
+            { .fd = channel, .events = POLLIN | POLLOUT },
+            { .fd = channel, .events = POLLPRI },
+            { .fd = pair.requester.channel->fd, .events = POLLIN },
+            { .fd = channel, .events = POLLRDNORM },
+        };
+        send_for_next_wait(set, &pair);
+        /* The progress thread may raise the event while the kernel is halfway through the array. */
+        int ready;
+        while ((ready = poll(watched, COUNT(watched), LONGEST_WAIT_SECONDS * 1000)) == 1)
+            CHECK(!watched[0].revents && kernel_finds_readable(channel));
+        CHECK_EQ(ready, 2);
+        CHECK(watched[0].revents == POLLIN && watched[3].revents == POLLRDNORM);
+        CHECK(!watched[1].revents && !watched[2].revents);
+        take_message(&pair);
+    }
+}
+
+CASE(poll_sees_an_event_through_an_epoll_set_or_a_duplicate)
+{
+    struct pair pair = connect_pair(defaults);
+    int set = new_set_with(&pair, EPOLLIN), copy = dup(pair.responder.channel->fd);
+    for (int round = 0; round < ROUNDS; round++) {
+        struct pollfd watched = { .fd = round % 2 ? set : copy, .events = POLLIN };
+        send_for_next_wait(set, &pair);
+        CHECK_EQ(poll(&watched, 1, LONGEST_WAIT_SECONDS * 1000), 1);
+        CHECK_EQ(watched.revents, POLLIN);
         take_message(&pair);
     }
 }
