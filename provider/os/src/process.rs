@@ -38,8 +38,9 @@ pub fn is_stopped(thread: u32) -> bool {
         .is_ok_and(|stat| matches!(stat.state, 'T' | 't'))
 }
 
-/// Whether another process's thread is known not to be inside any of these system calls. An
-/// unreadable `/proc` proves nothing, nor does sleep, as a call may sleep while it waits for a page.
+/// Whether another process's thread is known to have left its core, and not to be inside any of these
+/// system calls. An unreadable `/proc` proves nothing, nor does sleep, as a call may sleep while it
+/// waits for a page.
 pub fn is_outside_calls(thread: u32, calls: &[libc::c_long]) -> bool {
     let _closes_a_file = Uncancellable::begin();
     let is_gone =
@@ -47,15 +48,25 @@ pub fn is_outside_calls(thread: u32, calls: &[libc::c_long]) -> bool {
     // The numbers of another PID namespace's `/proc` name other threads.
     let is_our_proc = fs::read_link("/proc/self")
         .is_ok_and(|it| it == Path::new(&std::process::id().to_string()));
-    let waits_elsewhere = || {
-        let call = fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
-        let number = call
-            .split(' ')
-            .next()
-            .and_then(|number| number.parse().ok());
+    let read = |name| fs::read_to_string(format!("/proc/{thread}/{name}"));
+    // A thread shows as stopped a moment before it leaves its core, and never leaves if it is continued
+    // in that moment. Until it has left, `syscall` says "running" and `wchan` says 0.
+    let waits_elsewhere = || match read("syscall") {
         // A thread that waits for a page outside any call shows -1 and no arguments, which is a line
         // that procfs-core's `Syscall` rejects.
-        number.is_some_and(|number| !calls.contains(&number))
+        Ok(call) => (call.split(' ').next().and_then(|it| it.parse().ok()))
+            .is_some_and(|number| !calls.contains(&number) || is_stopped(thread)),
+        // Yama hides `syscall` from all but a process's ancestors.
+        Err(_) => {
+            let has_left = read("wchan").map_or(!shows_waiting_threads(), |place| place != "0");
+            has_left && is_stopped(thread)
+        }
     };
-    is_gone || is_our_proc && (is_stopped(thread) || waits_elsewhere())
+    is_gone || is_our_proc && waits_elsewhere()
+}
+
+/// Whether `/proc` tells if a thread has left its core, which gVisor's does not. Without that,
+/// [`is_outside_calls`] takes a stopped thread to have left.
+pub fn shows_waiting_threads() -> bool {
+    Path::new("/proc/thread-self/wchan").exists()
 }

@@ -11,23 +11,13 @@ use std::{mem, ptr};
 
 use libc::{MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE, iovec, syscall};
 
-use crate::random::random;
+use crate::mappings::distant_place;
 
 pub(super) struct Aside {
     pub start: usize,
     /// Where the program has or had the pages.
     pub from: Range<usize>,
     is_copy: bool,
-}
-
-/// Linux fills the holes that a program has left, which it may yet map over with `MAP_FIXED`. So we
-/// ask for a place far below them, at the same offset into a huge page.
-fn distant_place(from: usize) -> usize {
-    const HUGE_PAGE: usize = 2 << 20;
-    const PLACES: usize = 1 << 17;
-    let distance = (PLACES + random() as usize % PLACES) * HUGE_PAGE;
-    let libraries = distant_place as *const () as usize / HUGE_PAGE * HUGE_PAGE;
-    (libraries.checked_sub(distance)).map_or(0, |place| place + from % HUGE_PAGE)
 }
 
 fn address(result: c_long) -> Option<usize> {

@@ -147,7 +147,7 @@ fn are_pinned(pages: Range<usize>) -> bool {
 /// The mappings of the System V segment that is attached here, which `mprotect` may have split.
 fn segment_at(start: *const c_void) -> Vec<(Range<usize>, Keep)> {
     let all = Mapping::list().unwrap_or_default();
-    let is_first = |it: &&Mapping| it.range.start == start.addr() && it.name.starts_with("/SYSV");
+    let is_first = |it: &&Mapping| it.range.start == start.addr() && it.is_segment();
     let from_first = all.iter().skip_while(|it| !is_first(it));
     let first = from_first.clone().next();
     let parts = from_first.filter(|it| first.is_some_and(|first| it.continues(first)));
