@@ -11,6 +11,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use rxe_rs_error::Error;
 use rxe_rs_link::{Faults, KnownPorts, PortWatch};
+use rxe_rs_memory::Presence;
 use rxe_rs_os as os;
 use rxe_rs_os::{Guard, Lock, Private, log};
 use rxe_rs_progress::{Inbox, LANES, Lanes, ProgressThread};
@@ -153,14 +154,21 @@ impl Control {
     }
 
     fn run(&self, inbox: &Inbox, watch: &PortWatch) {
-        let mut awaited = Awaited::default();
+        let (mut awaited, mut presence) = (Awaited::default(), None);
         while !self.must_end.load(Relaxed) {
             // One packet's panic must not end the CM.
-            let _ = catch_unwind(AssertUnwindSafe(|| self.step(inbox, watch, &mut awaited)));
+            let step = || self.step(inbox, watch, &mut awaited, &mut presence);
+            let _ = catch_unwind(AssertUnwindSafe(step));
         }
     }
 
-    fn step(&self, inbox: &Inbox, watch: &PortWatch, awaited: &mut Awaited) {
+    fn step(
+        &self,
+        inbox: &Inbox,
+        watch: &PortWatch,
+        awaited: &mut Awaited,
+        presence: &mut Option<Presence>,
+    ) {
         let mut fds = vec![
             PollFd::new(inbox.doorbell(), PollFlags::IN),
             PollFd::new(watch, PollFlags::IN),
@@ -177,6 +185,10 @@ impl Control {
         }
         let (is_leaving, mut state) = (self.is_leaving.load(Relaxed), self.state.lock());
         let plane = &mut state.plane;
+        // This thread lives as long as the device, whereas the one that has joined may end at once.
+        if presence.is_none() {
+            *presence = plane.exposure.as_ref().and_then(Presence::show);
+        }
         plane.now = rxe_rs_link::now();
         if ready[1] {
             plane.cm.report_removals();

@@ -64,6 +64,7 @@ impl Lane {
     pub fn handle_timers(&mut self) -> bool {
         self.release_all();
         self.resources.link.handle_timer(self.resources.now);
+        self.resources.neighbours.handle_timer(self.resources.now);
         let mut was_due = self.resources.end_moderations();
         while let Some(resumed) = self.resources.poll_resumed() {
             resumed.into_iter().for_each(|qpn| self.qps.give_turn(qpn));

@@ -277,6 +277,7 @@ impl Lane {
         let timers = [
             self.qps.deadline(),
             self.held.deadline(),
+            self.resources.neighbours.sweep_at,
             observers.deadline(),
             moderated.iter().map(|wait| wait.0).min(),
         ];

@@ -1,9 +1,14 @@
 //! The processes whose memory the lane's QPs may reach directly.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rxe_rs_link::{Capture, PeerId, ServedRow, Site, SiteMap};
 use rxe_rs_memory::{Exposure, Invitation, Neighbour};
+use rxe_rs_transport::Instant;
+
+/// A view of a neighbour's region goes once it has been idle for this long, or at most twice as long.
+const VIEW_IDLE_TIME: Duration = Duration::from_millis(500);
 
 /// A neighbour whose directory is open.
 pub(crate) struct Acquaintance {
@@ -41,6 +46,8 @@ pub struct Neighbours {
     pub exposure: Option<Arc<Exposure>>,
     pub fetch_invitation: Option<FetchInvitation>,
     known: SiteMap<(PeerId, Known)>,
+    /// When to drop the idle views. It is `None` while there are no views.
+    pub(crate) sweep_at: Option<Instant>,
 }
 
 impl Neighbours {
@@ -57,6 +64,36 @@ impl Neighbours {
 
     pub fn note_departure(&mut self, member: PeerId) {
         self.known.remove_if(|(known, _)| *known == member);
+    }
+
+    /// Starts the timer if a copy has left us with a view of the memory at this site.
+    #[inline]
+    pub(crate) fn watch_views(&mut self, site: Site, now: Instant) {
+        if self.sweep_at.is_none()
+            && let Some((_, Known::Open(at))) = self.known.get_mut(site)
+            && at.neighbour.has_views()
+        {
+            self.sweep_at = Some(now + VIEW_IDLE_TIME);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn handle_timer(&mut self, now: Instant) {
+        if self.sweep_at.is_some_and(|at| at <= now) {
+            self.drop_idle_views(now);
+        }
+    }
+
+    #[cold]
+    fn drop_idle_views(&mut self, now: Instant) {
+        let mut has_views = false;
+        for (_, known) in self.known.values_mut() {
+            if let Known::Open(at) = known {
+                at.neighbour.drop_idle_views();
+                has_views |= at.neighbour.has_views();
+            }
+        }
+        self.sweep_at = has_views.then(|| now + VIEW_IDLE_TIME);
     }
 
     /// Our own exposure, and the neighbour at this site. The first call opens its directory.

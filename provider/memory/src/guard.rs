@@ -102,6 +102,19 @@ pub(super) unsafe fn read(from: *const u8, to: &mut [u8]) -> Result<(), Fault> {
     })
 }
 
+/// Runs a copy of `len` bytes in which either side may fault. It readies the guard too, since a
+/// program that posts only inline data need not have registered anything.
+#[inline]
+pub(super) fn between<T>(
+    from: usize,
+    to: usize,
+    len: usize,
+    copy: impl FnOnce() -> T + Copy,
+) -> Result<T, Fault> {
+    handler::install();
+    landing::also_guarding(from, || guarded(to, len, copy))
+}
+
 /// A function that copies a payload, and sums it for the ICRC in the same pass.
 ///
 /// # Safety

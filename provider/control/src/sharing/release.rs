@@ -15,7 +15,7 @@ use rxe_rs_os::{self as os, Private};
 
 /// Raise this with each change to a message, a status, a port lock, a ring or the direct-access
 /// directory, so that two builds with one package version still refuse each other.
-const PROTOCOL: u32 = 4;
+const PROTOCOL: u32 = 5;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The longest that a dying process is expected to keep its slot's name after losing its badge.
 const EXIT_TIME: Duration = Duration::from_millis(500);

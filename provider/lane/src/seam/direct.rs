@@ -1,6 +1,6 @@
 //! Shows a direct request to the observers of both ends, as the packets that it stands for.
 
-use rxe_rs_link::{Capture, Origin, Passing, Quota, Transit, envelope_of};
+use rxe_rs_link::{Capture, Origin, Passing, Quota, Site, Transit, envelope_of};
 use rxe_rs_memory::RegionCache;
 use rxe_rs_os::Milestone;
 use rxe_rs_settings::Direction::{In, Out};
@@ -22,6 +22,13 @@ impl Resources {
     pub(crate) fn copy_observed(&mut self, request: &DirectRequest) -> Option<()> {
         let qp = Some(request.attributes).filter(|qp| qp.pkey_index == 0)?;
         let site = self.link.clear_way_to(qp.path.destination, qp.dest_qp)?;
+        let copied = self.copy_at(site, request);
+        self.neighbours.watch_views(site, self.now);
+        copied
+    }
+
+    #[inline]
+    fn copy_at(&mut self, site: Site, request: &DirectRequest) -> Option<()> {
         let (own, at) = self.neighbours.find(site)?;
         let [asked, answered] = request.traffic();
         let ours: Passing = [(Out, asked), (In, answered)];

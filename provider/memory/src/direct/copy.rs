@@ -1,4 +1,5 @@
-//! The one system call of a direct access, which touches the target's gate and then copies the data.
+//! The copy of a direct access, which passes the target's gate first. It is one system call, or else
+//! goes through our view of the target's memory.
 
 #![allow(unsafe_code)]
 
@@ -7,12 +8,19 @@ use std::{io, ptr};
 use libc::iovec;
 use rxe_rs_transport::limits;
 
+use super::restartable::{Move, Pass, Sequencer};
+use crate::guard;
+
 /// What direct access asks of the kernel. A simulation stops and kills processes at these points.
 pub trait Kernel: Send + Sync {
-    /// Runs `call`, which is the system call that copies `len` bytes.
+    /// Runs `call`, which copies `len` bytes.
     fn copy(&self, len: usize, call: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
-    /// Whether a requester's thread is known not to be inside that system call.
+    /// Whether a requester's thread is known to be off its core, and outside the copy's system call.
     fn is_outside_copy(&self, thread: u32) -> bool;
+    /// A region is mapped after this many copies, whose system calls cost about as much as mapping it.
+    fn copies_before_mapping(&self) -> u32 {
+        512
+    }
 }
 
 pub struct Linux;
@@ -68,14 +76,58 @@ impl Parts {
         self.len
     }
 
+    /// The length of the last word of a WRITE that ends at this address of the target's.
+    #[inline]
+    fn last_word(&self, end: usize) -> usize {
+        (1 << end.trailing_zeros().min(3)).min(self.all[self.count - 1].iov_len)
+    }
+
     /// Gives a WRITE's last word its own iovec, so that it lands last. Returns the word's length.
     fn split_last_word(&mut self, end: usize) -> usize {
-        let last = &mut self.all[self.count - 1];
-        let word = (1 << end.trailing_zeros().min(3)).min(last.iov_len);
+        let (word, last) = (self.last_word(end), &mut self.all[self.count - 1]);
         last.iov_len -= word;
         self.all[self.count] = part(last.iov_base.addr() + last.iov_len, word);
         self.count += 1;
         word
+    }
+
+    /// Copies to or from `address` in a view, and returns whether that worked. If not, the system call
+    /// must start afresh. Some of the bytes may have been copied by then, but not a WRITE's last word.
+    ///
+    /// # Safety
+    /// The view must have [`Self::len`] bytes from `address`. For [`Direction::Read`], whatever is
+    /// mapped in the parts must be the device's to write.
+    #[inline]
+    pub unsafe fn copy_through_view(
+        &self,
+        direction: Direction,
+        pass: &Pass,
+        address: usize,
+    ) -> bool {
+        let Some(sequencer) = Sequencer::of_this_thread() else {
+            return false;
+        };
+        let (mut theirs, end) = (address, address + self.len);
+        self.all[1..self.count].iter().all(|part| {
+            let (ours, len) = (part.iov_base.addr(), part.iov_len);
+            let (from, to, word) = match direction {
+                Direction::Read => (theirs, ours, 0),
+                Direction::Write if theirs + len < end => (ours, theirs, 0),
+                // One store cannot write 3, 5, 6 or 7 bytes.
+                Direction::Write => (ours, theirs, 1 << self.last_word(end).ilog2()),
+            };
+            let body = len - word;
+            theirs += len;
+            // SAFETY: one range is a part and the other lies in the view. The guard catches a fault.
+            let copy = || unsafe {
+                if direction == Direction::Write {
+                    map_by_loading(to, len);
+                }
+                (body == 0 || sequencer.copy(pass, from, to, Move::Bytes(body)))
+                    && (word == 0 || sequencer.copy(pass, from + body, to + body, Move::Word(word)))
+            };
+            guard::between(from, to, len, copy) == Ok(true)
+        })
     }
 
     /// A fault on either side is an error, after which some of the bytes may have been copied.
@@ -117,6 +169,24 @@ impl Parts {
             Ok(_) => Err(io::Error::from_raw_os_error(libc::EFAULT)),
             Err(_) => Err(io::Error::last_os_error()),
         }
+    }
+}
+
+/// Makes the kernel map the pages that a long WRITE will need in a view. A store's fault maps one page
+/// and a load's maps 64 KiB, so without this the first WRITE to them is four times slower than the
+/// system call. A short WRITE would only fetch its cache line twice.
+///
+/// # Safety
+/// The range must lie in a view, and a fault be caught.
+#[inline]
+unsafe fn map_by_loading(start: usize, len: usize) {
+    const LEAST_LEN: usize = 4 << 10;
+    const FAULT_AROUND: usize = 64 << 10;
+    let mut address = start;
+    while len >= LEAST_LEN && address < start + len {
+        // SAFETY: the byte is in the range, and no reference to it is formed.
+        unsafe { ptr::with_exposed_provenance::<u8>(address).read_volatile() };
+        address = (address + 1).next_multiple_of(FAULT_AROUND);
     }
 }
 

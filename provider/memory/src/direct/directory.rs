@@ -26,6 +26,8 @@ const TERMS: usize = 4;
 /// A connection's terms hold its PD and its access rights, and these flags above them.
 const TAKES_FETCHES: u64 = 1 << 61;
 const AWAITS_PACKET: u64 = 1 << 62;
+/// A region's terms have this flag above its PD and its access rights.
+const IS_ON_DEMAND: u64 = 1 << 63;
 
 /// An RC QP's responder, as far as one-sided requests depend on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,10 +67,20 @@ impl Connection {
 #[derive(Clone, Copy, Debug)]
 pub struct EntryIndex(u32);
 
+/// Names one stay of a region in the directory, during which its pages and its rights do not change.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Showing {
+    /// Each entry counts its own serial numbers, so a key may get the same tag in another entry.
+    entry: usize,
+    tag: u64,
+}
+
 /// Where the bytes of an admitted request lie in the target.
 pub struct Admitted<'a, W> {
     pub cursor: Cursor<'a, W>,
     pub start: usize,
+    pub region: Region,
+    pub showing: Showing,
 }
 
 pub struct Directory<'a, W> {
@@ -115,7 +127,8 @@ fn cursor_of<W: Word>(entry: &Entry<W>, tag: u64) -> Cursor<'_, W> {
 /// The target's side. A right that it takes away is gone only once the announced copies have ended.
 impl<'a, W: Word> Directory<'a, W> {
     pub fn show_region(&self, key: Key, region: &Region) {
-        let terms = terms(region.pd, region.access);
+        let terms =
+            terms(region.pd, region.access) | (IS_ON_DEMAND * u64::from(region.is_on_demand));
         insert(self.keys, key.0, |entry, _| {
             let words = [terms, region.start as u64, region.len, region.iova];
             (entry[1..].iter().zip(words)).for_each(|(word, value)| word.store(value, Relaxed));
@@ -167,7 +180,7 @@ impl<'a, W: Word> Directory<'a, W> {
     }
 
     #[inline]
-    fn region(&self, key: Key) -> Option<Region> {
+    fn region(&self, key: Key) -> Option<(Region, Showing)> {
         let (entry, tag) = find(self.keys, key.0)?;
         let [terms, start, len, iova] = std::array::from_fn(|index| entry[1 + index].load(Relaxed));
         W::fence(Acquire);
@@ -178,9 +191,13 @@ impl<'a, W: Word> Directory<'a, W> {
             len,
             iova,
             access,
-            is_on_demand: false,
+            is_on_demand: terms & IS_ON_DEMAND != 0,
         };
-        (entry[0].load(Relaxed) == tag).then_some(region)
+        let showing = Showing {
+            entry: entry.as_ptr().addr(),
+            tag,
+        };
+        (entry[0].load(Relaxed) == tag).then_some((region, showing))
     }
 
     /// Checks a request as the responder would. The result is valid only while the copy is announced.
@@ -189,20 +206,24 @@ impl<'a, W: Word> Directory<'a, W> {
         let (cursor, terms) = self.responder(request.domain.qpn, request.attributes)?;
         let ((pd, access), takes_fetches) = (read_terms(terms), terms & TAKES_FETCHES != 0);
         let locate = |range: Sge, access| {
-            let region = self.region(range.key).filter(|region| region.pd == pd);
-            Ok(region
-                .ok_or(Fault::UnknownKey)?
-                .locate(range, access)?
-                .addr())
+            let found = self.region(range.key).filter(|(region, _)| region.pd == pd);
+            let (region, showing) = found.ok_or(Fault::UnknownKey)?;
+            Ok((region.locate(range, access)?.addr(), region, showing))
         };
         let rights = Rights {
             access,
             takes_fetches,
         };
-        let start = admit(rights, request.operation, request.remote, locate).ok()??;
+        let (start, region, showing) =
+            admit(rights, request.operation, request.remote, locate).ok()??;
         // Only a packet wakes the target to raise the event for its first request.
         let is_next = cursor.is_at(request.generation, request.psn)
             && (terms & AWAITS_PACKET == 0 || request.follows_packets);
-        is_next.then_some(Admitted { cursor, start })
+        is_next.then_some(Admitted {
+            cursor,
+            start,
+            region,
+            showing,
+        })
     }
 }

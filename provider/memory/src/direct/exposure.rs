@@ -23,7 +23,7 @@ use super::layout::{FILE_LEN, FILE_NAME, Header, Invitation, Layout, Served, Sha
 use crate::region::Region;
 
 pub struct Exposure {
-    layout: Layout,
+    pub(super) layout: Layout,
     file: Private<File>,
     pid_namespace: u64,
     gate: Lock<Gate>,
@@ -142,7 +142,7 @@ impl Exposure {
             });
         let seat = ticket.seat as u64;
         // The requester may be past the gate already. But no thread is stopped in the middle of that
-        // system call, so this wait ends.
+        // system call, and none goes on with a restartable sequence after a stop, so this wait ends.
         while !(announcements.has_ended(ticket)
             || is_turned_away && self.kernel.is_outside_copy(ticket.thread()))
         {

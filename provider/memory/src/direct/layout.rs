@@ -7,6 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::announcements::Announcements;
 use super::directory::{Directory, Entry};
+use super::restartable::Pass;
 
 pub const FILE_NAME: &str = "rxe-rs-directory";
 /// The table of keys and that of connections each have this many entries.
@@ -14,7 +15,8 @@ const ENTRIES: usize = 1 << 14;
 /// Where each part of the file starts, counted in entries.
 const QUOTA: usize = 1;
 const SERVED: usize = 3;
-const ANNOUNCEMENTS: usize = 8;
+const PRESENCE: usize = 8;
+const ANNOUNCEMENTS: usize = 9;
 const KEYS: usize = ANNOUNCEMENTS + 64;
 const CONNECTIONS: usize = KEYS + ENTRIES;
 pub const FILE_LEN: usize = (CONNECTIONS + ENTRIES) * size_of::<Entry<AtomicU64>>();
@@ -82,7 +84,23 @@ impl Layout {
 
     #[inline]
     pub fn served(&self, lane: usize) -> &[AtomicU64] {
-        &self.entries()[SERVED + lane % (ANNOUNCEMENTS - SERVED)][..size_of::<Served>() / 8]
+        &self.entries()[SERVED + lane % (PRESENCE - SERVED)][..size_of::<Served>() / 8]
+    }
+
+    /// The words that show whether the target is still there, which start with a mutex.
+    #[inline]
+    pub fn presence(&self) -> &Entry<AtomicU64> {
+        &self.entries()[PRESENCE]
+    }
+
+    /// What a copy through a view must check, if it has been announced with this page of the gate.
+    #[inline]
+    pub fn pass(&self, page: usize) -> Pass<'_> {
+        Pass {
+            open_page: self.header(Header::OpenPage),
+            page: page as u64,
+            presence: &self.presence()[0],
+        }
     }
 
     #[inline]

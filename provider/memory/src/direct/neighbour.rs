@@ -20,6 +20,7 @@ use super::announcements::Subject;
 use super::copy::{Direction, Kernel, Parts};
 use super::exposure::Exposure;
 use super::layout::{FILE_LEN, FILE_NAME, Header, Invitation, Layout, Served, SharedCapture};
+use super::views::Views;
 
 /// After one of these errors no later copy to the same process would work.
 const REFUSALS: [i32; 4] = [libc::EPERM, libc::EACCES, libc::ENOSYS, libc::ESRCH];
@@ -33,6 +34,7 @@ pub struct Neighbour {
     kernel: Arc<dyn Kernel>,
     /// The kernel has not yet answered a copy with one of the [`REFUSALS`].
     is_reachable: bool,
+    views: Views,
 }
 
 fn path_of(process: u32, descriptor: u32) -> PathBuf {
@@ -68,7 +70,19 @@ impl Neighbour {
             copies: 0,
             kernel: own.kernel.clone(),
             is_reachable: true,
+            views: Views::new(invitation.process, own.kernel.copies_before_mapping()),
         })
+    }
+
+    /// Whether we have mapped any of the target's regions, which keeps their pages from being freed.
+    #[inline]
+    pub fn has_views(&self) -> bool {
+        self.views.has_any()
+    }
+
+    /// Unmaps the regions that no copy has used since the last call.
+    pub fn drop_idle_views(&mut self) {
+        self.views.drop_idle();
     }
 
     pub fn count(&self, served: Served) {
@@ -136,8 +150,16 @@ impl Neighbour {
             if !is_open_to(layout, direction, &bytes) {
                 return false;
             }
-            // SAFETY: `locate` gave a READ's parts for `LOCAL_WRITE`, so we may write them.
-            let mut call = || unsafe { parts.copy(direction, process, gate, bytes.start) };
+            let in_view = (self.views).locate(admitted.showing, &admitted.region, &bytes);
+            let pass = layout.pass(page);
+            // SAFETY: `locate` gave a READ's parts for `LOCAL_WRITE`, so we may write them. The view
+            // has all of `bytes`, and stays while we are borrowed.
+            let mut call = || unsafe {
+                match in_view.is_some_and(|at| parts.copy_through_view(direction, &pass, at)) {
+                    true => Ok(()),
+                    false => parts.copy(direction, process, gate, bytes.start),
+                }
+            };
             let copied = self.kernel.copy(bytes.len(), &mut call);
             let errno = copied.as_ref().err().and_then(io::Error::raw_os_error);
             self.is_reachable = errno.is_none_or(|errno| !REFUSALS.contains(&errno));

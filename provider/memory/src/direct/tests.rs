@@ -110,6 +110,30 @@ fn invitation_opens_only_the_directory_that_gave_it() {
     }
 }
 
+/// Linux ends a thread's hold in the same way when its process is killed or calls `exec`.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn copy_through_a_view_works_only_while_the_targets_thread_lives() {
+    let exposure = Arc::new(Exposure::new(Arc::new(Linux), false).unwrap());
+    let target = AtomicU8::new(0);
+    let write = |byte: u8| {
+        let (mut parts, pass) = (Parts::new(), exposure.layout.pass(0));
+        parts.push(&byte, 1);
+        let address = target.as_ptr().expose_provenance();
+        // SAFETY: our own byte stands in for the view, and a WRITE only reads our parts.
+        unsafe { parts.copy_through_view(Direction::Write, &pass, address) }
+    };
+    assert!(!write(1));
+    std::thread::scope(|scope| {
+        let holder = scope.spawn(|| {
+            std::mem::forget(super::Presence::show(&exposure).unwrap());
+            assert!(rxe_rs_os::wait_until(Duration::from_secs(30), || write(2)));
+        });
+        holder.join().unwrap();
+    });
+    assert_eq!((write(3), target.load(SeqCst)), (false, 2));
+}
+
 /// A child has the same addresses as the target, and may get the target's PID once that has exited.
 #[test]
 fn copy_that_is_meant_for_a_process_never_lands_in_its_child() {

@@ -16,6 +16,8 @@ struct Landing {
     /// Where a fault resumes. The pointer is null except inside [`guarded`].
     point: Cell<*mut ()>,
     start: Cell<usize>,
+    /// The start of a second range of the same length, if both sides of a copy may fault.
+    other_start: Cell<Option<usize>>,
     len: Cell<usize>,
     /// The thread has [`SIGNALS`] unblocked, and [`KEY`] leads to this record.
     is_ready: Cell<bool>,
@@ -28,6 +30,7 @@ thread_local! {
         Landing {
             point: Cell::new(ptr::null_mut()),
             start: Cell::new(0),
+            other_start: Cell::new(None),
             len: Cell::new(0),
             is_ready: Cell::new(false),
             programs_mask: Cell::new(None),
@@ -69,6 +72,17 @@ pub(super) fn guarded<T>(
     })
 }
 
+/// Makes the [`guarded`] inside `call` cover as many bytes from `start` too.
+#[inline]
+pub(super) fn also_guarding<T>(start: usize, call: impl FnOnce() -> T) -> T {
+    LANDING.with(|landing| {
+        landing.other_start.set(Some(start));
+        let result = call();
+        landing.other_start.set(None);
+        result
+    })
+}
+
 /// Makes this thread's next copy unblock SIGSEGV and SIGBUS again. It is safe in a signal handler.
 pub(super) fn forget_signal_mask() {
     with_record(|landing| landing.is_ready.set(false));
@@ -106,7 +120,9 @@ pub(super) fn resume_if_guarded(address: Option<usize>, context: &mut libc::ucon
     }
     let mut point = 0;
     with_record(|landing| {
-        if explains(landing.start.get(), landing.len.get(), address) {
+        let is_explained = |start| explains(start, landing.len.get(), address);
+        if is_explained(landing.start.get()) || landing.other_start.get().is_some_and(is_explained)
+        {
             point = landing.point.get().expose_provenance();
         }
     });
