@@ -1,4 +1,5 @@
-//! The points inside a process's call at which it may be stopped or killed: its system calls.
+//! The points inside a process's call at which it may be stopped or killed: its system calls, and
+//! between the check and the stores of a copy through a view.
 
 use std::cell::RefCell;
 use std::io;
@@ -40,5 +41,10 @@ impl Kernel for Interrupted {
     /// One thread plays them all.
     fn is_outside_copy(&self, _: u32) -> bool {
         true
+    }
+
+    /// Few keys of a story live long enough for more.
+    fn copies_before_mapping(&self) -> u32 {
+        1
     }
 }

@@ -10,7 +10,9 @@ mod interlude;
 mod model;
 mod process;
 mod scenarios;
+mod views;
 mod wire;
+mod words;
 mod world;
 
 use rxe_rs_transport::Counter;

@@ -13,6 +13,7 @@ use rxe_rs_packet::Key;
 use rxe_rs_transport::{Action, Atomic, Completion, Remote, Sge, Status};
 
 use crate::process::DEPTH;
+use crate::words::Words;
 
 /// The words of each buffer, which are enough for several packets at the smallest MTU.
 const WORDS: usize = 256;
@@ -53,7 +54,7 @@ pub struct Model {
     pub local: Box<[AtomicU64]>,
     pub receives: Box<[AtomicU64]>,
     /// The words that are written and read, and then the counter.
-    pub remote: Box<[AtomicU64]>,
+    pub remote: Words,
     pub keys: Keys,
     /// Something has happened after which requests may fail.
     pub may_fail: bool,
@@ -105,8 +106,9 @@ fn sge(key: Key, id: u64, words: usize) -> Sge {
 }
 
 impl Model {
-    pub fn new() -> Self {
-        let remote = words(WORDS + 1);
+    /// With `is_shared`, the requester can map the target's words.
+    pub fn new(is_shared: bool) -> Self {
+        let remote = Words::new(WORDS + 1, is_shared);
         (0..WORDS).for_each(|word| remote[word].store(stamp(0, word), Relaxed));
         Self {
             local: words(DEPTH as usize * WORDS),

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use rxe_rs_lane::{Completions, Lane, Observers, Owner};
 use rxe_rs_link::{Addresses, Carrier, Egress, Faults, KnownPorts, PeerId, Port, RingReader, Slot};
-use rxe_rs_memory::{Exposure, Invitation, Region, Regions};
+use rxe_rs_memory::{Exposure, Invitation, Presence, Region, Regions};
 use rxe_rs_os::log::{self, LogLevel};
 use rxe_rs_os::{EventQueue, Lock, Private};
 use rxe_rs_packet::{Gid, Key, Mtu, Qpn, Service};
@@ -88,6 +88,7 @@ pub struct Process {
     pub last_ring: Option<File>,
     regions: Arc<Lock<Regions>>,
     exposure: Arc<Exposure>,
+    _presence: Presence,
     faults: Arc<Faults>,
     wire: Arc<Mutex<Wire>>,
     /// The state of the progress thread.
@@ -149,6 +150,7 @@ impl Process {
             cq,
             last_ring: None,
             regions,
+            _presence: Presence::show(&exposure).unwrap(),
             exposure,
             faults,
             wire: wire.clone(),

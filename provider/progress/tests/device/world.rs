@@ -581,7 +581,7 @@ impl World {
             {
                 let ends =
                     pair.map(|end| (end, self.call(end, |it| it.create_qp(Service::Rc)).unwrap()));
-                let models = [Model::new(), Model::new()];
+                let models = [(); 2].map(|()| Model::new(self.below(2) == 0));
                 self.connections.borrow_mut().push(Connection {
                     ends,
                     models,
