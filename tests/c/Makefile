@@ -7,7 +7,7 @@ FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -I. -Isupport -Ica
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
 PROGRAMS = $(addprefix $(OUT)/bin/,verify behaviour dlopen-verbs refuse \
 	cm-behaviour cm-peer mistakes rpma-session collectives soak squatter paths libfabric-stand-in.so \
-	hazards hangs holds checked interface-changes pinning static-verbs unlisted-verbs.so profiled slow watched)
+	hazards hangs holds checked interface-changes pinning static-verbs unlisted-verbs.so profiled slow watched views)
 SANITIZED = $(foreach compiler,$(COMPILERS),$(OUT)/bin/checked-$(compiler)-address $(OUT)/bin/checked-$(compiler)-thread)
 CHECKED = checked.c behaviour/pair.c cm/ids.c cases/main.c $(wildcard support/*.c)
 
@@ -22,7 +22,8 @@ $(OUT)/bin/paths: $(call objects,$(filter-out %_stand_in.c,$(wildcard paths/*.c)
 	behaviour/pair.c cases/*.c support/*.c)
 $(OUT)/bin/slow: $(call objects,slow.c behaviour/pair.c cases/*.c support/*.c)
 $(OUT)/bin/watched: $(call objects,watched.c behaviour/pair.c cases/*.c support/*.c)
-$(addprefix $(OUT)/bin/,verify behaviour paths slow watched): LIBS = -libverbs -lm -pthread
+$(OUT)/bin/views: $(call objects,views/*.c behaviour/pair.c behaviour/neighbour.c cases/*.c support/*.c)
+$(addprefix $(OUT)/bin/,verify behaviour paths slow watched views): LIBS = -libverbs -lm -pthread
 $(OUT)/bin/libfabric-stand-in.so: paths/libfabric_stand_in.c
 $(OUT)/bin/libfabric-stand-in.so: LIBS = $(FLAGS) -shared -fPIC
 $(OUT)/bin/dlopen-verbs: $(call objects,dlopen_verbs.c support/check.c)

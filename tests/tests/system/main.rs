@@ -48,6 +48,7 @@ mod security;
 mod sharing;
 mod verdicts;
 mod verify;
+mod views;
 mod watching;
 mod whole_nic;
 mod wide;
@@ -97,6 +98,7 @@ fn main() -> ExitCode {
     verify::register(&mut suite);
     wire::register(&mut suite);
     local_link::register(&mut suite);
+    views::register(&mut suite);
     congestion::register(&mut suite);
     loss::register(&mut suite);
     sharing::register(&mut suite);

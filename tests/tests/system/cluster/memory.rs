@@ -15,6 +15,9 @@ pub fn register(suite: &mut Suite) {
         ],
         broken_link_ends_direct_access_and_spends_retries,
     );
+    if cfg!(target_arch = "x86_64") {
+        suite.add_each(["kill node2", "down node2"], writes_through_a_view_end);
+    }
     suite.add(stopped_peer_is_waited_for_until_the_link_is_cut);
     suite.add(writer_that_is_stopped_during_a_cut_obeys_it);
     suite.add(shape_and_heal_leave_data_whole);
@@ -87,6 +90,19 @@ fn broken_link_ends_direct_access_and_spends_retries(command: &str) {
     let cluster = Cluster::start("");
     let pair = start_writer(&cluster);
     cluster.node(2).run(command).assert_success();
+    assert_gives_up(pair);
+}
+
+fn writes_through_a_view_end(order: &str) {
+    let cluster = Cluster::start("");
+    let line = "sh -c 'truncate -s 4M /dev/shm/buffer$$ && \
+                exec ib_write_bw -F -D 100 -u 12 -s 1048576 -t 2 --mmap=/dev/shm/buffer$$ $@' sh";
+    let pair = cluster.start_pair([2, 1], line);
+    wait_until("the writer has mapped both buffers", || {
+        let mappings = cluster.node(1).run("sh -c 'cat /proc/[0-9]*/maps'");
+        mappings.stdout.matches("/dev/shm/buffer").count() == 3
+    });
+    cluster.order(&format!("fabric {order}"));
     assert_gives_up(pair);
 }
 
