@@ -5,6 +5,7 @@ mod output;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
 use crate::driver::Driver;
 use crate::network::Host;
@@ -22,6 +23,8 @@ pub struct Perftest {
     pub mtu: usize,
     /// Sleep for completions, rather than poll.
     pub events: bool,
+    /// Each side's buffer is a file in shared memory, which its peer can map.
+    pub is_shareable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,6 +69,7 @@ impl Perftest {
             message,
             mtu,
             events: false,
+            is_shareable: false,
         }
     }
 
@@ -82,6 +86,13 @@ impl Perftest {
 
     pub fn over(self, transport: Transport) -> Self {
         Self { transport, ..self }
+    }
+
+    pub fn on_shareable_memory(self) -> Self {
+        Self {
+            is_shareable: true,
+            ..self
+        }
     }
 
     pub fn measure(&self, testbed: &Testbed) -> Result<Sample> {
@@ -104,7 +115,12 @@ impl Perftest {
                 .map(|port| self.command(testbed, host, port))
                 .collect()
         };
-        let (servers, mut clients) = (commands(&network.server), commands(&network.client));
+        let (mut servers, mut clients) = (commands(&network.server), commands(&network.client));
+        let sides = servers
+            .iter_mut()
+            .chain(&mut clients)
+            .filter(|_| self.is_shareable);
+        let _buffers: Vec<_> = sides.map(share_buffer).collect::<Result<_>>()?;
         for client in &mut clients {
             client.arg(network.server.address.to_string());
         }
@@ -192,6 +208,16 @@ impl Perftest {
         // -N skips the search for a peak, which takes quadratic time.
         format!("ib_{verb}_bw {length} -N -q {qps} -t {depth}")
     }
+}
+
+/// Makes perftest take its buffer from a new file in shared memory, which goes when it is dropped.
+fn share_buffer(perftest: &mut Command) -> Result<NamedTempFile> {
+    // perftest maps what it needs without making the file grow. The rest takes no memory.
+    const ROOM: u64 = 1 << 30;
+    let file = NamedTempFile::new_in("/dev/shm")?;
+    file.as_file().set_len(ROOM)?;
+    perftest.arg(format!("--mmap={}", file.path().display()));
+    Ok(file)
 }
 
 impl Verb {

@@ -26,7 +26,7 @@ pub fn on_the_wire() -> [Row; 4] {
 }
 
 /// One system call does a whole read or atomic, so their round trips meet the peer's half trip.
-pub fn on_the_same_host() -> [Row; 4] {
+pub fn on_the_same_host() -> [Row; 6] {
     let peer = Work::ProcessVm(ProcessVm::PingPong { message: SMALL });
     let row = |verb, target| latency(SameHost, verb, "process_vm_writev ping-pong", peer, target);
     // A send's figure is half of its round trip.
@@ -36,7 +36,23 @@ pub fn on_the_same_host() -> [Row; 4] {
         tail(SameHost),
         against_send(row(Verb::Read, AtMost(2.0))),
         row(Verb::Atomic, AtMost(4.0)),
+        shareable(Verb::Write),
+        shareable(Verb::Read),
     ]
+}
+
+/// A send's figure is half of its round trip, so a ratio of 2 to it is one round trip.
+fn shareable(verb: Verb) -> Row {
+    let private = one_at_a_time(verb);
+    let name = format!("shareable {} {} latency", verb.name(), Size(SMALL));
+    Row::new(
+        SameHost,
+        &name,
+        Metric::Latency,
+        private.on_shareable_memory(),
+    )
+    .against("our send", one_at_a_time(Verb::Send), AtMost(2.0))
+    .against("private memory", private, AtMost(1.0))
 }
 
 fn one_at_a_time(verb: Verb) -> Perftest {

@@ -29,7 +29,7 @@ pub fn rows() -> Vec<Row> {
     rows
 }
 
-fn large_messages() -> [Row; 5] {
+fn large_messages() -> [Row; 7] {
     let message = LARGE;
     let ours = |verb| Perftest::stream(verb, message, 4096);
     let [writev, readv] =
@@ -38,6 +38,16 @@ fn large_messages() -> [Row; 5] {
     let idle_target = |verb: Verb| {
         let name = format!("{} 1MiB target's CPU", verb.name());
         Row::new(SameHost, &name, Metric::ServerLoad, ours(verb)).held_to(AtMost(0.05))
+    };
+    let shareable = |verb: Verb| {
+        let name = format!("shareable {} 1MiB", verb.name());
+        Row::new(
+            SameHost,
+            &name,
+            Metric::Bandwidth,
+            ours(verb).on_shareable_memory(),
+        )
+        .against("private memory", ours(verb), AtLeast(1.0))
     };
     [
         bandwidth(message).against(WRITEV, writev, AtLeast(0.9)),
@@ -48,6 +58,8 @@ fn large_messages() -> [Row; 5] {
             AtLeast(0.9),
         ),
         idle_target(Verb::Read),
+        shareable(Verb::Write),
+        shareable(Verb::Read),
         Row::bandwidth(SameHost, ours(Verb::Send))
             .against(WRITEV, writev, None)
             .against(UCX, Work::Ucx(Ucx::Stream { message }), None),
