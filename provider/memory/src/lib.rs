@@ -16,8 +16,8 @@ mod stale;
 
 pub use cache::RegionCache;
 pub use direct::{
-    Connection, Exposure, Invitation, Kernel, Linux, Listing, Neighbour, Presence, Served,
-    SharedCapture, try_copying,
+    Connection, Exposure, Invitation, Kernel, Linux, Listing, Neighbour, Presence, Requester,
+    Served, SharedCapture, try_copying,
 };
 pub use explain::{UNMAPPED, access_fault, local_fault, missing_qp_flag};
 pub use guard::{

@@ -47,7 +47,9 @@ pub use fork::{NoFork, generation, in_each_child, this_thread};
 pub use lock::{Guard, Lock, lock, try_lock};
 pub use mappings::Mapping;
 pub use namespace::{namespace_directories, namespace_directory_of, namespace_name};
-pub use process::{is_outside_calls, is_stopped, pid_namespace, shows_waiting_threads, thread_id};
+pub use process::{
+    has_left_core, is_outside_calls, is_stopped, pid_namespace, shows_waiting_threads, thread_id,
+};
 pub use quirks::await_start;
 pub use random::random;
 pub use ready_list::{Awaited, ReadyList};

@@ -38,35 +38,42 @@ pub fn is_stopped(thread: u32) -> bool {
         .is_ok_and(|stat| matches!(stat.state, 'T' | 't'))
 }
 
-/// Whether another process's thread is known to have left its core, and not to be inside any of these
-/// system calls. An unreadable `/proc` proves nothing, nor does sleep, as a call may sleep while it
-/// waits for a page.
+fn is_gone(thread: u32) -> bool {
+    Pid::from_raw(thread as i32).is_some_and(|it| test_kill_process(it) == Err(Errno::SRCH))
+}
+
+/// Whether another process's thread is known not to be inside any of these system calls. An
+/// unreadable `/proc` proves nothing, nor does sleep, as a call may sleep while it waits for a page.
 pub fn is_outside_calls(thread: u32, calls: &[libc::c_long]) -> bool {
     let _closes_a_file = Uncancellable::begin();
-    let is_gone =
-        Pid::from_raw(thread as i32).is_some_and(|it| test_kill_process(it) == Err(Errno::SRCH));
     // The numbers of another PID namespace's `/proc` name other threads.
     let is_our_proc = fs::read_link("/proc/self")
         .is_ok_and(|it| it == Path::new(&std::process::id().to_string()));
-    let read = |name| fs::read_to_string(format!("/proc/{thread}/{name}"));
-    // A thread shows as stopped a moment before it leaves its core, and never leaves if it is continued
-    // in that moment. Until it has left, `syscall` says "running" and `wchan` says 0.
-    let waits_elsewhere = || match read("syscall") {
+    let waits_elsewhere = || {
+        let call = fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
+        let number = call
+            .split(' ')
+            .next()
+            .and_then(|number| number.parse().ok());
         // A thread that waits for a page outside any call shows -1 and no arguments, which is a line
         // that procfs-core's `Syscall` rejects.
-        Ok(call) => (call.split(' ').next().and_then(|it| it.parse().ok()))
-            .is_some_and(|number| !calls.contains(&number) || is_stopped(thread)),
-        // Yama hides `syscall` from all but a process's ancestors.
-        Err(_) => {
-            let has_left = read("wchan").map_or(!shows_waiting_threads(), |place| place != "0");
-            has_left && is_stopped(thread)
-        }
+        number.is_some_and(|number| !calls.contains(&number))
     };
-    is_gone || is_our_proc && waits_elsewhere()
+    is_gone(thread) || is_our_proc && (is_stopped(thread) || waits_elsewhere())
 }
 
-/// Whether `/proc` tells if a thread has left its core, which gVisor's does not. Without that,
-/// [`is_outside_calls`] takes a stopped thread to have left.
+/// Whether another process's thread is known to be off its core, or to have ended. A thread shows as
+/// stopped a moment before it leaves its core, and never leaves if it is continued in that moment.
+pub fn has_left_core(thread: u32) -> bool {
+    let _closes_a_file = Uncancellable::begin();
+    let read = |name| fs::read_to_string(format!("/proc/{thread}/{name}"));
+    // Yama hides `syscall` from all but a process's ancestors.
+    let has_left = (read("syscall").map(|call| !call.starts_with("running")))
+        .or_else(|_| read("wchan").map(|place| place != "0"));
+    has_left.unwrap_or_else(|_| is_gone(thread))
+}
+
+/// Whether [`has_left_core`] can tell on this machine, which under gVisor it cannot.
 pub fn shows_waiting_threads() -> bool {
     Path::new("/proc/thread-self/wchan").exists()
 }

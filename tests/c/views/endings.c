@@ -1,6 +1,7 @@
 /* What becomes of a mapped region when its key, its pages or its process goes. */
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -129,6 +130,8 @@ CASE(first_write_after_the_targets_exec_fails)
     expect(&neighbour.pair, IBV_WR_RDMA_WRITE, IBV_WC_RETRY_EXC_ERR);
 }
 
+static int map_flags = MAP_SHARED;
+
 /* The stream spends nearly all of its time in its stores, so most stops come in the middle of them. */
 LIFE(write_until_refused)
 {
@@ -136,7 +139,10 @@ LIFE(write_until_refused)
     struct pair pair = { .requester = *endpoint, .source = target, .target = &theirs };
     fill_pattern(target->addr, REGION_BYTES, 1);
     take_offer(&pair, line);
-    map_target(&pair);
+    if (map_flags == MAP_SHARED)
+        map_target(&pair);
+    else
+        CHECK_EQ(prctl(PR_SET_DUMPABLE, 0), 0);
     meet_peer(line);
     enum ibv_wc_status status;
     do
@@ -147,12 +153,12 @@ LIFE(write_until_refused)
     _exit(0);
 }
 
-CASE(requester_that_is_stopped_in_its_stores_makes_none_after_deregistration)
+static void deregister_under_a_stopped_requester(void)
 {
     for (int round = 0; round < 20; round++) {
         describe_step("round %d", round);
         struct neighbour neighbour = start_neighbour(defaults, FULL_ACCESS, write_until_refused);
-        uint8_t *bytes = share(MEMFD);
+        uint8_t *bytes = share_file(new_file(), map_flags);
         struct ibv_mr *mr = offer(&neighbour.pair.requester, bytes, FULL_ACCESS, neighbour.line);
         meet_peer(neighbour.line);
         WAIT_UNTIL(((volatile uint8_t *)bytes)[REGION_BYTES - 1] != GUARD);
@@ -166,4 +172,16 @@ CASE(requester_that_is_stopped_in_its_stores_makes_none_after_deregistration)
         /* The next neighbour would inherit the mapping, and take it for its view. */
         CHECK_EQ(munmap(bytes, REGION_BYTES), 0);
     }
+}
+
+CASE(requester_that_is_stopped_in_its_stores_makes_none_after_deregistration)
+{
+    deregister_under_a_stopped_requester();
+}
+
+/* Nobody can see whether such a process has left its core, which matters only if it has a view. */
+CASE(private_memory_is_deregistered_under_a_stopped_requester_that_cannot_dump_core)
+{
+    map_flags = MAP_PRIVATE;
+    deregister_under_a_stopped_requester();
 }

@@ -17,7 +17,18 @@ pub enum Subject {
     All,
 }
 
-/// Names one announced copy. Its word is never 0, and has a count above the page above the thread.
+/// This bit of a ticket lies above every thread's ID.
+const HAS_VIEWS: u32 = 1 << 31;
+
+/// The thread that makes a copy.
+#[derive(Clone, Copy, Debug)]
+pub struct Requester {
+    pub thread: u32,
+    /// The copy may go through a view, and so may be halfway while its thread shows as stopped.
+    pub has_views: bool,
+}
+
+/// Names one announced copy. Its word is never 0, and has a count above the page above the requester.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
     pub seat: usize,
@@ -25,8 +36,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub fn thread(self) -> u32 {
-        self.word as u32
+    pub fn requester(self) -> Requester {
+        Requester {
+            thread: self.word as u32 & !HAS_VIEWS,
+            has_views: self.word as u32 & HAS_VIEWS != 0,
+        }
     }
 
     fn page(self) -> usize {
@@ -46,13 +60,14 @@ impl<W: Word> Announcements<'_, W> {
     #[inline]
     pub fn announce(
         &self,
-        (seat, thread, count): (usize, u32, u32),
+        (seat, requester, count): (usize, Requester, u32),
         (qpn, key): (Qpn, Key),
         copy: impl FnOnce(usize) -> bool,
     ) -> bool {
         let ([ticket, subject], page) = (&self.seats[seat], self.open_page.load(Acquire));
         subject.store(u64::from(qpn.get()) << 32 | u64::from(key.0), Release);
         let number = u64::from(count) * GATE_PAGES as u64 + page;
+        let thread = requester.thread | (HAS_VIEWS * u32::from(requester.has_views));
         ticket.store(number << 32 | u64::from(thread), Release);
         W::fence(SeqCst);
         // If the target shut our page before it saw our ticket, it may reopen that page later.

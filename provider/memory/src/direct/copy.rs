@@ -8,6 +8,7 @@ use std::{io, ptr};
 use libc::iovec;
 use rxe_rs_transport::limits;
 
+use super::announcements::Requester;
 use super::restartable::{Move, Pass, Sequencer};
 use crate::guard;
 
@@ -15,8 +16,8 @@ use crate::guard;
 pub trait Kernel: Send + Sync {
     /// Runs `call`, which copies `len` bytes.
     fn copy(&self, len: usize, call: &mut dyn FnMut() -> io::Result<()>) -> io::Result<()>;
-    /// Whether a requester's thread is known to be off its core, and outside the copy's system call.
-    fn is_outside_copy(&self, thread: u32) -> bool;
+    /// Whether a requester is known to be outside its copy, or sure to start that copy afresh.
+    fn is_outside_copy(&self, requester: Requester) -> bool;
     /// A region is mapped after this many copies, whose system calls cost about as much as mapping it.
     fn copies_before_mapping(&self) -> u32 {
         512
@@ -30,9 +31,11 @@ impl Kernel for Linux {
         call()
     }
 
-    fn is_outside_copy(&self, thread: u32) -> bool {
+    fn is_outside_copy(&self, requester: Requester) -> bool {
         let copies = [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
-        rxe_rs_os::is_outside_calls(thread, &copies)
+        // Only the loss of its core ends a thread's restartable sequence.
+        rxe_rs_os::is_outside_calls(requester.thread, &copies)
+            && (!requester.has_views || rxe_rs_os::has_left_core(requester.thread))
     }
 }
 

@@ -144,7 +144,7 @@ impl Exposure {
         // The requester may be past the gate already. But no thread is stopped in the middle of that
         // system call, and none goes on with a restartable sequence after a stop, so this wait ends.
         while !(announcements.has_ended(ticket)
-            || is_turned_away && self.kernel.is_outside_copy(ticket.thread()))
+            || is_turned_away && self.kernel.is_outside_copy(ticket.requester()))
         {
             // A requester holds this file lock until it exits or calls `exec`.
             if os::is_unlocked(&self.file, seat..seat + 1) {

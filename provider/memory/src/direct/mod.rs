@@ -26,6 +26,7 @@ mod restartable;
 mod tests;
 mod views;
 
+pub use announcements::Requester;
 pub use copy::{Kernel, Linux, try_copying};
 pub use directory::Connection;
 pub use exposure::{Exposure, Listing};

@@ -33,6 +33,10 @@ impl Word for AtomicU64 {
     }
 }
 
+const REQUESTER: super::Requester = super::Requester {
+    thread: 1,
+    has_views: false,
+};
 const KEY: Key = Key(0x1234);
 const QPN: Qpn = Qpn::new(0x1_0001);
 const PSN: Psn = Psn::new(5);
@@ -126,7 +130,7 @@ impl Target {
             follows_packets: true,
         };
         self.announcements()
-            .announce((0, 1, 1), (QPN, KEY), |page| {
+            .announce((0, REQUESTER, 1), (QPN, KEY), |page| {
                 let Some(admitted) = self.directory().admit(&request) else {
                     return false;
                 };

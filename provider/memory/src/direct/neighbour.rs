@@ -16,7 +16,7 @@ use rxe_rs_os::{NoFork, SharedMemory, Uncancellable};
 use rxe_rs_packet::{Generation, Operation, Psn, Qpn};
 use rxe_rs_transport::{Access, Attributes, DirectRequest, Payload, Progress, Sge};
 
-use super::announcements::Subject;
+use super::announcements::{Requester, Subject};
 use super::copy::{Direction, Kernel, Parts};
 use super::exposure::Exposure;
 use super::layout::{FILE_LEN, FILE_NAME, Header, Invitation, Layout, Served, SharedCapture};
@@ -135,7 +135,8 @@ impl Neighbour {
         };
         self.copies = self.copies.wrapping_add(1);
         let (layout, process) = (&self.layout, self.invitation.process);
-        let requester = (self.own_seat, os::thread_id(), self.copies);
+        let (thread, has_views) = (os::thread_id(), self.views.has_any());
+        let requester = (self.own_seat, Requester { thread, has_views }, self.copies);
         let subject = (request.attributes.dest_qp, request.remote.key);
         layout.announcements().announce(requester, subject, |page| {
             let Some(admitted) = layout.directory().admit(request) else {
@@ -151,6 +152,8 @@ impl Neighbour {
                 return false;
             }
             let in_view = (self.views).locate(admitted.showing, &admitted.region, &bytes);
+            // The first view comes too late for the announcement of the copy that has made it.
+            let in_view = in_view.filter(|_| has_views);
             let pass = layout.pass(page);
             // SAFETY: `locate` gave a READ's parts for `LOCAL_WRITE`, so we may write them. The view
             // has all of `bytes`, and stays while we are borrowed.

@@ -31,8 +31,8 @@ impl Kernel for Holding {
         call()
     }
 
-    fn is_outside_copy(&self, thread: u32) -> bool {
-        self.is_known && Linux.is_outside_copy(thread)
+    fn is_outside_copy(&self, requester: super::Requester) -> bool {
+        self.is_known && Linux.is_outside_copy(requester)
     }
 }
 

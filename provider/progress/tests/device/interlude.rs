@@ -39,7 +39,7 @@ impl Kernel for Interrupted {
     }
 
     /// One thread plays them all.
-    fn is_outside_copy(&self, _: u32) -> bool {
+    fn is_outside_copy(&self, _: rxe_rs_memory::Requester) -> bool {
         true
     }
 
