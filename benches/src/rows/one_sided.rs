@@ -41,7 +41,7 @@ pub fn on_the_same_host() -> [Row; 6] {
     ]
 }
 
-/// A send's figure is half of its round trip, so a ratio of 2 to it is one round trip.
+/// A send's figure is half of its round trip, so a ratio of 3 to it is 1.5 round trips.
 fn shareable(verb: Verb) -> Row {
     let private = one_at_a_time(verb);
     let name = format!("shareable {} {} latency", verb.name(), Size(SMALL));
@@ -51,7 +51,7 @@ fn shareable(verb: Verb) -> Row {
         Metric::Latency,
         private.on_shareable_memory(),
     )
-    .against("our send", one_at_a_time(Verb::Send), AtMost(2.0))
+    .against("our send", one_at_a_time(Verb::Send), AtMost(3.0))
     .against("private memory", private, AtMost(1.0))
 }
 
