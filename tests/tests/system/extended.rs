@@ -61,7 +61,7 @@ fn deep_xrc_queue_passes_each_packet_between_processes_a_few_times_at_most() {
         .assert_exit_code(0);
     let trace = std::fs::read_to_string(host.file("/tmp/calls")).unwrap();
     let calls = trace.matches(" sendto(").count() + trace.matches(" sendmsg(").count();
-    // A busy machine adds resends. Passing the whole queue again for each message would take 4,000.
+    // A busy machine adds resends. Passing the whole queue again for each message would take thousands.
     assert!((40..=5 * 200).contains(&calls), "it took {calls} calls");
 }
 
