@@ -29,14 +29,15 @@ impl Plane {
             _ => self.handle_other_slots(packet.as_ref(), &diverted),
         };
         let Some(counter) = counter else { return };
-        match counter {
-            // An XRC request is counted by the lane that executes it.
-            _ if diverted.reason == Reason::Xrc => {}
-            Counter::Received => (self.uncounted).extend([
-                (counter, 1),
-                (Counter::ReceivedBytes, diverted.packet.len() as u64),
-            ]),
-            _ => self.uncounted.push((counter, 1)),
+        // An XRC request is counted by the lane that executes it. The others are counted before they
+        // are captured, since the process may exit on hearing of this packet.
+        if diverted.reason != Reason::Xrc {
+            let _ = self.lanes.driver(0).with_lane(|lane| {
+                lane.counters().add(counter, 1);
+                if counter == Counter::Received {
+                    (lane.counters()).add(Counter::ReceivedBytes, diverted.packet.len() as u64);
+                }
+            });
         }
         if let Some(capture) = &mut self.capture {
             let dropped =

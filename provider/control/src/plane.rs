@@ -9,7 +9,7 @@ use rxe_rs_packet::mad::{Mad, QP1};
 use rxe_rs_packet::{Bth, Deth, Headers, Opcode, Operation, Position, Psn, Service, icrc};
 use rxe_rs_progress::{LANES, Lanes};
 use rxe_rs_settings::Settings;
-use rxe_rs_transport::{Counter, Instant};
+use rxe_rs_transport::Instant;
 use zerocopy::IntoBytes;
 
 use crate::cm::ids::Cm;
@@ -46,8 +46,6 @@ pub struct Plane {
     prober: Option<Prober>,
     /// The capture for the packets that the lanes have left to the control plane.
     pub capture: Option<Capture>,
-    /// Counts that have yet to be added to the first lane's counters.
-    pub uncounted: Vec<(Counter, u64)>,
     pub report_inventory: Box<dyn Fn() -> InventoryReport + Send>,
     /// When the meters that `rxe-rs top` has started are to stop.
     pub metering_ends: Option<Instant>,
@@ -90,7 +88,6 @@ impl Plane {
             paced_until: rxe_rs_link::now(),
             prober: None,
             capture: None,
-            uncounted: Vec::new(),
             report_inventory: Box::new(report_inventory),
             metering_ends: None,
         }
@@ -100,18 +97,15 @@ impl Plane {
         self.cm.has_output() || !self.agents.outgoing.is_empty()
     }
 
-    /// Sends the MADs that are queued, as far as the lane has room, and adds to its counters.
+    /// Sends the MADs that are queued, as far as the lane has room.
     pub fn flush(&mut self) {
         self.paced_until = self.paced_until.max(self.now);
         let latest = self.now + MAD_BURST * MAD_INTERVAL;
-        while self.has_mads() && self.paced_until < latest || !self.uncounted.is_empty() {
+        while self.has_mads() && self.paced_until < latest {
             let had_room = self.lanes.driver(0).run(|engine| {
                 let lane = engine.lane();
                 // A peer must see its last completion before it is disconnected.
                 lane.acknowledge();
-                for (counter, count) in self.uncounted.drain(..) {
-                    lane.counters().add(counter, count);
-                }
                 let had_room = lane.egress().room() != 0;
                 let mut next = || {
                     let of_cm = self.cm.next_mad();
