@@ -29,8 +29,6 @@ pub fn on_the_wire() -> [Row; 4] {
 pub fn on_the_same_host() -> [Row; 6] {
     let peer = Work::ProcessVm(ProcessVm::PingPong { message: SMALL });
     let row = |verb, target| latency(SameHost, verb, "process_vm_writev ping-pong", peer, target);
-    // A send's figure is half of its round trip.
-    let against_send = |row: Row| row.against("our send", one_at_a_time(Verb::Send), AtMost(3.0));
     [
         against_send(row(Verb::Write, AtMost(2.0))),
         tail(SameHost),
@@ -42,17 +40,16 @@ pub fn on_the_same_host() -> [Row; 6] {
 }
 
 /// A send's figure is half of its round trip, so a ratio of 3 to it is 1.5 round trips.
+fn against_send(row: Row) -> Row {
+    row.against("our send", one_at_a_time(Verb::Send), AtMost(3.0))
+}
+
 fn shareable(verb: Verb) -> Row {
     let private = one_at_a_time(verb);
     let name = format!("shareable {} {} latency", verb.name(), Size(SMALL));
-    Row::new(
-        SameHost,
-        &name,
-        Metric::Latency,
-        private.on_shareable_memory(),
-    )
-    .against("our send", one_at_a_time(Verb::Send), AtMost(3.0))
-    .against("private memory", private, AtMost(1.0))
+    let shared = private.on_shareable_memory();
+    let row = Row::new(SameHost, &name, Metric::Latency, shared);
+    against_send(row).against("private memory", private, AtMost(1.0))
 }
 
 fn one_at_a_time(verb: Verb) -> Perftest {
